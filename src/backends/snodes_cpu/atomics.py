@@ -1,0 +1,82 @@
+"""Atomics on memory that threads share. They have no vector form, so lanes take turns."""
+
+from collections.abc import Sequence
+
+from snodes.ir.nodes import Op, alignment
+from snodes.ir.types import DType
+from snodes_cpu.memory import is_private, moved, running, store
+from snodes_cpu.writer import Writer, scalar_type, vector_type
+
+
+def atomic(out: Writer, op: Op, is_used: bool) -> str:
+    if op.code == "atomic" and is_private(op):
+        store(out, op, adding=True)
+        return ""
+
+    def on_one_lane(operands: list[str]) -> str:
+        address = moved(out, operands[0], op.attr.offset)
+        if op.code == "cas":
+            return _swap(out, scalar_type(op.type), op.type.size, address, *operands[1:])[0]
+        return _update(out, op, address, operands[1:])
+
+    operands = (op.args[0], *op.args[2:])
+    if out.width > 1:
+        if op.args[0] in out.shapes.varying:  # An atomic waits for its line, so ask for all the lines first.
+            for lane in range(out.width):
+                address = out.pure(f"extractelement <{out.width} x ptr> {out.vector(op.args[0])}, i32 {lane}")
+                hints = ("i32", "1"), ("i32", "3"), ("i32", "1")
+                out.intrinsic("prefetch.p0", "void", ("ptr", moved(out, address, op.attr.offset)), *hints)
+        return out.lane_by_lane(running(out, op), operands, op.type if is_used else None, on_one_lane)
+    element = scalar_type(op.type)
+    old = out.stack(element)
+    out.do(f"store {element} zeroinitializer, ptr {old}")
+    with out.when(out.scalar(op.args[1])):
+        result = on_one_lane([out.scalar(arg) for arg in operands])
+        if is_used:
+            out.do(f"store {element} {result}, ptr {old}")
+    return out.let(f"load {element}, ptr {old}")
+
+
+def _swap(out: Writer, word: str, size: int, address: str, expected: str, new: str) -> tuple[str, str]:
+    pair = out.let(
+        f"cmpxchg ptr {address}, {word} {expected}, {word} {new} monotonic monotonic, align {size}"
+    )
+    return out.let(f"extractvalue {{{word}, i1}} {pair}, 0"), out.let(
+        f"extractvalue {{{word}, i1}} {pair}, 1"
+    )
+
+
+def _update(out: Writer, op: Op, address: str, values: Sequence[str]) -> str:
+    dtype, operator, done, old = op.type, op.attr.operator, 0, ""
+    while done < len(values):
+        at = moved(out, address, done * dtype.size)
+        room = min(
+            alignment(op.args[0], op.attr.offset + done * dtype.size) // dtype.size, len(values) - done
+        )
+        count = 1 << (room.bit_length() - 1) if dtype.is_float and room else 1
+        if count > 1 or operator == "mul":
+            old = _retrying(out, dtype, operator, at, values[done : done + count])
+        else:
+            name = {"exchange": "xchg"}.get(operator, operator)
+            prefix = "f" if dtype.is_float else "u" if dtype.kind == "uint" and name in ("min", "max") else ""
+            old = out.let(f"atomicrmw {prefix}{name} ptr {at}, {scalar_type(dtype)} {values[done]} monotonic")
+        done += count
+    return old
+
+
+def _retrying(out: Writer, dtype: DType, operator: str, address: str, values: Sequence[str]) -> str:
+    """One compare-and-swap for several values, where each float would otherwise need its own."""
+    size, kind = dtype.size * len(values), vector_type(dtype, len(values))
+    word, operand = f"i{8 * size}", "poison"
+    for position, x in enumerate(values):
+        operand = out.let(f"insertelement {kind} {operand}, {scalar_type(dtype)} {x}, i32 {position}")
+    guess, again = out.stack(word), out.label()
+    out.do(f"store {word} {out.let(f'load volatile {word}, ptr {address}, align {size}')}, ptr {guess}")
+    out.start(again)
+    expected = out.let(f"load {word}, ptr {guess}")
+    old = out.let(f"bitcast {word} {expected} to {kind}")
+    new = out.let(f"{'f' * dtype.is_float}{operator} {kind} {old}, {operand}")
+    seen, swapped = _swap(out, word, size, address, expected, out.let(f"bitcast {kind} {new} to {word}"))
+    out.do(f"store {word} {seen}, ptr {guess}")
+    out.jump_unless(swapped, again)
+    return out.let(f"extractelement {kind} {old}, i32 0")

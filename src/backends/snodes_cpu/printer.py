@@ -1,0 +1,297 @@
+"""Tasks as LLVM assembly: control flow under lane masks, and the sharing of groups among threads.
+
+A task is `i32 (ptr arguments, ptr counter, i64 threads)`. With `threads` 0 it runs alone if the work
+is small, and otherwise does nothing and returns 1; then every thread calls it, and they claim groups
+from the counter.
+"""
+
+from __future__ import annotations
+
+import platform
+from collections.abc import Sequence
+
+from snodes.ir.nodes import Block, Function, Op, Parameter, Task, cost, functions, parameters, used
+from snodes_cpu import memory
+from snodes_cpu.arithmetic import compute
+from snodes_cpu.atomics import atomic
+from snodes_cpu.uniformity import Uniformity
+from snodes_cpu.writer import Mask, Writer, integers, scalar_type, vector_type
+
+_WORTH_SHARING = 1 << 18
+"""Below this cost, waking the other threads takes longer than the work."""
+_CLAIMS_A_THREAD = 32
+_MARGIN = 128
+_FLUSH_DENORMALS = 0x8040
+_ON_X86 = platform.machine().lower() in ("x86_64", "amd64")
+
+
+def print_module(tasks: Sequence[Task], slots: Sequence[Parameter]) -> str:
+    declarations: dict[str, None] = {}
+    symbols = {
+        each: f"@slow{n}" for n, each in enumerate(functions([op for task in tasks for op in task.body]))
+    }
+    texts = [f"@zeros = internal constant [{memory.SPARE_BYTES} x i8] zeroinitializer, align 64"]
+    for function, symbol in symbols.items():
+        texts.append(_Printer(function.body, 1, slots, symbols, declarations).function(function, symbol))
+    for number, task in enumerate(tasks):
+        texts.append(_Printer(task.body, task.team, slots, symbols, declarations).task(f"@task{number}"))
+    return "\n\n".join([*texts, "\n".join(declarations)]) + "\n"
+
+
+def _is_trivial(block: Block) -> bool:
+    """Whether running it for no lanes is harmless, and cheaper than a branch."""
+    return len(block) <= 12 and all(
+        op.code in ("get", "set", "exit") or (op.pure and op.code != "load") for op in block
+    )
+
+
+class _Printer:
+    def __init__(
+        self,
+        body: Block,
+        width: int,
+        slots: Sequence[Parameter],
+        symbols: dict[Function, str],
+        declarations: dict[str, None],
+    ) -> None:
+        self._body, self._symbols, self._used = body, symbols, used(body)
+        self._shapes = Uniformity(body, width)
+        self._out = out = Writer(self._shapes, width, declarations)
+        self._wide: dict[Op, list[str]] = {}
+        self._declared_under: dict[Op, Mask] = {}
+        self._targets: list[Op] = []
+        self._ends: dict[Op, str] = {}
+        self._still_inside: dict[Op, str] = {}
+        """For a divergent loop or scope, the address of the mask of lanes that have not left it."""
+        self._return = out.label()
+        self._status = out.stack("i32")
+        for parameter in parameters(body):
+            address = out.at_entry(f"getelementptr i64, ptr %arguments, i32 {slots.index(parameter)}")
+            out.names[parameter.op] = out.at_entry(f"load {scalar_type(parameter.type)}, ptr {address}")
+
+    def _text(self, heading: str) -> str:
+        lines = [line if line.endswith(":") else f"  {line}" for line in self._out.entry + self._out.lines]
+        return "\n".join([f"define {heading} nounwind {{", *lines, "}"])
+
+    def function(self, function: Function, symbol: str) -> str:
+        out, result = self._out, function.result
+        out.names |= {argument: f"%a{n}" for n, argument in enumerate(function.arguments)}
+        self._used |= {result} if result else set()
+        self._block(self._body)
+        returns = scalar_type(result.type) if result else "void"
+        out.do(f"ret {returns} {out.scalar(result) if result else ''}")
+        formals = "".join(f", {scalar_type(each.type)} {out.names[each]}" for each in function.arguments)
+        return self._text(f"internal {returns} {symbol}(ptr %arguments{formals}) noinline")
+
+    def task(self, symbol: str) -> str:
+        out = self._out
+        saved, wanted = out.stack("i32"), out.stack("i32")
+        if _ON_X86:
+            out.intrinsic("x86.sse.stmxcsr", "void", ("ptr", saved))
+            mode = out.let(f"or i32 {out.let(f'load i32, ptr {saved}')}, {_FLUSH_DENORMALS}")
+            out.do(f"store i32 {mode}, ptr {wanted}")
+            out.intrinsic("x86.sse.ldmxcsr", "void", ("ptr", wanted))
+        out.do(f"store i32 0, ptr {self._status}")
+        self._block(self._body)
+        out.start(self._return)
+        if _ON_X86:
+            out.intrinsic("x86.sse.ldmxcsr", "void", ("ptr", saved))
+        out.do(f"ret i32 {out.let(f'load i32, ptr {self._status}')}")
+        return self._text(f"i32 {symbol}(ptr %arguments, ptr %counter, i64 %threads)")
+
+    def _block(self, block: Block) -> None:
+        out, end = self._out, None
+        with out.scope():
+            for op in block:
+                self._op(op)
+                if op in self._shapes.narrowing and op is not block[-1]:
+                    out.mask = out.both(out.mask, self._lanes_inside(self._targets[-1]))
+                    out.jump_unless(out.any(out.mask), end := end or out.label())
+        if end:
+            out.start(end)
+
+    def _op(self, op: Op) -> None:
+        out = self._out
+        match op.code:
+            case "var" | "get" | "set":
+                self._variable(op)
+            case "scratch":
+                start = out.at_entry(f"alloca [{op.attr + 2 * _MARGIN} x i8], align 64")
+                out.names[op] = out.at_entry(f"getelementptr i8, ptr {start}, i32 {_MARGIN}")
+            case "load":
+                self._wide[op] = memory.load(out, op)
+                out.names[op] = self._wide[op][0]
+            case "part":
+                out.names[op] = self._wide[op.args[0]][op.attr]
+            case "store":
+                memory.store(out, op)
+            case "atomic" | "cas":
+                out.names[op] = atomic(out, op, op in self._used)
+            case "if":
+                self._if(op)
+            case "for" | "loop" | "scope":
+                self._target(op)
+            case "exit":
+                self._exit(op.attr)
+            case "groups":
+                self._groups(op)
+            case "lanes":
+                self._lanes(op)
+            case "barrier":
+                pass
+            case "any":
+                out.names[op] = out.scalar(op.args[0])
+            case "call":
+                self._call(op)
+            case _:
+                out.names[op] = compute(out, op)
+
+    def _variable(self, op: Op) -> None:
+        out = self._out
+        variable = op if op.code == "var" else op.args[0]
+        varying = variable in self._shapes.varying
+        kind = vector_type(variable.type, out.width) if varying else scalar_type(variable.type)
+        if op.code == "var":
+            out.names[op], self._declared_under[op] = out.stack(kind), out.mask
+        address = out.names[variable]
+        if op.code == "get":
+            out.names[op] = out.let(f"load {kind}, ptr {address}")
+            return
+        new = out.vector(op.args[-1]) if varying else out.scalar(op.args[-1])
+        if varying and out.mask != self._declared_under[variable]:
+            old = out.let(f"load {kind}, ptr {address}")
+            new = out.let(f"select {out.mask_type} {out.mask}, {kind} {new}, {kind} {old}")
+        out.do(f"store {kind} {new}, ptr {address}")
+
+    def _call(self, op: Op) -> None:
+        out, result = self._out, op.attr.result
+
+        def call(operands: list[str]) -> str:
+            actuals = "".join(
+                f", {scalar_type(arg.type)} {x}" for arg, x in zip(op.args, operands, strict=True)
+            )
+            text = f"{self._symbols[op.attr]}(ptr %arguments{actuals})"
+            if result:
+                return out.let(f"call {scalar_type(op.type)} {text}")
+            out.do(f"call void {text}")
+            return ""
+
+        if op in self._shapes.varying:
+            out.names[op] = out.lane_by_lane(out.mask, op.args, op.type if result else None, call)
+        else:
+            out.names[op] = call([out.scalar(arg) for arg in op.args])
+
+    def _if(self, op: Op) -> None:
+        out = self._out
+        for branch, block in enumerate(op.blocks):
+            if not block:
+                continue
+            rarely = any(each.code == "call" for each in block)
+            if op not in self._shapes.divergent:
+                condition = out.scalar(op.args[0])
+                with out.when(out.let(f"xor i1 {condition}, true") if branch else condition, rarely):
+                    self._block(block)
+                continue
+            condition = out.vector(op.args[0])
+            mask = out.both(out.mask, out.negated(condition) if branch else condition)
+            with out.scope() if _is_trivial(block) else out.when(out.any(mask), rarely):
+                out.mask = mask
+                self._block(block)
+
+    def _lanes_inside(self, target: Op) -> str:
+        return self._out.let(f"load {self._out.mask_type}, ptr {self._still_inside[target]}")
+
+    def _target(self, op: Op) -> None:
+        out, head = self._out, self._out.label()
+        end = self._ends[op] = out.label()
+        divergent, element = op in self._shapes.divergent, scalar_type(op.type)
+        if divergent:
+            self._still_inside[op] = out.stack(out.mask_type)
+            out.do(f"store {out.mask_type} {out.spelt(out.mask)}, ptr {self._still_inside[op]}")
+        if op.code == "for":
+            varying = op in self._shapes.varying
+            kind = vector_type(op.type, out.width) if varying else element
+            counter = out.stack(kind)
+            out.do(f"store {kind} {(out.vector if varying else out.scalar)(op.args[0])}, ptr {counter}")
+        out.start(head)
+        self._targets.append(op)
+        with out.scope():
+            if divergent and op.code != "scope":
+                out.mask = self._lanes_inside(op)
+            if op.code == "for":
+                index = out.names[op] = out.let(f"load {kind}, ptr {counter}")
+                following = out.let(f"add {kind} {index}, {f'splat ({element} 1)' if varying else 1}")
+                out.do(f"store {kind} {following}, ptr {counter}")
+                self._test_bound(op)
+            if divergent and op.code != "scope":
+                out.jump_unless(out.any(out.mask), end)
+            self._block(op.blocks[0])
+            if op.code != "scope":
+                out.jump(head)
+        self._targets.pop()
+        out.start(end)
+
+    def _test_bound(self, loop: Op) -> None:
+        out, stop = self._out, loop.args[1]
+        below = "icmp slt" if loop.type.kind == "int" else "icmp ult"
+        if all(map(self._shapes.is_uniform, loop.args)):
+            out.jump_unless(
+                out.let(f"{below} {scalar_type(loop.type)} {out.scalar(loop)}, {out.scalar(stop)}"),
+                self._ends[loop],
+            )
+            return
+        going = out.let(f"{below} {vector_type(loop.type, out.width)} {out.vector(loop)}, {out.vector(stop)}")
+        out.mask = out.both(out.mask, going)
+        out.do(f"store {out.mask_type} {out.mask}, ptr {self._still_inside[loop]}")
+
+    def _exit(self, target: Op) -> None:
+        out = self._out
+        if target not in self._shapes.divergent:
+            out.jump(self._ends[target])
+            return
+        staying = out.negated(out.spelt(out.mask))
+        for crossed in self._targets[self._targets.index(target) :]:
+            out.do(
+                f"store {out.mask_type} {out.both(self._lanes_inside(crossed), staying)}, ptr {self._still_inside[crossed]}"
+            )
+
+    def _lanes(self, op: Op) -> None:
+        out, count = self._out, op.args[0]
+        width, counter, head, end = out.width, out.stack("i32"), out.label(), out.label()
+        out.do(f"store i32 0, ptr {counter}")
+        out.start(head)
+        with out.scope():
+            first = out.names[op] = out.let(f"load i32, ptr {counter}")
+            out.jump_unless(out.let(f"icmp slt i32 {first}, {out.scalar(count)}"), end)
+            out.do(f"store i32 {out.let(f'add i32 {first}, {width}')}, ptr {counter}")
+            if width > 1 and (count.code != "const" or count.attr % width):
+                left = out.splat("i32", out.let(f"sub i32 {out.scalar(count)}, {first}"))
+                out.mask = out.let(f"icmp slt <{width} x i32> {integers('i32', range(width))}, {left}")
+            self._block(op.blocks[0])
+            out.jump(head)
+        out.start(end)
+
+    def _groups(self, op: Op) -> None:
+        out, element = self._out, scalar_type(op.type)
+        count = out.scalar(op.args[0])
+        count = count if element == "i64" else out.let(f"sext {element} {count} to i64")
+        too_many = out.let(f"icmp sgt i64 {count}, {max(_WORTH_SHARING // max(cost(op.blocks[0]), 1), 1)}")
+        with out.when(out.let(f"and i1 {too_many}, {out.let('icmp eq i64 %threads, 0')}")):
+            out.do(f"store i32 1, ptr {self._status}")
+            out.jump(self._return)
+        claims = out.let(f"or i64 {out.let(f'mul i64 %threads, {_CLAIMS_A_THREAD}')}, 1")
+        size = out.let(f"add i64 {out.let(f'sdiv i64 {count}, {claims}')}, 1")
+        following, claim, head, end = out.stack("i64"), out.label(), out.label(), out.label()
+        out.start(claim)
+        first = out.let(f"atomicrmw add ptr %counter, i64 {size} monotonic")
+        out.jump_unless(out.let(f"icmp slt i64 {first}, {count}"), end)
+        stop = out.intrinsic("smin.i64", "i64", ("i64", out.let(f"add i64 {first}, {size}")), ("i64", count))
+        out.do(f"store i64 {first}, ptr {following}")
+        out.start(head)
+        group = out.let(f"load i64, ptr {following}")
+        out.jump_unless(out.let(f"icmp slt i64 {group}, {stop}"), claim)
+        out.do(f"store i64 {out.let(f'add i64 {group}, 1')}, ptr {following}")
+        out.names[op] = group if element == "i64" else out.let(f"trunc i64 {group} to {element}")
+        self._block(op.blocks[0])
+        out.jump(head)
+        out.start(end)

@@ -1,0 +1,110 @@
+"""NVIDIA cards, through cuda-bindings and NVRTC."""
+
+import ctypes
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from snodes.errors import BackendError, MissingExtraError, OutOfMemoryError
+from snodes.runtime.backend import Arguments
+
+try:
+    from cuda.bindings import driver as cuda
+    from cuda.bindings import nvrtc
+except ImportError:
+    raise MissingExtraError("cuda-bindings nvidia-cuda-nvrtc", "cuda") from None
+
+
+def _check(returned: tuple[Any, ...]) -> Any:
+    status, *values = returned
+    if status == cuda.CUresult.CUDA_ERROR_OUT_OF_MEMORY and isinstance(status, cuda.CUresult):
+        raise OutOfMemoryError("the GPU is out of memory")
+    if status:
+        raise BackendError(f"CUDA failed with {status.name}")
+    return values[0] if len(values) == 1 else values
+
+
+def compile_for(source: str, arch: str) -> bytes:
+    """Machine code for an `arch` such as sm_90. This needs no card."""
+    program = _check(nvrtc.nvrtcCreateProgram(source.encode(), b"snodes.hip", 0, [], []))
+    try:
+        options = [f"--gpu-architecture={arch}".encode(), b"--std=c++17", b"--ftz=true", b"-w"]
+        if nvrtc.nvrtcCompileProgram(program, len(options), options)[0]:
+            log = bytearray(_check(nvrtc.nvrtcGetProgramLogSize(program)))
+            _check(nvrtc.nvrtcGetProgramLog(program, log))
+            raise BackendError(f"NVRTC failed:\n{log.decode(errors='replace')}")
+        binary = bytearray(_check(nvrtc.nvrtcGetCUBINSize(program)))
+        _check(nvrtc.nvrtcGetCUBIN(program, binary))
+        return bytes(binary)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+class CudaDriver:
+    def __init__(self) -> None:
+        _check(cuda.cuInit(0))
+        device = _check(cuda.cuDeviceGet(0))
+        self._context = _check(cuda.cuDevicePrimaryCtxRetain(device))
+        self._thread = threading.local()
+
+        def attribute(name: str) -> int:
+            which = getattr(cuda.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+            return int(_check(cuda.cuDeviceGetAttribute(which, device)))
+
+        self._arch = f"sm_{attribute('COMPUTE_CAPABILITY_MAJOR')}{attribute('COMPUTE_CAPABILITY_MINOR')}"
+        self.name = _check(cuda.cuDeviceGetName(256, device)).split(b"\0")[0].decode().strip()
+        self.identity = f"nvrtc {_check(nvrtc.nvrtcVersion())} {self._arch}"
+        self.processors = attribute("MULTIPROCESSOR_COUNT")
+        self.total_memory = int(_check(cuda.cuDeviceTotalMem(device)))
+
+    def _enter(self) -> None:
+        """A context is current for one thread at a time."""
+        if not hasattr(self._thread, "entered"):
+            _check(cuda.cuCtxSetCurrent(self._context))
+            self._thread.entered = True
+
+    def compile(self, source: str) -> bytes:
+        return compile_for(source, self._arch)
+
+    def load(self, binary: bytes) -> object:
+        self._enter()
+        return _check(cuda.cuModuleLoadData(binary))
+
+    def unload(self, module: object) -> None:
+        self._enter()
+        _check(cuda.cuCtxSynchronize())
+        _check(cuda.cuModuleUnload(module))
+
+    def launcher(
+        self, module: object, symbol: str, grid: int, team: int, arguments: Arguments
+    ) -> Callable[[], None]:
+        self._enter()
+        function = _check(cuda.cuModuleGetFunction(module, symbol.encode()))
+        table, stream = ctypes.pointer(arguments), cuda.CUstream(0)
+
+        def launch() -> None:
+            self._enter()
+            returned = cuda.cuLaunchKernel(
+                function, grid, 1, 1, team, 1, 1, 0, stream, ctypes.addressof(table), 0
+            )
+            if returned[0]:
+                _check(returned)
+
+        return launch
+
+    def allocate(self, size: int) -> int:
+        self._enter()
+        return int(_check(cuda.cuMemAlloc(size)))
+
+    def free(self, address: int) -> None:
+        self._enter()
+        _check(cuda.cuCtxSynchronize())
+        _check(cuda.cuMemFree(address))
+
+    def upload(self, address: int, source: int, size: int) -> None:
+        self._enter()
+        _check(cuda.cuMemcpyHtoD(address, source, size))
+
+    def download(self, destination: int, address: int, size: int) -> None:
+        self._enter()
+        _check(cuda.cuMemcpyDtoH(destination, address, size))

@@ -1,0 +1,33 @@
+"""What the GPU back end asks of a vendor's runtime."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from snodes.runtime.backend import Arguments
+
+
+class Driver(Protocol):
+    name: str
+    identity: str
+    """The compiler's version and the exact target."""
+    processors: int
+    total_memory: int
+
+    def compile(self, source: str) -> bytes: ...
+
+    def load(self, binary: bytes) -> object: ...
+
+    def unload(self, module: object) -> None: ...
+
+    def launcher(
+        self, module: object, symbol: str, grid: int, team: int, arguments: Arguments
+    ) -> Callable[[], None]:
+        """A function that queues the kernel, with a copy of the arguments as they are when it is called."""
+
+    def allocate(self, size: int) -> int: ...
+
+    def free(self, address: int) -> None: ...
+
+    def upload(self, address: int, source: int, size: int) -> None: ...
+
+    def download(self, destination: int, address: int, size: int) -> None: ...

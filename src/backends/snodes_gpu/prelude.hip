@@ -1,0 +1,70 @@
+// Every difference between hipRTC and NVRTC is here. The printer's text is the same for both.
+typedef bool u1;
+typedef signed char i8;
+typedef short i16;
+typedef int i32;
+typedef long long i64;
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+typedef float f32;
+typedef double f64;
+typedef char* pointer;
+
+#define INLINE static __device__ inline __attribute__((always_inline))
+#define OUTLINE static __device__ __attribute__((noinline))
+
+template <class To, class From> INLINE To bit_cast(From from) {
+  union { From from; To to; } both = {from};
+  return both.to;
+}
+
+template <class T, int N, int Alignment> struct alignas(Alignment) Pack { T at[N]; };
+
+#if defined(__HIP_DEVICE_COMPILE__) || defined(__HIPCC_RTC__)
+template <class T> INLINE T load_coherent(T* from) {
+  return __hip_atomic_load(from, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+}
+INLINE u1 any_in_lockstep(u1 condition) { return __any(condition); }
+#else
+template <class T> INLINE T load_coherent(T* from) { return *(volatile T*)from; }
+INLINE u1 any_in_lockstep(u1 condition) { return __any_sync(__activemask(), condition); }
+#endif
+
+INLINE i32 compare_and_swap(i32* at, i32 expected, i32 wanted) { return atomicCAS(at, expected, wanted); }
+INLINE u32 compare_and_swap(u32* at, u32 expected, u32 wanted) { return atomicCAS(at, expected, wanted); }
+INLINE u64 compare_and_swap(u64* at, u64 expected, u64 wanted) { return atomicCAS(at, expected, wanted); }
+INLINE i64 compare_and_swap(i64* at, i64 expected, i64 wanted) {
+  return atomicCAS((u64*)at, (u64)expected, (u64)wanted);
+}
+
+// An update that the hardware lacks, on the word that holds the value. No thread waits for another.
+template <class Word, class Bits, class T, class Change> INLINE T retry(T* at, Change change) {
+  u32 skipped = (u64)at % sizeof(Word), shift = 8 * skipped;
+  Word* word = (Word*)((char*)at - skipped);
+  for (Word seen = load_coherent(word);;) {
+    Word expected = seen;
+    Bits old = (Bits)(seen >> shift), wanted = bit_cast<Bits>((T)change(bit_cast<T>(old)));
+    seen = compare_and_swap(word, expected, expected ^ ((Word)(Bits)(old ^ wanted) << shift));
+    if (seen == expected) return bit_cast<T>(old);
+  }
+}
+
+// Only sm_90 and later add several floats in one atomic.
+INLINE void atomic_add_floats(f32* at, f32 a, f32 b) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  atomicAdd((float2*)at, make_float2(a, b));
+#else
+  atomicAdd(at, a);
+  atomicAdd(at + 1, b);
+#endif
+}
+INLINE void atomic_add_floats(f32* at, f32 a, f32 b, f32 c, f32 d) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  atomicAdd((float4*)at, make_float4(a, b, c, d));
+#else
+  atomic_add_floats(at, a, b);
+  atomic_add_floats(at + 2, c, d);
+#endif
+}

@@ -1,0 +1,245 @@
+"""Tasks as HIP C++. A team is a thread block, and the grid strides over the groups."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import resources
+
+from snodes.ir.intrinsics import INTRINSICS, spelling
+from snodes.ir.nodes import (
+    Block,
+    Function,
+    Op,
+    Parameter,
+    Task,
+    alignment,
+    functions,
+    is_true,
+    parameters,
+    root,
+    walk,
+)
+from snodes.ir.types import UNSIGNED, DType, Number, f32, i32, u32, u64
+
+_NATIVE_ATOMICS = {
+    "add": "Add",
+    "min": "Min",
+    "max": "Max",
+    "and": "And",
+    "or": "Or",
+    "xor": "Xor",
+    "exchange": "Exch",
+}
+
+
+def print_module(tasks: Sequence[Task], slots: Sequence[Parameter]) -> str:
+    members = "".join(f"  alignas(8) {parameter.type} p{n};\n" for n, parameter in enumerate(slots))
+    texts = [
+        resources.files(__package__).joinpath("prelude.hip").read_text(),
+        f"struct Arguments {{\n{members}}};",
+    ]
+    symbols = {
+        each: f"slow{n}" for n, each in enumerate(functions([op for task in tasks for op in task.body]))
+    }
+    texts += [_Printer(slots, symbols, 1).function(function) for function in symbols]
+    texts += [_Printer(slots, symbols, task.team).task(task, f"task{n}") for n, task in enumerate(tasks)]
+    return "\n\n".join(texts) + "\n"
+
+
+def _literal(dtype: DType, number: Number) -> str:
+    if not dtype.is_float:
+        return str(number) if dtype is i32 and 0 <= number else f"(({dtype}){number % 2**64}ull)"
+    if math.isfinite(number):
+        return f"({float(number)!r}{'f' * (dtype is f32)})"
+    bits = int.from_bytes(struct.pack("<" + dtype.code, number), "little")
+    return f"bit_cast<{dtype}>(({UNSIGNED[dtype.bits]}){bits}ull)"
+
+
+def _spelt(name: str, dtype: DType, *operands: str) -> str:
+    template = spelling(INTRINSICS[name].hip, dtype)
+    assert template is not None
+    return template.format(*operands, T=dtype, U=u64 if dtype.bits == 64 else u32, f="f" * (dtype is f32))
+
+
+class _Printer:
+    def __init__(self, slots: Sequence[Parameter], symbols: dict[Function, str], team: int) -> None:
+        self._symbols, self._team = symbols, team
+        self._slots = {parameter: f"p{n}" for n, parameter in enumerate(slots)}
+        self._names: dict[Op, str] = {}
+        self._lines: list[str] = []
+        self._depth = 0
+
+    def function(self, function: Function) -> str:
+        formals = [f"{each.type} {self._name(each)}" for each in function.arguments]
+        formals += [f"{each.type} {self._slots[each]}" for each in parameters(function.body)]
+        returns = function.result.type if function.result else "void"
+        with self._braces(f"OUTLINE {returns} {self._symbols[function]}({', '.join(formals)})"):
+            self._block(function.body)
+            if function.result:
+                self._line(f"return {self._name(function.result)};")
+        return "\n".join(self._lines)
+
+    def task(self, task: Task, symbol: str) -> str:
+        with self._braces(
+            f'extern "C" __global__ void __launch_bounds__({task.team}) {symbol}(Arguments given)'
+        ):
+            for each in parameters(task.body):
+                self._line(f"const {each.type} {self._slots[each]} = given.{self._slots[each]};")
+            self._block(task.body)
+        return "\n".join(self._lines)
+
+    def _line(self, text: str) -> None:
+        self._lines.append("  " * self._depth + text)
+
+    @contextmanager
+    def _braces(self, heading: str = "") -> Iterator[None]:
+        self._line(f"{heading} {{".lstrip())
+        self._depth += 1
+        yield
+        self._depth -= 1
+        self._line("}")
+
+    def _name(self, op: Op) -> str:
+        if op.code == "const":
+            return _literal(op.type, op.attr)
+        return (
+            self._slots[op.attr] if op.code == "param" else self._names.setdefault(op, f"v{len(self._names)}")
+        )
+
+    def _block(self, block: Block) -> None:
+        for op in block:
+            args = [self._name(arg) for arg in op.args]
+            if op.blocks:
+                self._compound(op, args)
+            elif op.code in ("load", "store", "atomic", "cas"):
+                self._memory(op, args)
+            elif (statement := self._statement(op, args)) is not None:
+                self._line(statement)
+            else:
+                self._line(f"{op.type} {self._name(op)} = {self._expression(op, args)};")
+
+    def _statement(self, op: Op, args: list[str]) -> str | None:
+        match op.code:
+            case "set":
+                return f"{args[0]} = {args[1]};"
+            case "exit":
+                return f"goto after_{self._name(op.attr)};"
+            case "barrier":
+                return "__syncthreads();"
+            case "scratch":
+                name = self._name(op)
+                return f"__shared__ Pack<char, {op.attr}, 16> {name}_; pointer {name} = {name}_.at;"
+            case "call" if op.attr.result is None:
+                return self._expression(op, args) + ";"
+        return None
+
+    def _expression(self, op: Op, args: list[str]) -> str:
+        match op.code:
+            case "var" | "get":
+                return args[0]
+            case "convert":
+                return f"({op.type}){args[0]}"
+            case "bitcast":
+                return f"bit_cast<{op.type}>({args[0]})"
+            case "offset":
+                wide = "" if root(op).code == "scratch" else "(i64)"
+                return f"{args[0]} + {wide}{args[1]} * {op.attr}"
+            case "shift":
+                return f"{args[0]} + {op.attr}"
+            case "part":
+                return f"{args[0]}.at[{op.attr}]" if op.args[0].attr.width > 1 else args[0]
+            case "any":
+                return f"any_in_lockstep({args[0]})"
+            case "call":
+                passed = [*args, *(self._slots[each] for each in parameters(op.attr.body))]
+                return f"{self._symbols[op.attr]}({', '.join(passed)})"
+        return _spelt(op.code, op.args[-1].type, *args)
+
+    def _compound(self, op: Op, args: list[str]) -> None:
+        name = self._name(op)
+        match op.code:
+            case "if":
+                heading = f"if ({args[0]})"
+            case "for":
+                heading = f"for ({op.type} {name} = {args[0]}; {name} < {args[1]}; ++{name})"
+            case "groups":
+                heading = f"for (i64 {name}_ = blockIdx.x; {name}_ < {args[0]}; {name}_ += gridDim.x)"
+            case "lanes":
+                heading = self._lanes(op, name, args[0])
+            case code:
+                heading = "for (;;)" if code == "loop" else ""
+        with self._braces(heading):
+            if op.code == "groups":
+                self._line(f"{op.type} {name} = {name}_;")
+            elif op.code == "lanes":
+                self._line(f"i32 {name} = {name}_ + threadIdx.x;")
+                if op.args[0].code != "const" or op.args[0].attr % self._team:
+                    self._line(f"if ({name} >= {args[0]}) continue;")
+            self._block(op.blocks[0])
+        if op.code == "if" and op.blocks[1]:
+            with self._braces("else"):
+                self._block(op.blocks[1])
+        if op.code in ("for", "loop", "scope") and any(each.attr is op for each in walk(op.blocks[0])):
+            self._line(f"after_{name}:;")
+
+    def _lanes(self, op: Op, name: str, count: str) -> str:
+        short = op.args[0].code == "const" and op.args[0].attr * len(list(walk([op]))) <= 400 * self._team
+        self._line("#pragma unroll" if short else "#pragma unroll 1")
+        if op.args[0].high <= self._team:
+            count = "1"
+        return f"for (i32 {name}_ = 0; {name}_ < {count}; {name}_ += {self._team})"
+
+    def _memory(self, op: Op, args: list[str]) -> None:
+        access, name = op.attr, self._name(op)
+        dtype = op.args[2].type if op.code == "store" else op.type
+        size, address = access.width * dtype.size, f"({args[0]} + {access.offset})"
+        aligned = max(min(alignment(op.args[0], access.offset), size & -size), dtype.size)
+        kind = str(dtype) if access.width == 1 else f"Pack<{dtype}, {access.width}, {aligned}>"
+        guard = "" if is_true(op.args[1]) else f"if ({args[1]}) "
+        if op.code == "store":
+            self._line(f"{guard}*({kind}*){address} = {{{', '.join(args[2:])}}};")
+        elif op.code == "atomic" and access.width > 1:
+            self._line(f"{guard}{{ {' '.join(self._wide_add(op, args))} }}")
+        else:
+            at = f"({kind}*){address}"
+            if op.code == "load":
+                action = f"load_coherent({at})" if access.coherent else f"*{at}"
+            elif op.code == "cas":
+                action = f"compare_and_swap({at}, {args[2]}, {args[3]})"
+            else:
+                action = _atomic(access.operator, dtype, at, args[2])
+            self._line(
+                f"{kind} {name} = {{}}; {guard}{name} = {action};" if guard else f"{kind} {name} = {action};"
+            )
+
+    def _wide_add(self, op: Op, args: list[str]) -> Iterator[str]:
+        values, offset = args[2:], op.attr.offset
+        while values:
+            at = f"({op.type}*)({args[0]} + {offset})"
+            room = min(alignment(op.args[0], offset) // 4, len(values))
+            count = (
+                1 << (room.bit_length() - 1) if op.type is f32 and root(op.args[0]).code != "scratch" else 1
+            )
+            if count > 1:
+                yield f"atomic_add_floats({at}, {', '.join(values[:count])});"
+            else:
+                yield _atomic("add", op.type, at, values[0]) + ";"
+            values, offset = values[count:], offset + count * op.type.size
+
+
+def _atomic(operator: str, dtype: DType, at: str, operand: str) -> str:
+    if dtype.is_float and operator == "add":
+        return f"atomicAdd({at}, {operand})"
+    signless = operator not in ("min", "max")
+    if (
+        dtype.is_integer
+        and operator in _NATIVE_ATOMICS
+        and (dtype.bits == 32 or (dtype.bits == 64 and signless))
+    ):
+        word = UNSIGNED[dtype.bits] if signless else dtype
+        return f"({dtype})atomic{_NATIVE_ATOMICS[operator]}(({word}*){at}, ({word}){operand})"
+    change = f"[=]({dtype} old) {{ return {_spelt(operator, dtype, 'old', operand)}; }}"
+    return f"retry<{UNSIGNED[max(dtype.bits, 32)]}, {UNSIGNED[dtype.bits]}>({at}, {change})"

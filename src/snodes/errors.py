@@ -1,0 +1,103 @@
+"""Every exception that snodes raises, and the source positions that they quote."""
+
+import linecache
+from typing import NamedTuple
+
+
+class Span(NamedTuple):
+    """A stretch of a user's source. Columns count UTF-8 bytes, as `ast` does."""
+
+    file: str
+    function: str
+    line: int
+    column: int
+    end_column: int | None
+
+    def quote(self) -> str:
+        """The file, the line's text, and carets under the stretch."""
+        heading = f'  File "{self.file}", line {self.line}, in {self.function}'
+        text = linecache.getline(self.file, self.line).rstrip()
+        if not text:
+            return heading
+        raw = text.encode()
+        indent = len(text) - len(text.lstrip())
+        start = len(raw[: self.column].decode(errors="ignore"))
+        width = len(raw[self.column : self.end_column].decode(errors="ignore"))
+        return f"{heading}\n    {text[indent:]}\n    {' ' * (start - indent)}{'^' * max(width, 1)}"
+
+
+class SnodesError(Exception):
+    """The base of every exception that snodes raises."""
+
+
+class CompilationError(SnodesError):
+    """A kernel or a declaration cannot be compiled."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.message = message
+        self.spans: list[Span] = []
+        """Where it happened: the kernel's line first, then each `func` that it called."""
+
+    def __str__(self) -> str:
+        return "\n".join([self.message, *(span.quote() for span in self.spans)])
+
+
+class KernelSyntaxError(CompilationError, SyntaxError):
+    """Python that the kernel language does not have."""
+
+    msg = property(str, lambda self, text: None)  # type: ignore[assignment]  # What a traceback prints.
+
+
+class KernelNameError(CompilationError, NameError):
+    """A name that is not defined."""
+
+
+class KernelTypeError(CompilationError, TypeError):
+    """An operand or a shape that does not fit."""
+
+
+class KernelIndexError(CompilationError, IndexError):
+    """The wrong number of indices, or a constant index outside a vector or a matrix."""
+
+
+class LayoutError(CompilationError, ValueError, RuntimeError):
+    """A bad declaration, or the use of a field that is unplaced or destroyed."""
+
+
+class NotOfferedError(SnodesError, NotImplementedError, AttributeError):
+    """A part of Taichi that snodes does not have."""
+
+
+class RunError(SnodesError, RuntimeError):
+    """Something went wrong while a kernel ran, or while data moved."""
+
+
+class ArgumentError(RunError, TypeError, ValueError):
+    """A call got a value that it cannot use."""
+
+
+class OutOfRangeError(RunError, IndexError):
+    """An index outside a field, an append to a full list, or a pop from an empty one."""
+
+
+class KernelAssertionError(RunError, AssertionError):
+    """An `assert` in a kernel failed."""
+
+
+class OutOfMemoryError(RunError, MemoryError):
+    """The device, or `memory_limit`, has no room."""
+
+
+class BackendError(RunError):
+    """A back end is missing, or its driver failed."""
+
+
+class MissingExtraError(SnodesError, ImportError):
+    """An optional dependency is not installed."""
+
+    def __init__(self, package: str, extra: str) -> None:
+        super().__init__(
+            f"{package} is not installed. Run `pip install {package}`, "
+            f'or `pip install ".[{extra}]"` in a clone of snodes.'
+        )

@@ -1,0 +1,1 @@
+"""Fields and nodes as users hold them, from Python and from kernels."""

@@ -1,0 +1,107 @@
+"""Functions of one cell or one list. Each works in a kernel and from Python."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from snodes.errors import KernelIndexError, LayoutError
+from snodes.fields.field import Field
+from snodes.fields.lists import List
+from snodes.fields.nodes import SNode
+from snodes.fields.scopes import in_either_scope
+from snodes.frontend.arrays import flat_key
+from snodes.frontend.context import compilation
+from snodes.frontend.matrix import Vector
+from snodes.frontend.scalars import BINARY, mul
+from snodes.ir.types import u1
+from snodes.layout.actions import Activate, Deactivate, IsActive
+from snodes.layout.kinds.dynamic import list_of
+from snodes.layout.level import Level
+
+
+def _node(given: Any) -> SNode:
+    node = given.snode if isinstance(given, Field) else given
+    if not isinstance(node, SNode) or not node._level.path:
+        raise LayoutError(f"expected a field or a node below the root, not {given!r}")
+    node._level.layout.use()
+    return node
+
+
+def _level(node: SNode, key: list[Any], whole_lists: bool = False) -> Level:
+    """A dynamic node's coordinates name an item, or without the last of them a whole list."""
+    level = node._level
+    if level.head is not level and (whole_lists or len(key) == len(level.head.axes)):
+        level = level.head
+    if len(key) != len(level.axes):
+        raise KernelIndexError(f"this node takes {len(level.axes)} indices, not {len(key)}")
+    return level
+
+
+def is_active(node: SNode, indices: Any) -> Any:
+    """Whether the cell, and so each of its ancestors, is active."""
+    node, key = _node(node), flat_key(indices)
+    level = _level(node, key)
+    action = IsActive(level, (0,) * len(key))
+    return in_either_scope(
+        node._routines, "is_active", lambda at: action.request("query", u1, at), key, returns=u1
+    )
+
+
+def activate(node: SNode, indices: Any) -> None:
+    """Activates the cell and its ancestors."""
+    node, key = _node(node), flat_key(indices)
+    in_either_scope(node._routines, "activate", Activate(_level(node, key), (0,) * len(key)).perform, key)
+
+
+def deactivate(node: SNode, indices: Any) -> None:
+    """Zeroes and frees everything below the cell, or empties the list."""
+    node, key = _node(node), flat_key(indices)
+    if node._level.head is not node._level and len(key) == len(node._level.axes):
+        key = key[:-1]
+    level = _level(node, key, whole_lists=True)
+    if not level.sparse:
+        raise LayoutError("a dense node's cells cannot be deactivated; use a pointer or bitmasked ancestor")
+    in_either_scope(node._routines, "deactivate", Deactivate(level, (0,) * len(key)).perform, key)
+
+
+def _list(given: Any, indices: Any, doing: str) -> List:
+    node, key = _node(given), flat_key(indices)
+    head = list_of(node._level, doing)
+    if not head.axes and len(key) == 1 and isinstance(key[0], int):  # Taichi's programs may pass a 0 here.
+        key = []
+    _level(node, key, whole_lists=True)
+    if isinstance(given, Field):
+        return List(head, key, (0,) * len(key), given._routines, given._type, given._places())
+    return List(head, key, (0,) * len(key), node._routines, None, head.items.places)
+
+
+def length(node: SNode, indices: Any = ()) -> Any:
+    """How many items the list holds."""
+    return _list(node, indices, "`length`").length()
+
+
+def append(node: SNode, indices: Any, val: Any = None) -> Any:
+    """Adds an item atomically, and gives its index. With no value, the item is zero."""
+    return _list(node, indices, "`append`").append(val)
+
+
+def no_activate(*nodes: SNode) -> None:
+    """In this kernel, writes below these nodes are dropped where the cell is inactive."""
+    compilation().passive += [_node(node)._level.head for node in nodes]
+
+
+def rescale_index(a: Field | SNode, b: Field | SNode, I: Any) -> Any:  # noqa: E741
+    """An index of `a`, scaled by the ratio of the two shapes into one of `b`. Offsets are ignored."""
+    source, target = _node(a)._level, _node(b)._level
+    index = flat_key(I)
+
+    def cells(level: Level, axis: int) -> int:
+        return level.bounds[axis][1] if level.bounds[axis][0] == 0 else level.span(axis)
+
+    for position, (ours, theirs) in enumerate(zip(source.axes[: len(index)], target.axes, strict=False)):
+        before, after = cells(source, ours), cells(target, theirs)
+        if before > after:
+            index[position] = BINARY["floordiv"](index[position], before // after)
+        else:
+            index[position] = mul(index[position], after // before)
+    return Vector(index[: len(target.axes)])

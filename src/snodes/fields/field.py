@@ -1,0 +1,216 @@
+"""Fields: scalars, vectors, matrices or structs, indexed as if they were dense arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from snodes.errors import KernelIndexError, KernelTypeError, LayoutError
+from snodes.fields import transfer
+from snodes.fields.lists import List, scalars_of
+from snodes.fields.nodes import SNode, each_cell
+from snodes.fields.scopes import in_either_scope, python_indices
+from snodes.frontend.arrays import flat_key
+from snodes.frontend.assignment import assign
+from snodes.frontend.compound import MatrixType, StructType, Type, assemble, flatten, leaves, write_through
+from snodes.frontend.context import compilation
+from snodes.frontend.loops import Iterable
+from snodes.frontend.references import Element, as_index
+from snodes.ir.builder import building
+from snodes.ir.types import DType
+from snodes.ir.values import Value
+from snodes.layout.kinds.dynamic import Dynamic
+from snodes.layout.storage import Place
+from snodes.runtime.compiled import Routines
+from snodes.runtime.session import LOCK
+
+
+class Component:
+    """One scalar of a field's elements. It refers to its node, and so keeps the tree alive."""
+
+    def __init__(self, name: str, dtype: DType) -> None:
+        self.name, self.dtype = name, dtype
+        self.node: SNode | None = None
+        self.place: Place
+
+
+class Field(Iterable):
+    """An array whose layout is a tree of nodes. Inactive cells read zero, and writing activates."""
+
+    def __init__(self, element: Type, components: Sequence[Component], name: str) -> None:
+        self._type, self._components, self._name = element, components, name
+        self._routines = Routines(name)
+        self._parts: dict[int, Field] = {}
+        self._ready: list[Place] = []
+
+    def __repr__(self) -> str:
+        placed = all(each.node for each in self._components)
+        return f"<field of {self._type}, {f'shape {self.shape}' if placed else 'unplaced'}>"
+
+    def __str__(self) -> str:
+        small = (
+            self._components[0].node and self.shape is not None and np.prod(self.shape, dtype=float) <= 1e6
+        )
+        return str(self.to_numpy()) if small and not building() else repr(self)
+
+    @property
+    def snode(self) -> SNode:
+        """The field's own node. Its `parent()` is the node that it was placed in."""
+        if self._components[0].node is None:
+            raise LayoutError(
+                f"{self._name} has not been placed; give it a `shape=`, or `place` it in a node"
+            )
+        return self._components[0].node
+
+    def parent(self, n: int = 1) -> Any:
+        return self.snode.parent(n)
+
+    @property
+    def shape(self) -> Any:
+        """A tuple, or None below a `hash` node."""
+        return self.snode.shape
+
+    @property
+    def dtype(self) -> DType:
+        if isinstance(self._type, StructType):
+            raise KernelTypeError("a struct field has no one `dtype`; ask a member")
+        return self._components[0].dtype
+
+    def _part(self, position: int) -> Field:
+        assert not isinstance(self._type, DType)
+        if position not in self._parts:
+            parts = self._type.parts()
+            first = sum(len(leaves(part)) for part in parts[:position])
+            components = self._components[first : first + len(leaves(parts[position]))]
+            self._parts[position] = Field(parts[position], components, self._name)
+        return self._parts[position]
+
+    def get_scalar_field(self, i: int = 0, j: int = 0) -> Field:
+        """One entry of a vector or matrix field, as a field that can be placed apart."""
+        if not isinstance(self._type, MatrixType) or not (0 <= i < self._type.n and 0 <= j < self._type.m):
+            raise KernelIndexError(f"a field of {self._type} has no entry {i, j}")
+        return self._part(i * self._type.m + j)
+
+    def __getattr__(self, name: str) -> Any:
+        kind = self.__dict__.get("_type")
+        if isinstance(kind, StructType) and name in kind.members:
+            return self._part(list(kind.members).index(name))
+        if isinstance(kind, MatrixType) and name in ("n", "m", "ndim"):
+            return len(kind.shape) if name == "ndim" else getattr(kind, name)
+        raise AttributeError(f"a field of {kind} has no attribute {name!r}")
+
+    def _places(self) -> list[Place]:
+        """Using a field seals its trees."""
+        if not self._ready:
+            if not all(each.node for each in self._components):
+                some = "only partly" if any(each.node for each in self._components) else "not"
+                raise LayoutError(
+                    f"{self._name} is {some} placed; give it a `shape=`, or `place` it in a node"
+                )
+            places = [each.place for each in self._components]
+            if len({(tuple(place.level.bounds.values()), place.shift) for place in places}) > 1:
+                raise LayoutError(f"the components of {self._name} differ in shape or in offset")
+            self._ready = places
+        for place in self._ready:
+            place.level.layout.use()
+        return self._ready
+
+    def _at(self, indices: Sequence[Value]) -> Any:
+        pairs = zip(self._places(), self._components, strict=True)
+        return assemble(self._type, (Element(place, indices, each.dtype) for place, each in pairs))
+
+    def _key(self, key: Any) -> list[Any]:
+        indices, rank = flat_key(key), len(self._places()[0].shift)
+        if len(indices) != rank:
+            raise KernelIndexError(f"{self._name} takes {rank} indices, not {len(indices)}")
+        return indices
+
+    def __getitem__(self, key: Any) -> Any:
+        indices, places = flat_key(key), self._places()
+        head = places[0].level.head
+        if isinstance(head, Dynamic) and len(indices) == len(head.axes):
+            if any(place.level.head is not head for place in places):
+                raise LayoutError(f"the components of {self._name} are in different lists")
+            return List(head, indices, places[0].shift, self._routines, self._type, places)
+        if building():
+            return self._at(list(map(as_index, self._key(key))))
+        indices = python_indices(self._key(key))
+        with LOCK:
+            scalars = transfer.peek(places, indices)
+        if scalars is None:
+            element = in_either_scope(self._routines, "get", self._at, indices, returns=self._type)
+        else:
+            element = assemble(self._type, iter(scalars))
+        write_through(
+            self._type, element, lambda position, new: self._leaf(position).__setitem__(indices, new)
+        )
+        return element
+
+    def _leaf(self, position: int) -> Field:
+        if ~position not in self._parts:
+            component = self._components[position]
+            self._parts[~position] = Field(component.dtype, [component], self._name)
+        return self._parts[~position]
+
+    def __setitem__(self, key: Any, new: Any) -> None:
+        indices = self._key(key)
+        if not building():
+            with LOCK:
+                if transfer.poke(self._places(), python_indices(indices), flatten(self._type, new)):
+                    return
+        in_either_scope(
+            self._routines, "set", lambda at, x: assign(self._at(at), x), indices, (self._type, new)
+        )
+
+    def __iter__(self) -> Iterator[Any]:
+        raise KernelTypeError(
+            "only a kernel's plain `for` can loop over a field; from Python, use `to_coo()`"
+        )
+
+    def _iterate(self, parallel: bool) -> Any:
+        first = self._places()[0]
+        return each_cell(first.level, first.shift, parallel)
+
+    def _companies(self) -> list[list[int]]:
+        """The positions of the components that are active together."""
+        places = self._places()
+        by_activity: dict[object, list[int]] = {}
+        for position, place in enumerate(places):
+            last = next((level for level in reversed(place.level.path) if level.sparse), None)
+            by_activity.setdefault(last, []).append(position)
+        return list(by_activity.values())
+
+    def fill(self, val: Any) -> None:
+        """Sets every active cell."""
+
+        def body(_: Any, element: Any) -> None:
+            scalars = scalars_of(element)
+            for company in self._companies():
+                with self._leaf(company[0])._iterate(parallel=compilation().depth == 0) as (indices, _loop):
+                    for position in company:
+                        assign(self._leaf(position)._at(indices), scalars[position])
+
+        in_either_scope(self._routines, "fill", body, [], (self._type, val))
+
+    def copy_from(self, other: Field) -> None:
+        """Takes the values of a field of the same shape."""
+        transfer.copy(self, other)
+
+    def to_numpy(self, dtype: Any = None, *, lo: Any = None, hi: Any = None) -> Any:
+        """The dense box, or its part from `lo` up to `hi`. A struct field gives a dict of arrays."""
+        return transfer.by_member(self, lambda field: transfer.to_numpy(field, dtype, lo, hi))
+
+    def from_numpy(self, arr: Any, *, lo: Any = None) -> None:
+        """Stores every value, activating the cells that are not zero. With `lo`, the array is a part from there."""
+        transfer.from_numpy(self, arr, lo)
+
+    def to_coo(self) -> tuple[NDArray[np.int32], Any]:
+        """The indices of the active cells in order, one row each, and their values."""
+        return transfer.to_coo(self)
+
+    def from_coo(self, coords: Any, values: Any) -> None:
+        """Activates these cells and stores their values."""
+        transfer.from_coo(self, coords, values)

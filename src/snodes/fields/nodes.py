@@ -1,0 +1,239 @@
+"""The nodes that users build trees from."""
+
+from __future__ import annotations
+
+import operator
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from snodes.errors import LayoutError
+from snodes.fields import topology
+from snodes.frontend.loops import Iterable, Iteration
+from snodes.frontend.matrix import is_sequence
+from snodes.ir.builder import building
+from snodes.ir.statements import int32
+from snodes.ir.types import i32, in_memory
+from snodes.layout.domains import Cells
+from snodes.layout.kinds.bitmasked import Bitmasked
+from snodes.layout.kinds.dense import Dense
+from snodes.layout.kinds.dynamic import Dynamic
+from snodes.layout.kinds.hash import Hash
+from snodes.layout.kinds.pointer import Pointer
+from snodes.layout.level import Level
+from snodes.layout.storage import Place
+from snodes.runtime.compiled import Routines
+from snodes.runtime.ndarray import sizes
+from snodes.runtime.session import HOLDERS
+from snodes.runtime.trees import Tree
+
+if TYPE_CHECKING:
+    from snodes.fields.field import Field
+
+MOST_AXES = 8
+Axes = Sequence[int]
+
+
+def axes(*numbers: int) -> list[int]:
+    """Axes by number: `axes(0, 1)` is `ij`."""
+    if not all(isinstance(number, int) and 0 <= number < MOST_AXES for number in numbers):
+        raise LayoutError(f"axes are numbered from 0 to {MOST_AXES - 1}, so {numbers} will not do")
+    return list(numbers)
+
+
+def _axis_numbers(chosen: Any) -> list[int]:
+    if not is_sequence(chosen):
+        raise LayoutError(f"expected axes such as `ij` or `axes(0, 3)`, not {chosen!r}")
+    if len(set(chosen)) < len(chosen):
+        raise LayoutError("a node cannot use the same axis twice")
+    return axes(*chosen)
+
+
+def _sizes_by_axis(chosen: Any, dimensions: Any) -> dict[int, int]:
+    numbers, given = _axis_numbers(chosen), sizes(dimensions)
+    given *= len(numbers) if len(given) == 1 else 1
+    if len(given) != len(numbers):
+        raise LayoutError(f"{len(numbers)} axes cannot take {len(given)} sizes")
+    return dict(zip(numbers, given, strict=True))
+
+
+@contextmanager
+def each_cell(level: Level, shift: Sequence[int], parallel: bool) -> Iterator[Iteration]:
+    level.layout.use()
+    if not level.path:
+        raise LayoutError("the root has no cells to loop over")
+    with Cells(level).parallel() if parallel else Cells(level).serial() as found:
+        loop, coordinates = (None, found) if isinstance(found, list) else found
+        yield Iteration([x + int32(by) for x, by in zip(coordinates, shift, strict=True)], loop)
+
+
+class SNode(Iterable):
+    """A node of a tree. Its coordinates start at zero, whatever offsets its fields have."""
+
+    def __init__(self, tree: Tree, level: Level, above: SNode | None, is_place: bool = False) -> None:
+        self._tree, self._level, self._above, self._is_place = tree, level, above, is_place
+        self._routines = Routines(level.head.kind)
+        self._marks: tuple[Tree, Level] | None = None
+
+    def __repr__(self) -> str:
+        return f"<{'place' if self._is_place else self._level.head.kind} node, shape {self.shape}>"
+
+    def _open(self, for_child: bool = True) -> Level:
+        if building():
+            raise LayoutError("a layout cannot be declared inside a kernel")
+        self._tree.layout.check_open(self._level)
+        if self._is_place:
+            raise LayoutError("a field's own node takes no children; use its `parent()`")
+        if for_child and isinstance(self._level.head, Dynamic):
+            raise LayoutError("a dynamic node holds only fields")
+        return self._level
+
+    def _child(self, level: Level, last: Level | None = None, capacity: int | None = None) -> SNode:
+        last = last or level
+        pooled = [each for each in last.path[len(level.path) - 1 :] if each.pooled]
+        if capacity is not None:
+            pooled[-1].reserve = sizes(capacity)[0]
+        level.attach()
+        return SNode(self._tree, last, self)
+
+    def dense(self, axes: Axes, dimensions: Any) -> SNode:
+        """An array of cells, all of them active."""
+        return self._child(Dense(self._tree.layout, self._open(), _sizes_by_axis(axes, dimensions)))
+
+    def pointer(self, axes: Axes, dimensions: Any, *, capacity: int | None = None) -> SNode:
+        """An array of cells that take memory only while they are active. `capacity` reserves some ahead."""
+        level = Pointer(self._tree.layout, self._open(), _sizes_by_axis(axes, dimensions))
+        return self._child(level, capacity=capacity)
+
+    def bitmasked(self, axes: Axes, dimensions: Any) -> SNode:
+        """An array of cells, each with a bit that says whether it is active."""
+        return self._child(Bitmasked(self._tree.layout, self._open(), _sizes_by_axis(axes, dimensions)))
+
+    def dynamic(
+        self, axis: Axes, dimension: int, chunk_size: int | None = None, *, capacity: int | None = None
+    ) -> SNode:
+        """A list of up to `dimension` items. `chunk_size` is a hint, and `capacity` reserves chunks ahead."""
+        by_axis = _sizes_by_axis(axis, dimension)
+        if len(by_axis) != 1:
+            raise LayoutError("a dynamic node has exactly one axis")
+        chunk = None if chunk_size is None else sizes(chunk_size)[0]
+        level = Dynamic(self._tree.layout, self._open(), *by_axis.popitem(), chunk)
+        return self._child(level, level.items, capacity)
+
+    def hash(self, axes: Axes, *, capacity: int | None = None) -> SNode:
+        """Like `pointer`, but with no size: any signed coordinates work. It sits only under the root."""
+        if not (numbers := _axis_numbers(axes)):
+            raise LayoutError("a hash node needs at least one axis")
+        return self._child(Hash(self._tree.layout, self._open(), numbers), capacity=capacity)
+
+    def place(self, *fields: Field | Sequence[Field], offset: Any = None) -> SNode:
+        """Stores the fields, interleaved, in this node's cells. Their indices start at `offset`."""
+        level = self._open(for_child=False)
+        if not level.path:
+            self.dense([], ()).place(*fields, offset=offset)
+            return self
+        shift = _checked_offset(level, offset)
+        flat = [each for given in fields for each in (given if isinstance(given, list | tuple) else [given])]
+        if strange := [each for each in flat if not hasattr(each, "_components")]:
+            raise LayoutError(f"only fields can be placed, not {strange[0]!r}")
+        components = [component for each in flat for component in each._components]
+        if any(each.node for each in components) or len(set(components)) < len(components):
+            raise LayoutError("a field can be placed only once")
+        leaf = SNode(self._tree, level, self, is_place=True)
+        for each in components:
+            each.node, each.place = leaf, Place(each.name, in_memory(each.dtype), level, shift)
+            level.places.append(each.place)
+        return self
+
+    def parent(self, n: int = 1) -> Any:
+        """The node `n` levels up, or None past the root."""
+        node: SNode | None = self
+        for _ in range(n):
+            node = node and node._above
+        return node
+
+    @property
+    def shape(self) -> tuple[int, ...] | None:
+        """The product of the sizes from the root down; None below a `hash` node."""
+        bounds = self._level.bounds.values()
+        return None if any(low < 0 for low, _ in bounds) else tuple(high for _, high in bounds)
+
+    def _iterate(self, parallel: bool) -> Any:
+        return each_cell(self._level, [0] * len(self._level.axes), parallel)
+
+    def deactivate_all(self) -> None:
+        """Deactivates every cell of this node and of those below it."""
+        topology.clear(self._level.head)
+
+    def active_count(self) -> int:
+        """How many of this node's cells are active."""
+        return topology.active_count(self)
+
+    def dilate(self, n: int = 1) -> None:
+        """Activates every cell within `n` of an active one, diagonals too."""
+        topology.dilate(self, n)
+
+    def prune(self) -> None:
+        """Deactivates the cells below which every bit is zero."""
+        topology.prune(self)
+
+
+def _checked_offset(level: Level, offset: Any) -> tuple[int, ...]:
+    if offset is None:
+        return (0,) * len(level.axes)
+    try:
+        shift = tuple(map(operator.index, offset if is_sequence(offset) else [offset]))
+    except TypeError:
+        raise LayoutError(f"an offset is made of integers, not {offset!r}") from None
+    if len(shift) != len(level.axes):
+        raise LayoutError(f"an offset of {len(shift)} numbers does not fit {len(level.axes)} axes")
+    for by, (low, high) in zip(shift, level.bounds.values(), strict=True):
+        if not i32.low <= by <= i32.high or (low == 0 and by + high - 1 > i32.high):
+            raise LayoutError(f"the offset {by} would take indices past 32 bits")
+    return shift
+
+
+class FieldsBuilder(SNode):
+    """The root of a new tree."""
+
+    def __init__(self) -> None:
+        tree = Tree()
+        super().__init__(tree, tree.layout.root, None)
+
+    def finalize(self, raise_warning: bool = True) -> Tree:
+        """Seals the tree and gives it memory, until the result's `destroy()`."""
+        self._tree.layout.use()
+        return self._tree
+
+    def destroy(self) -> None:
+        self._tree.destroy()
+
+
+class _Root:
+    """The root of the tree that is being declared. Once that is used, it is the root of another."""
+
+    def __init__(self) -> None:
+        self._open: weakref.ref[FieldsBuilder] | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        builder = self._open and self._open()
+        if not builder or builder._tree.layout.sealed or builder._tree.layout.destroyed:
+            builder = FieldsBuilder()
+            self._open = weakref.ref(builder)
+        return getattr(builder, name)
+
+    def deactivate_all(self) -> None:
+        deactivate_all_snodes()
+
+
+root: FieldsBuilder = _Root()  # type: ignore[assignment]
+
+
+def deactivate_all_snodes() -> None:
+    """Deactivates every cell of every tree."""
+    for tree in list(HOLDERS):
+        if isinstance(tree, Tree) and tree.layout.sealed and not tree.is_private:
+            topology.clear(tree.layout.root)

@@ -1,0 +1,335 @@
+"""Moves data between fields and NumPy."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from snodes.errors import ArgumentError, OutOfMemoryError, OutOfRangeError
+from snodes.fields.lists import scalars_of
+from snodes.fields.scopes import python_indices
+from snodes.frontend.arrays import ArrayView, flat_key
+from snodes.frontend.assignment import assign, load
+from snodes.frontend.compound import MatrixType, StructType
+from snodes.frontend.loops import ndrange
+from snodes.frontend.references import Local
+from snodes.frontend.scalars import as_dtype
+from snodes.ir.statements import int32, when
+from snodes.ir.types import UNSIGNED, i32, in_memory, u1
+from snodes.ir.values import Value, bit_cast, cast, value
+from snodes.layout.actions import Activate, IsActive
+from snodes.layout.domains import Cells
+from snodes.layout.kinds.dynamic import Dynamic, Truncate
+from snodes.layout.storage import Place
+from snodes.runtime.arguments import NdarrayType
+from snodes.runtime.ndarray import clean
+from snodes.runtime.session import LOCK, session
+
+if TYPE_CHECKING:
+    from snodes.fields.field import Field
+
+Array = NDArray[Any]
+
+
+def _addresses(places: Sequence[Place], indices: Sequence[int]) -> list[int] | None:
+    found = [place.address_of(indices) for place in places]
+    return None if None in found else found  # type: ignore[return-value]
+
+
+def peek(places: Sequence[Place], indices: Sequence[int]) -> list[Any] | None:
+    """An element's scalars, where no kernel is needed to find them."""
+    if (addresses := _addresses(places, indices)) is None:
+        return None
+    scalars = [np.empty((), place.dtype.numpy) for place in places]
+    for address, scalar in zip(addresses, scalars, strict=True):
+        session().download(address, scalar)
+    return [scalar.item() for scalar in scalars]
+
+
+def poke(places: Sequence[Place], indices: Sequence[int], scalars: Sequence[Any]) -> bool:
+    if (addresses := _addresses(places, indices)) is None:
+        return False
+    for address, place, scalar in zip(addresses, places, scalars, strict=True):
+        session().upload(address, np.array(scalar, place.dtype.numpy))
+    return True
+
+
+def by_member(field: Field, function: Callable[[Field], Any]) -> Any:
+    if not isinstance(field._type, StructType):
+        return function(field)
+    return {name: by_member(field._part(n), function) for n, name in enumerate(field._type.members)}
+
+
+def _members(field: Field, arrays: Any) -> Iterator[tuple[Field, Array]]:
+    """Each field of scalars, vectors or matrices within `field`, with its array made clean."""
+    if not isinstance(field._type, StructType):
+        yield field, clean(arrays, field.dtype)
+        return
+    names = (
+        list(arrays)
+        if isinstance(arrays, Mapping)
+        else getattr(getattr(arrays, "dtype", None), "names", None)
+    )
+    if names is None or set(names) != set(field._type.members):
+        raise ArgumentError(
+            f"a struct field takes a dict with an array for each of {list(field._type.members)}"
+        )
+    for position, name in enumerate(field._type.members):
+        yield from _members(field._part(position), arrays[name])
+
+
+def _inner(field: Field) -> tuple[int, ...]:
+    return field._type.shape if isinstance(field._type, MatrixType) else ()
+
+
+def _limits(field: Field) -> tuple[list[int], list[int]]:
+    place = field._places()[0]
+    pairs = list(zip(place.level.bounds.values(), place.shift, strict=True))
+    return [low + by for (low, _), by in pairs], [high + by for (_, high), by in pairs]
+
+
+def _corner(field: Field, given: Any, default: list[int]) -> list[int]:
+    if given is None and field.shape is None:
+        raise ArgumentError(
+            "a field below a hash node has no shape; give bounds with `lo=` and `hi=`, or use `to_coo`"
+        )
+    corner = default if given is None else python_indices(flat_key(given))
+    if len(corner) != len(default):
+        raise ArgumentError(f"this field has {len(default)} axes, so the corner {given!r} does not fit")
+    return corner
+
+
+def _check_box(field: Field, low: Sequence[int], high: Sequence[int]) -> None:
+    least, most = _limits(field)
+    if not all(a <= b <= c <= d for a, b, c, d in zip(least, low, high, most, strict=True)):
+        raise OutOfRangeError(
+            f"the box from {list(low)} to {list(high)} is not within the field's, {least} to {most}"
+        )
+
+
+def _packed_address(field: Field, low: list[int], high: list[int]) -> int | None:
+    """Where the box starts, if it is the whole field and lies in memory as an array does."""
+    places = field._places()
+    level, size = places[0].level, places[0].dtype.size
+    packed = all((place.level, place.offset) == (level, n * size) for n, place in enumerate(places))
+    nested = all(
+        outer.cell_bytes == inner.container_bytes()
+        for outer, inner in zip(level.path, level.path[1:], strict=False)
+    )
+    whole = (low, high) == _limits(field) and level.cell_bytes == len(places) * size
+    return places[0].address_of(low) if packed and nested and whole and Cells(level).is_box else None
+
+
+def _through(field: Field, rank: int) -> NdarrayType:
+    return NdarrayType(field._type, rank)
+
+
+def to_numpy(field: Field, dtype: Any, lo: Any, hi: Any) -> Array:
+    low, high = (
+        _corner(field, given, default) for given, default in zip((lo, hi), _limits(field), strict=True)
+    )
+    _check_box(field, low, high)
+    shape = tuple(b - a for a, b in zip(low, high, strict=True)) + _inner(field)
+    size = math.prod(shape) * field.dtype.size
+    if size > min(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), session().backend.total_memory):
+        raise OutOfMemoryError(
+            f"a dense array of shape {shape} needs {size:,} bytes; use `to_coo()`, or `lo=` and `hi=`"
+        )
+    array = np.zeros(shape, field.dtype.numpy)
+
+    def body(out: ArrayView, *corner: Value) -> None:
+        with out._iterate(parallel=True) as (steps, _):
+            assign(out[steps], load(field._at([a + b for a, b in zip(corner, steps, strict=True)])))
+
+    with LOCK:
+        if (address := _packed_address(field, low, high)) is not None:
+            session().download(address, array)
+        else:
+            field._routines.run(
+                "to_numpy", body, (_through(field, len(low)), array), *((i32, x) for x in low)
+            )
+    return array if dtype is None else clean(array, as_dtype(dtype))
+
+
+def from_numpy(field: Field, arrays: Any, lo: Any) -> None:
+    members = [(member, *_fitted(member, array, lo)) for member, array in _members(field, arrays)]
+    with LOCK:
+        for member, array, low, high in members:
+            if (address := _packed_address(member, low, high)) is not None:
+                session().upload(address, array)
+            else:
+                _store_box(member, array, low, sets_length=lo is None)
+
+
+def _fitted(field: Field, array: Array, lo: Any) -> tuple[Array, list[int], list[int]]:
+    low, inner = _corner(field, lo, _limits(field)[0]), _inner(field)
+    rank = len(low)
+    if inner[1:] == (1,) and array.shape[rank:] == inner[:1]:
+        array = array[..., None]
+    fits = array.ndim == rank + len(inner) and array.shape[rank:] == inner
+    if lo is None:
+        is_list = isinstance(field._places()[0].level.head, Dynamic)
+        fits = fits and array.shape[: rank - is_list] == field.shape[: rank - is_list]
+        fits = fits and array.shape[:rank] <= field.shape
+    if not fits:
+        needed = (field.shape if lo is None else ("n",) * rank) + inner
+        raise ArgumentError(f"the array's shape is {array.shape}, but the field's is {needed}")
+    high = [start + size for start, size in zip(low, array.shape, strict=False)]
+    _check_box(field, low, high)
+    return array, low, high
+
+
+def _is_active(place: Place, indices: Sequence[Value]) -> Value:
+    return IsActive(place.level, place.shift).request("query", u1, indices)
+
+
+def _store_element(field: Field, indices: Sequence[Value], element: Any) -> None:
+    """Stores, except zeros where nothing is active."""
+    scalars = [cast(x, in_memory(x.dtype)) for x in scalars_of(load(element))]
+    places = field._places()
+    for company in field._companies():
+        matters = value(False)
+        for position in company:
+            matters |= bit_cast(scalars[position], UNSIGNED[scalars[position].dtype.bits]) != 0
+        with when(matters | _is_active(places[company[0]], indices)):
+            for position in company:
+                places[position].write(indices, scalars[position])
+
+
+def _store_box(field: Field, array: Array, low: list[int], sets_length: bool) -> None:
+    lists = [
+        *dict.fromkeys(
+            p.level.head for p in field._places() if isinstance(p.level.head, Dynamic) and sets_length
+        )
+    ]
+    shift = field._places()[0].shift
+
+    def body(source: ArrayView, *corner: Value) -> None:
+        for head in lists:
+            _resize_lists(head, source.shape[-1])
+        with source._iterate(parallel=True) as (steps, _):
+            _store_element(field, [a + b for a, b in zip(corner, steps, strict=True)], source[steps])
+
+    key = ("from_numpy", bool(lists), shift)
+    field._routines.run(key, body, (_through(field, len(low)), array), *((i32, x) for x in low))
+
+
+def shorten_lists(head: Dynamic, length: Value) -> None:
+    """Emits the loops that leave each list of the node with at most `length` items."""
+    with Cells(head.items).parallel() as cell, when(cell[-1] >= length):
+        for place in head.items.places:
+            place.write([x + int32(by) for x, by in zip(cell, place.shift, strict=True)], 0)
+    with ndrange(*(high for _, high in head.bounds.values()))._iterate(parallel=True) as (prefix, _):
+        Truncate(head, (0,) * len(prefix)).perform([*prefix, length])
+
+
+def _resize_lists(head: Dynamic, length: Value) -> None:
+    shorten_lists(head, length)
+    with (
+        ndrange(*(high for _, high in head.bounds.values()))._iterate(parallel=True) as (prefix, _),
+        when(length > 0),
+    ):
+        Activate(head.items, (0,) * len(head.items.axes)).perform([*prefix, length - 1])
+
+
+def copy(field: Field, other: Any) -> None:
+    if (
+        not isinstance(other, type(field))
+        or other.shape != field.shape
+        or len(other._places()) != len(field._places())
+    ):
+        raise ArgumentError(f"cannot copy {other!r} into {field!r}")
+    if other is field:
+        return
+    moved = [a - b for a, b in zip(field._places()[0].shift, other._places()[0].shift, strict=True)]
+
+    def body() -> None:
+        for ours, theirs in zip(field._places(), other._places(), strict=True):
+            if not theirs.always_there:
+                with Cells(ours.level).parallel() as cell:
+                    ours.write([x + int32(by) for x, by in zip(cell, ours.shift, strict=True)], 0)
+        for company in other._companies():
+            with other._leaf(company[0])._iterate(parallel=True) as (indices, _):
+                for position in company:
+                    at = [x + int32(by) for x, by in zip(indices, moved, strict=True)]
+                    assign(field._leaf(position)._at(at), load(other._leaf(position)._at(indices)))
+
+    field._routines.run(("copy_from", *other._places()), body)
+
+
+def to_coo(field: Field) -> tuple[NDArray[np.int32], Any]:
+    rank = len(field._places()[0].shift)
+
+    def list_cells(leaf: Field) -> Array:
+        def body(out: ArrayView) -> None:
+            cursor = Local(int32(0))
+            with leaf._iterate(parallel=True) as (indices, _):
+                row = cursor.modify("add", 1)
+                for axis, x in enumerate(indices):
+                    out[row, axis].set(x)
+
+        count = leaf.snode.active_count()
+        if count > i32.high:
+            raise OutOfMemoryError(f"{count:,} active cells are too many to list")
+        rows = np.zeros((count, rank), np.int32)
+        leaf._routines.run("to_coo", body, (NdarrayType(i32, 2), rows))
+        return rows
+
+    def gather(member: Field) -> Array:
+        def body(at: ArrayView, out: ArrayView) -> None:
+            with out._iterate(parallel=True) as ([row], _):
+                assign(out[row], load(member._at([load(at[row, axis]) for axis in range(rank)])))
+
+        values = np.zeros((len(coords), *_inner(member)), member.dtype.numpy)
+        member._routines.run("gather", body, (NdarrayType(i32, 2), coords), (_through(member, 1), values))
+        return values
+
+    with LOCK:
+        lists = [list_cells(field._leaf(company[0])) for company in field._companies()]
+        coords = lists[0] if len(lists) == 1 else np.unique(np.concatenate(lists), axis=0)
+        coords = coords[np.lexsort(coords.T[::-1])] if rank else coords
+        return coords, by_member(field, gather)
+
+
+def from_coo(field: Field, coords: Any, values: Any) -> None:
+    least, most = _limits(field)
+    rank, rows = len(least), np.asarray(coords)
+    rows = rows.reshape(-1, rank) if rows.ndim == 1 and (rank == 1 or rows.size == 0) and rank else rows
+    if rows.ndim != 2 or rows.shape[1] != rank:
+        raise ArgumentError(f"the coordinates' shape is {rows.shape}, but (n, {rank}) is needed")
+    if rows.dtype.kind not in "iuf" or (rows.dtype.kind == "f" and not np.array_equal(rows, np.floor(rows))):
+        raise ArgumentError("coordinates must be whole numbers")
+    if (outside := ((rows < np.array(least)) | (rows >= np.array(most))).any(axis=1)).any():
+        row = int(outside.argmax())
+        raise OutOfRangeError(
+            f"row {row}, {rows[row].tolist()}, is outside the field, from {least} to {most}"
+        )
+    members = list(_members(field, values))
+    for member, array in members:
+        if array.shape != (len(rows), *_inner(member)) and (len(rows) or array.size):
+            raise ArgumentError(
+                f"the values' shape is {array.shape}, but {(len(rows), *_inner(member))} is needed"
+            )
+    if not len(rows):
+        return
+    rows = clean(rows, i32)
+    order = np.lexsort(rows.T[::-1]) if rank else np.arange(len(rows))
+    last = order[
+        np.append((rows[order[1:]] != rows[order[:-1]]).any(axis=1), True)
+    ]  # Of a repeated cell, as in NumPy.
+    with LOCK:
+        for member, array in members:
+            _scatter(member, rows[last], array[last])
+
+
+def _scatter(field: Field, rows: Array, values: Array) -> None:
+    def body(at: ArrayView, source: ArrayView) -> None:
+        with source._iterate(parallel=True) as ([row], _):
+            assign(field._at([load(at[row, axis]) for axis in range(rows.shape[1])]), load(source[row]))
+
+    field._routines.run("from_coo", body, (NdarrayType(i32, 2), rows), (_through(field, 1), values))

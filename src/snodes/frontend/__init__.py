@@ -1,0 +1,1 @@
+"""Python source to IR. Compile-time values stay Python objects, and the rest become IR values."""

@@ -1,0 +1,40 @@
+"""An array argument, as a kernel sees it."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+from snodes.errors import KernelIndexError
+from snodes.frontend.compound import Type, assemble, leaves
+from snodes.frontend.loops import Iterable, Iteration, ndrange
+from snodes.frontend.matrix import is_sequence
+from snodes.frontend.references import Element, as_index
+from snodes.ir.types import in_memory
+from snodes.layout.storage import Array
+
+
+def flat_key(key: Any) -> list[Any]:
+    """The indices in `x[key]`, with vectors spread out."""
+    if key is None:
+        return []
+    return [x for part in key for x in flat_key(part)] if is_sequence(key) else [key]
+
+
+class ArrayView(Iterable):
+    def __init__(self, name: str, element: Type, rank: int) -> None:
+        self._element, self.dtype = element, leaves(element)[0]
+        self.array = Array(name, in_memory(self.dtype), rank, len(leaves(element)))
+        self.shape, self.ndim = tuple(self.array.shape), rank
+        self.element_shape = getattr(element, "shape", ())
+
+    def __getitem__(self, key: Any) -> Any:
+        indices = list(map(as_index, flat_key(key)))
+        if len(indices) != self.ndim:
+            raise KernelIndexError(f"this array takes {self.ndim} indices, not {len(indices)}")
+        return assemble(
+            self._element, (Element(column, indices, self.dtype) for column in self.array.columns)
+        )
+
+    def _iterate(self, parallel: bool) -> AbstractContextManager[Iteration]:
+        return ndrange(*self.shape)._iterate(parallel)

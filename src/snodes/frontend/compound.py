@@ -1,0 +1,239 @@
+"""Structs, and the types of everything that is made of scalars."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import typing
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar, TypeAlias
+
+from snodes.errors import KernelTypeError
+from snodes.frontend import scalars
+from snodes.frontend.matrix import Matrix, Shape, build, checked_shape, is_sequence
+from snodes.frontend.scalars import Function, as_dtype
+from snodes.ir.types import DType
+
+Type: TypeAlias = "DType | Compound"
+
+
+class Compound:
+    """A type whose values are several scalars. Calling it makes a value."""
+
+    field: ClassVar[Function]
+    ndarray: ClassVar[Function]
+
+    def parts(self) -> Sequence[Type]:
+        raise NotImplementedError
+
+    def join(self, parts: list[Any]) -> Any:
+        raise NotImplementedError
+
+    def split(self, whole: Any) -> Sequence[Any]:
+        """A value's parts, from anything that a user may write for one."""
+        raise NotImplementedError
+
+
+def as_type(annotation: Any) -> Type:
+    if typing.get_origin(annotation) is tuple:
+        annotation = typing.get_args(annotation)
+    if isinstance(annotation, tuple | list):
+        return TupleType(list(map(as_type, annotation)))
+    return annotation if isinstance(annotation, Compound) else as_dtype(annotation)
+
+
+def leaves(kind: Type) -> list[DType]:
+    return [kind] if isinstance(kind, DType) else [leaf for part in kind.parts() for leaf in leaves(part)]
+
+
+def assemble(kind: Type, source: Iterator[Any]) -> Any:
+    """A value made of the next scalars."""
+    if isinstance(kind, DType):
+        return next(source)
+    return kind.join([assemble(part, source) for part in kind.parts()])
+
+
+def flatten(kind: Type, whole: Any) -> list[Any]:
+    """The scalars of a value, converted to the type's."""
+    if isinstance(kind, DType):
+        return [scalars.cast(whole, kind)]
+    return [
+        x for part, each in zip(kind.parts(), kind.split(whole), strict=True) for x in flatten(part, each)
+    ]
+
+
+def convert(kind: Type, whole: Any) -> Any:
+    return assemble(kind, iter(flatten(kind, whole)))
+
+
+def write_through(kind: Type, whole: Any, store: Callable[[int, Any], None], first: int = 0) -> None:
+    """Makes each later change to `whole` in Python call `store` with a scalar's position and value."""
+    if isinstance(kind, DType):
+        return
+    parts, starts = kind.parts(), [first]
+    for part, each in zip(parts, kind.split(whole), strict=True):
+        write_through(part, each, store, starts[-1])
+        starts.append(starts[-1] + len(leaves(part)))
+
+    def on_change(position: int, new: Any) -> None:
+        for at, x in enumerate(flatten(parts[position], new), starts[position]):
+            store(at, x)
+
+    whole.__dict__["_on_change"] = on_change
+
+
+class TupleType(Compound):
+    def __init__(self, members: Sequence[Type]) -> None:
+        self._members = members
+
+    def parts(self) -> Sequence[Type]:
+        return self._members
+
+    def join(self, parts: list[Any]) -> Any:
+        return tuple(parts)
+
+    def split(self, whole: Any) -> Sequence[Any]:
+        if not is_sequence(whole) or len(whole) != len(self._members):
+            raise KernelTypeError(f"expected a tuple of {len(self._members)} values")
+        return list(whole)
+
+
+class MatrixType(Compound):
+    def __init__(self, n: int, m: int | None, dtype: Any) -> None:
+        self.shape: Shape = checked_shape(n, m)
+        self.n, self.m, self._dtype = self.shape[0], math.prod(self.shape[1:]), dtype
+        as_dtype(dtype)
+
+    @property
+    def dtype(self) -> DType:
+        """Looked up late, because `init` may change what `float` means."""
+        return as_dtype(self._dtype)
+
+    def __repr__(self) -> str:
+        return f"{'vector' if len(self.shape) == 1 else 'matrix'}({', '.join(map(str, self.shape))}, {self.dtype})"
+
+    def _contents(self) -> tuple[Any, ...]:
+        return MatrixType, self.shape, self.dtype
+
+    def parts(self) -> Sequence[Type]:
+        return [self.dtype] * (self.n * self.m)
+
+    def join(self, parts: list[Any]) -> Any:
+        return build(self.shape, parts)
+
+    def split(self, whole: Any) -> Sequence[Any]:
+        if not is_sequence(whole):
+            return [whole] * (self.n * self.m)
+        matrix = whole if isinstance(whole, Matrix) else Matrix(whole, self.dtype)
+        if matrix.shape != self.shape and (matrix.n, matrix.m) != (self.n, self.m):
+            raise KernelTypeError(f"expected the shape {self.shape}, not {matrix.shape}")
+        return matrix.entries
+
+    def __call__(self, *pieces: Any) -> Any:
+        """From one scalar for every entry, or from any scalars, vectors and rows that add up."""
+        if len(pieces) == 1 and not is_sequence(pieces[0]):
+            return convert(self, pieces[0])
+        entries = [
+            x
+            for piece in pieces
+            for x in (Matrix(piece, self.dtype).entries if is_sequence(piece) else [piece])
+        ]
+        if len(entries) != self.n * self.m:
+            raise KernelTypeError(f"a {self} takes {self.n * self.m} scalars, not {len(entries)}")
+        return convert(self, build(self.shape, entries))
+
+
+class Struct:
+    """Named members, each a scalar, a vector, a matrix or a struct."""
+
+    field: ClassVar[Function]
+    _members: dict[str, Any]
+    _methods: dict[str, Any]
+    _on_change: Callable[[int, Any], None] | None = None
+
+    def __init__(self, members: dict[str, Any] | None = None, /, **named: Any) -> None:
+        def member(x: Any) -> Any:
+            return Struct(x) if isinstance(x, dict) else Matrix(x) if is_sequence(x) else x
+
+        self.__dict__.update(
+            _members={name: member(x) for name, x in ((members or {}) | named).items()}, _methods={}
+        )
+
+    def _with(self, members: Sequence[Any]) -> Struct:
+        new = object.__new__(Struct)
+        new.__dict__.update(_members=dict(zip(self._members, members, strict=True)), _methods=self._methods)
+        return new
+
+    def _contents(self) -> tuple[Any, ...]:
+        return Struct, *self._members.items()
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self.__dict__.get("_members", ()):
+            return self._members[name]
+        if name in self.__dict__.get("_methods", ()):
+            return self._methods[name].__get__(self, Struct)
+        raise AttributeError(f"this struct has no member {name!r}")
+
+    def __setattr__(self, name: str, new: Any) -> None:
+        if isinstance(old := getattr(self, name), Matrix):
+            old.fill(new)
+            return
+        if self._on_change:
+            self._on_change(list(self._members).index(name), new)
+        self._members[name] = new
+
+    __getitem__, __setitem__ = __getattr__, __setattr__
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            name: x.to_dict() if isinstance(x, Struct) else x.to_list() if isinstance(x, Matrix) else x
+            for name, x in self._members.items()
+        }
+
+    def __repr__(self) -> str:
+        return repr(self.to_dict())
+
+
+class StructType(Compound):
+    def __init__(self, members: dict[str, Any], methods: dict[str, Any] | None = None) -> None:
+        if not members:
+            raise KernelTypeError("a struct needs at least one member")
+        self.members = {name: as_type(kind) for name, kind in members.items()}
+        self._blank = Struct(dict.fromkeys(members))
+        self._blank._methods.update(methods or {})
+
+    def __repr__(self) -> str:
+        return f"struct({', '.join(f'{name}={kind}' for name, kind in self.members.items())})"
+
+    def parts(self) -> Sequence[Type]:
+        return list(self.members.values())
+
+    def join(self, parts: list[Any]) -> Any:
+        return self._blank._with(parts)
+
+    def split(self, whole: Any) -> Sequence[Any]:
+        given = whole._members if isinstance(whole, Struct) else whole
+        if not isinstance(given, dict):
+            return [whole] * len(self.members)
+        if given.keys() != self.members.keys():
+            raise KernelTypeError(f"expected the members {list(self.members)}, not {list(given)}")
+        return [given[name] for name in self.members]
+
+    def __call__(self, *ordered: Any, **named: Any) -> Any:
+        """Members that are left out are zero."""
+        if len(ordered) > len(self.members):
+            raise KernelTypeError(f"this struct has {len(self.members)} members, not {len(ordered)}")
+        return convert(
+            self, dict.fromkeys(self.members, 0) | dict(zip(self.members, ordered, strict=False)) | named
+        )
+
+
+def dataclass(cls: type) -> Any:
+    """Makes a struct type from a class's annotations. Its `func`s become the struct's methods."""
+    members = inspect.get_annotations(cls, eval_str=True)
+    if defaults := [name for name in members if name in vars(cls)]:
+        raise KernelTypeError(f"a struct's members start as zero, so `{defaults[0]}` cannot have a default")
+    methods = {
+        name: x for name, x in vars(cls).items() if hasattr(x, "__get__") and not name.startswith("__")
+    }
+    return StructType(members, methods)

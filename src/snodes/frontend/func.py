@@ -1,0 +1,85 @@
+"""Functions that kernels call. Each call is inlined."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from types import MethodType
+from typing import Any, TypeVar
+
+from snodes.errors import KernelSyntaxError
+from snodes.frontend.assignment import declare, load
+from snodes.frontend.compound import Compound, as_type, convert
+from snodes.frontend.context import compilation
+from snodes.frontend.matrix import elementwise
+from snodes.frontend.scalars import as_dtype, cast
+from snodes.frontend.source import Source, is_template
+from snodes.frontend.statements import Interpreter
+from snodes.ir.builder import building
+from snodes.ir.types import DType
+
+T = TypeVar("T")
+
+
+def _converted(annotation: Any, given: Any) -> Any:
+    """An annotation that is not one of our types is only a note to the reader."""
+    if isinstance(annotation, DType) or annotation is int or annotation is float:
+        return elementwise(cast)(given, as_dtype(annotation))
+    if isinstance(annotation, Compound):
+        return convert(annotation, given)
+    parts = annotation if isinstance(annotation, tuple) else getattr(annotation, "__args__", ())
+    if (
+        parts
+        and isinstance(given, tuple)
+        and all(isinstance(x, DType | Compound) or x in (int, float) for x in parts)
+    ):
+        return convert(as_type(parts), given)
+    return given
+
+
+class Func:
+    takes_references = True
+
+    def __init__(self, source: Source, runs_in_python: bool) -> None:
+        self._source, self._runs_in_python = source, runs_in_python
+        functools.update_wrapper(self, source.function)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __call__(self, *ordered: Any, **named: Any) -> Any:
+        source = self._source
+        if not building():
+            if self._runs_in_python:
+                return source.function(*ordered, **named)
+            raise KernelSyntaxError(
+                f"`{source.name}` is a `func`, so only a kernel or another `func` can call it"
+            )
+        calls = compilation().calls
+        if self in calls:
+            raise KernelSyntaxError(f"`{source.name}` calls itself, but every `func` is inlined; use a loop")
+        names = {}
+        for position, (name, given) in enumerate(source.bind(ordered, named).items()):
+            annotation = source.annotation(name)
+            by_reference = is_template(annotation) or (position == 0 and source.owner and name == "self")
+            names[name] = given if by_reference else declare(_converted(annotation, load(given)))
+        calls.append(self)
+        result = Interpreter(source, names).run(may_return_early=True)
+        calls.pop()
+        return result if result is None else _converted(source.annotation("return"), result)
+
+
+def func(function: Callable[..., Any]) -> Any:
+    """Makes a function that kernels can call. Arguments are copied, except those marked `template()`."""
+    return Func(Source(function, sys._getframe(1).f_locals), runs_in_python=False)
+
+
+def pyfunc(function: Callable[..., Any]) -> Any:
+    """Makes a `func` that Python can call too."""
+    return Func(Source(function, sys._getframe(1).f_locals), runs_in_python=True)
+
+
+def data_oriented(cls: T) -> T:
+    """Marks a class with kernels among its methods. Any class may have them, so this changes nothing."""
+    return cls

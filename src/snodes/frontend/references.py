@@ -1,0 +1,159 @@
+"""Scalars that can be assigned to. Using one as a value reads it."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from snodes.errors import KernelTypeError, OutOfRangeError
+from snodes.frontend.context import compilation, report
+from snodes.ir.builder import current
+from snodes.ir.nodes import Op
+from snodes.ir.statements import Variable, when
+from snodes.ir.types import DType, i32, i64
+from snodes.ir.values import COMBINE, Scalar, Value, cast, constant, select, value, within
+from snodes.layout.status import Message
+from snodes.layout.storage import Storage
+
+
+class Reference(Value):
+    __slots__ = ()
+
+    def set(self, new: Scalar) -> None:
+        raise NotImplementedError
+
+    def modify(self, operator: str, operand: Scalar) -> Value:
+        """Combines atomically, and gives the old value."""
+        raise NotImplementedError
+
+
+def as_reference(target: Any) -> Reference:
+    if not isinstance(target, Reference):
+        raise KernelTypeError(
+            "this cannot be assigned to: it is a constant, an argument of the kernel or a loop's index"
+        )
+    return target
+
+
+def as_index(x: Any) -> Value:
+    index = value(x)
+    if index.dtype.is_float:
+        raise KernelTypeError(f"an index must be an integer, not {index.dtype}")
+    return cast(index, i32 if index.dtype.high <= i32.high else i64)
+
+
+class Local(Variable, Reference):
+    __slots__ = ("_shared",)
+
+    def __init__(self, initial: Scalar) -> None:
+        super().__init__(initial)
+        self._shared = not current().in_parallel
+
+    @classmethod
+    def at_depth(cls, depth: int, dtype: DType) -> Local:
+        local = cls.__new__(cls)
+        local._op, local._shared = current().variable_at(depth, dtype), False
+        return local
+
+    def _convert(self, new: Scalar) -> Value:
+        source, span = value(new, self.dtype), current().span
+        if source.dtype.is_float:
+            loses = not self.dtype.is_float or source.dtype.bits > self.dtype.bits
+        else:
+            loses = not self.dtype.is_float and source.dtype.bits > self.dtype.bits
+        if loses and span and (source.known is None or self.dtype.wrap(source.known) != source.known):
+            text = f"this local keeps its first type, {self.dtype}, so an {source.dtype} may lose precision"
+            warnings.warn_explicit(text, UserWarning, span.file, span.line)
+        return cast(new, self.dtype)
+
+    def set(self, new: Scalar) -> None:
+        super().set(self._convert(new))
+
+    def modify(self, operator: str, operand: Scalar) -> Value:
+        builder, operand = current(), self._convert(operand)
+        if self._shared and builder.in_parallel:
+            return Value(builder.emit("modify", self.dtype, (self._op, operand.op), operator))
+        old = self.get()
+        super().set(COMBINE[operator](old, operand))
+        return old
+
+
+class Element(Reference):
+    """A scalar of a field or of an array."""
+
+    __slots__ = ("_dtype", "_indices", "_span", "_storage")
+
+    def __init__(self, storage: Storage, indices: Sequence[Value], dtype: DType) -> None:
+        self._storage, self._indices, self._dtype, self._span = storage, indices, dtype, current().span
+
+    @property
+    def dtype(self) -> DType:
+        return self._dtype
+
+    @property
+    def op(self) -> Op:
+        with compilation().at(self._span):
+            if compilation().debug:
+                inside = self._storage.contains(self._indices)
+                current().once(
+                    ("in range", inside.op), lambda: report(*self._storage.outside(self._indices), ~inside)
+                )
+            return cast(self._storage.read(self._indices), self._dtype).op
+
+    def set(self, new: Scalar) -> None:
+        with compilation().at(self._span):
+            self._storage.write(self._indices, cast(new, self._dtype))
+
+    def modify(self, operator: str, operand: Scalar) -> Value:
+        if self._dtype.is_float and operator in ("and", "or", "xor"):
+            raise KernelTypeError(f"`{operator}` does not take {self._dtype} operands")
+        with compilation().at(self._span):
+            return cast(
+                self._storage.update(self._indices, operator, cast(operand, self._dtype)), self._dtype
+            )
+
+
+class Chosen(Reference):
+    """The entry of a vector that an index picks when the kernel runs."""
+
+    __slots__ = ("_entries", "_index")
+
+    def __init__(self, entries: Sequence[Any], index: Value) -> None:
+        self._entries, self._index = entries, index
+
+    @property
+    def dtype(self) -> DType:
+        return value(self._entries[0]).dtype
+
+    def _check(self) -> None:
+        message = Message.at_index(
+            OutOfRangeError, "index ", [self._index], f" is outside [0:{len(self._entries)}]"
+        )
+        report(message, [self._index], ~within(self._index, len(self._entries)))
+
+    @property
+    def op(self) -> Op:
+        if compilation().debug:
+            self._check()
+        result = constant(self.dtype, 0)
+        for position, entry in enumerate(self._entries):
+            result = select(self._index == position, entry, result)
+        return result.op
+
+    def _each(self) -> Iterator[Reference]:
+        self._check()
+        for position, entry in enumerate(self._entries):
+            target = as_reference(entry)
+            with when(self._index == position):
+                yield target
+
+    def set(self, new: Scalar) -> None:
+        for entry in self._each():
+            entry.set(new)
+
+    def modify(self, operator: str, operand: Scalar) -> Value:
+        old = Variable(constant(self.dtype, 0))
+        for entry in self._each():
+            old.set(entry.modify(operator, operand))
+        return old.get()

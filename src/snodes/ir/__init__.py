@@ -1,0 +1,1 @@
+"""The typed, structured IR that the front end builds, the passes rewrite and the back ends print."""

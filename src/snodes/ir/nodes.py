@@ -1,0 +1,225 @@
+"""The IR: one node class, and the table of what each opcode means.
+
+A task runs as many *groups*, each worked on by a *team*: a thread block on a GPU, the vector lanes of
+one thread on a CPU. Code outside `lanes` is the same for the whole team and has no effect on memory.
+A variable declared outside `lanes` and set inside is private to each member of the team.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from snodes.errors import Span
+from snodes.ir.types import DType, Number, u1
+
+
+class Form(NamedTuple):
+    """What an opcode takes. `operands` is None where their number varies."""
+
+    operands: int | None
+    blocks: int = 0
+    effect: bool = False
+    """Whether the op matters even when nothing uses its value."""
+
+
+MACHINE_OPS = {
+    "const": Form(0),  # attr: the value
+    "param": Form(0),  # attr: a Parameter
+    "argument": Form(0),  # of a Function
+    "convert": Form(1),  # a float that is out of an integer's range gives an unspecified value
+    "bitcast": Form(1),
+    "var": Form(1),  # initial value
+    "get": Form(1),  # var
+    "set": Form(2),  # var, value
+    "scratch": Form(0),  # attr: bytes; memory of one team, not initialised
+    "offset": Form(2),  # pointer, index; attr: bytes an index
+    "shift": Form(1),  # pointer; attr: bytes
+    "load": Form(2),  # pointer, condition; attr: an Access; zero where the condition fails
+    "part": Form(1),  # a load of several values; attr: which one
+    "store": Form(None, effect=True),  # pointer, condition, values
+    "atomic": Form(None, effect=True),  # pointer, condition, values; gives the old value if there is one
+    "cas": Form(4, effect=True),  # pointer, condition, expected, new; gives the old value
+    "if": Form(1, 2),
+    "for": Form(2, 1),  # start, stop; the op is the index
+    "loop": Form(0, 1, effect=True),
+    "scope": Form(0, 1),
+    "exit": Form(0),  # attr: the enclosing for, loop or scope to leave
+    "groups": Form(1, 1),  # count; shared out among teams; the op is the index
+    "lanes": Form(1, 1),  # count; shared out within a team; the op is the index
+    "barrier": Form(0, effect=True),  # the team's members wait for each other
+    "any": Form(1),  # in a Function: whether the condition holds on any thread in lockstep with this one
+    "call": Form(None, effect=True),  # attr: a Function
+}
+"""With the intrinsics, all that a back end sees."""
+
+SOURCE_OPS = {
+    "each": Form(None, 1),  # a parallel loop; attr: its domain; operands: the extents of a box
+    "index": Form(1),  # each; attr: (position, low, high)
+    "modify": Form(2),  # var, value; attr: the operator; atomic on a variable that threads share
+    "read": Form(None),  # indices; attr: a Storage
+    "write": Form(None, effect=True),  # indices, value; attr: a Storage
+    "update": Form(None, effect=True),  # indices, value; attr: (Storage, operator); gives the old value
+    "query": Form(None),  # coordinates; attr: a NodeAction that changes nothing
+    "change": Form(None, effect=True),  # coordinates, values; attr: a NodeAction
+    "random": Form(0, effect=True),  # 64 random bits
+    "report": Form(None, effect=True),  # values; attr: a Message to print or to raise
+}
+"""What the front end adds, and the passes remove."""
+
+FORMS = MACHINE_OPS | SOURCE_OPS
+FLOATING = ("const", "param", "argument")
+"""These stand in no block, and are visible everywhere."""
+LOOPS = ("for", "loop", "groups", "lanes", "each")
+
+
+class Op:
+    """One statement, and the value that it gives. A value is visible to the end of its block."""
+
+    __slots__ = ("args", "attr", "blocks", "code", "depth", "high", "low", "pure", "span", "type")
+
+    def __init__(
+        self, code: str, type: DType, args: tuple[Op, ...] = (), attr: Any = None, span: Span | None = None
+    ) -> None:
+        self.code, self.type, self.args, self.attr, self.span = code, type, args, attr, span
+        self.blocks: tuple[Block, ...] = ()
+        self.pure = False
+        """Whether the value depends on the operands alone, and can be computed anywhere without harm."""
+        self.low, self.high = type.low, type.high
+        """Bounds on an integer's value."""
+        self.depth = 0
+
+    def __repr__(self) -> str:
+        return f"<{self.code} {self.type}>"
+
+
+Block = list[Op]
+
+
+class Parameter:
+    """A value that the host passes to each launch: an argument, an address or a capacity."""
+
+    def __init__(self, name: str, type: DType, alignment: int = 16) -> None:
+        self.name, self.type, self.alignment = name, type, alignment
+        self.value: Number = 0
+        self.op = Op("param", type, attr=self)
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Access(NamedTuple):
+    """The details of a memory operation."""
+
+    region: object = None
+    """Operations on different regions never overlap. None stands for a layout's own bookkeeping."""
+    offset: int = 0
+    width: int = 1
+    """How many adjacent values move together."""
+    coherent: bool = False
+    """Whether the value may be changing on another core, so that no stale copy will do."""
+    operator: str = ""
+    """Of an atomic: add, min, max, and, or, xor, mul or exchange."""
+
+
+@dataclass(eq=False)
+class Function:
+    """A slow path, kept out of line. It calls no other, and calling it twice does what once does."""
+
+    arguments: tuple[Op, ...]
+    body: Block
+    result: Op | None
+
+
+@dataclass(eq=False)
+class Task:
+    """One launch. All of a task finishes before the next begins."""
+
+    body: Block
+    team: int = 1
+    name: str = "task"
+    notes: list[str] = field(default_factory=list)
+    """What the passes decided, in words."""
+
+
+class Target(NamedTuple):
+    """All that the passes know about a machine."""
+
+    team: int
+    """The usual size of a team."""
+    lockstep: bool
+    """Whether a team is the lanes of one thread, so that its size is fixed and its atomics are free."""
+    scratch_bytes: int
+
+
+def const(type: DType, value: Number) -> Op:
+    wrapped = type.wrap(value)
+    return _const(type, wrapped, repr(wrapped))
+
+
+@lru_cache(maxsize=1 << 16)
+def _const(type: DType, value: Number, _spelling: str) -> Op:
+    """Constants are interned, by spelling too because 0.0 == -0.0."""
+    op = Op("const", type, attr=value)
+    if not type.is_float:
+        op.low = op.high = int(value)
+    return op
+
+
+def is_true(op: Op) -> bool:
+    return op.code == "const" and op.type is u1 and bool(op.attr)
+
+
+def walk(block: Block) -> Iterator[Op]:
+    """Every op in `block` and below it, in program order."""
+    for op in block:
+        yield op
+        for inner in op.blocks:
+            yield from walk(inner)
+
+
+def used(block: Block) -> set[Op]:
+    """The ops whose values something in `block` takes."""
+    return {arg for op in walk(block) for arg in op.args}
+
+
+def functions(block: Block) -> list[Function]:
+    return list(dict.fromkeys(op.attr for op in walk(block) if op.code == "call"))
+
+
+def parameters(block: Block) -> list[Parameter]:
+    """The parameters that `block` and the functions it calls read, in order of first use."""
+    blocks = [block, *(function.body for function in functions(block))]
+    found = (arg.attr for each in blocks for op in walk(each) for arg in op.args if arg.code == "param")
+    return list(dict.fromkeys(found))
+
+
+def root(address: Op) -> Op:
+    """The parameter or scratch memory that an address points into."""
+    while address.code in ("offset", "shift"):
+        address = address.args[0]
+    return address
+
+
+def alignment(address: Op, offset: int = 0) -> int:
+    """The largest power of two, up to 16, that is known to divide `address + offset`."""
+    bits = offset | 16
+    while address.code in ("offset", "shift"):
+        bits |= address.attr
+        address = address.args[0]
+    bits |= address.attr.alignment if address.code == "param" else 16
+    return bits & -bits
+
+
+def cost(block: Block) -> int:
+    """A rough count of the operations in one run of `block`, for sharing out work."""
+    total = 0
+    for op in block:
+        inner = sum(cost(each) for each in op.blocks)
+        if op.code in LOOPS:
+            known = op.type.is_integer and op.high - op.low < 1 << 16
+            inner *= max(op.high - op.low + 1, 1) if known else 256
+        total += inner + (8 if op.code in ("atomic", "update", "change") else 1)
+    return total

@@ -1,0 +1,1 @@
+"""Trees of levels, their bytes, and the IR that finds, activates and visits their cells."""

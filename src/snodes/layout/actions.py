@@ -1,0 +1,67 @@
+"""Operations on a node's activity. Each is the attribute of a `query` or `change` op."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+from snodes.ir.builder import current
+from snodes.ir.statements import when
+from snodes.ir.types import DType, void
+from snodes.ir.values import Value
+from snodes.layout.level import Coordinates, Level
+from snodes.layout.walk import Walker, out_of_range, shifted
+
+if TYPE_CHECKING:
+    from snodes.layout.storage import Place
+
+
+@dataclass(frozen=True)
+class NodeAction:
+    level: Level
+    shift: tuple[int, ...]
+    """What the caller's indices exceed the level's coordinates by."""
+    places: tuple[Place, ...] = ()
+    """The fields that it writes."""
+    shrinks: ClassVar[bool] = False
+    """Whether cells may stop being active, and so become zero."""
+    unlinks: ClassVar[bool] = False
+    """Whether it may leave blocks for a later task to free."""
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.level})"
+
+    def level_coordinates(self, operands: Sequence[Value]) -> Coordinates:
+        return shifted(self.level, operands, self.shift)
+
+    def request(self, code: str, dtype: DType, operands: Sequence[Value]) -> Value:
+        """Emits the op that stands for this action until it is lowered."""
+        return Value(current().emit(code, dtype, tuple(x.op for x in operands), self))
+
+    def perform(self, operands: Sequence[Value]) -> None:
+        self.request("change", void, operands)
+
+    def emit(self, walker: Walker, operands: Sequence[Value]) -> Value | None:
+        raise NotImplementedError
+
+
+class IsActive(NodeAction):
+    def emit(self, walker: Walker, operands: Sequence[Value]) -> Value:
+        return walker.find(self.level, self.level_coordinates(operands)).active
+
+
+class Activate(NodeAction):
+    def emit(self, walker: Walker, operands: Sequence[Value]) -> None:
+        walker.reach(self.level, operands, self.shift)
+
+
+class Deactivate(NodeAction):
+    shrinks = unlinks = True
+
+    def emit(self, walker: Walker, operands: Sequence[Value]) -> None:
+        found = walker.find(self.level, self.level_coordinates(operands))
+        with when(found.active):
+            self.level.deactivate(found.container, found.step)
+        with when(~found.in_range):
+            walker.reporter.report(out_of_range(self.level, operands, self.shift), operands)

@@ -1,0 +1,46 @@
+"""An array of slots. An active cell is a block in the level's pool."""
+
+from snodes.ir import statements as ir
+from snodes.ir.statements import Variable, block, int32, leave, on_any_thread, when
+from snodes.ir.types import i32
+from snodes.ir.values import Value, maximum
+from snodes.layout.level import Level, Load, Step
+
+_BUSY = -1
+
+
+def claim(link: ir.Pointer, step: Step) -> Value:
+    """The slot at `link`, after taking a block if there was none. Only one thread takes it."""
+    slot = Variable(int32(_BUSY))
+    with block("loop") as retry:
+        with when(slot < 0):
+            slot.set(link.load(i32, coherent=True))
+            with when(slot == 0):
+                slot.set(link.compare_and_swap(int32(0), int32(_BUSY)))
+                with when(slot == 0):
+                    slot.set(step.level.pool.take(step.coordinates))
+                    link.atomic("exchange", slot.get())
+        # Threads in lockstep leave together: on AMD, one that waited alone would starve the winner.
+        with when(~on_any_thread(slot < 0)):
+            leave(retry)
+    return slot.get()
+
+
+class Pointer(Level):
+    kind = "pointer"
+    sparse = pooled = only_links = True
+
+    def container_bytes(self) -> int:
+        return 4 * self.count
+
+    def container_alignment(self) -> int:
+        return 4
+
+    def lookup(self, container: ir.Pointer, step: Step, load: Load) -> Value:
+        return maximum(load(container.at(step.position, 4), i32), int32(0))
+
+    def activate(self, container: ir.Pointer, step: Step) -> Value:
+        return claim(container.at(step.position, 4), step)
+
+    def deactivate(self, container: ir.Pointer, step: Step) -> None:
+        container.at(step.position, 4).store(int32(0))

@@ -1,0 +1,154 @@
+"""Where cells live.
+
+Each child of the root has a *region*: one block that always exists. Each pointer level has a *pool*
+of equal blocks, and its cells hold 32-bit slots into that pool, so a pool can move when it grows.
+
+    data      | slot 0: zeros | slot 1 | slot 2 | ...
+    headers   | unused        | birth i64, recycled i32, origin i32 for each axis | ...
+    counters  | taken i32 | peak i32 | starved i32 | keys in a table i32 |
+
+Rules for concurrent access:
+
+- Slot 0 is never written, so a read of an inactive cell needs no branch.
+- Free blocks are zero, and only a later task frees one. Activation therefore publishes nothing
+  but a slot, needs no fence, and no block is reused in the task that unlinked it.
+- `birth` is the clock of the task that took the block, or 0. A parallel loop skips blocks born in its
+  own task, so it reads no header that another thread may still be writing.
+- The `recycled` words form a stack of free slots that starts at position `taken`. A zero at
+  position n stands for the slot n + 1, which has never been used.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from snodes.ir.nodes import Parameter
+from snodes.ir.statements import Pointer, Variable, int32, otherwise, parameter, when
+from snodes.ir.types import i32, i64, pointer
+from snodes.ir.values import Scalar, Value, constant, maximum, minimum, narrow, select
+
+if TYPE_CHECKING:
+    from snodes.layout.level import Coordinates, Level
+
+CLOCK = Parameter("clock", i64)
+"""Counts tasks, from 1."""
+
+COUNTER_BYTES = 16
+TAKEN, PEAK, STARVED, KEYS = range(4)
+MOST_BLOCKS = 2**31 - 2**20
+_BIRTH, _RECYCLED, _ORIGIN = 0, 8, 12
+
+
+def round_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
+
+
+class Buffer(Parameter):
+    """Device memory. The runtime sets its address and size."""
+
+    def __init__(self, name: str, alignment: int = 16, transient: bool = False) -> None:
+        super().__init__(name, pointer, alignment)
+        self.size = 0
+        self.transient = transient
+        """Whether a task that writes it may run again without it being put back first."""
+
+    @property
+    def start(self) -> Pointer:
+        return Pointer(self.op)
+
+
+class Region:
+    """The one block that holds a child of the root."""
+
+    def __init__(self, name: str) -> None:
+        self.data = Buffer(name)
+
+    def block(self, slot: Scalar) -> Pointer:
+        return self.data.start
+
+
+class Pool(Region):
+    """The blocks of one level, and with their headers the list of its active cells."""
+
+    def __init__(self, name: str, level: Level, counters: Buffer, number: int) -> None:
+        super().__init__(name)
+        self.level, self.counters, self.number = level, counters, number
+        self.headers = Buffer(f"{name}.headers")
+        self.capacity = Parameter(f"{name}.capacity", i32)
+        self.ceiling = 0
+        """The capacity past which growing is useless or impossible."""
+        self.occupancy = 0.0
+        """The host's upper bound on the blocks, or the keys, in use."""
+        self.header_bytes = round_up(_ORIGIN + 4 * len(level.axes), 8)
+
+    @property
+    def block_bytes(self) -> int:
+        size = self.level.cell_bytes
+        return round_up(max(size, 1), 16 if size > 8 else 8)
+
+    def block(self, slot: Scalar) -> Pointer:
+        return self.data.start.at(slot, self.block_bytes)
+
+    def _header(self, slot: Scalar) -> Pointer:
+        return self.headers.start.at(slot, self.header_bytes)
+
+    def counter(self, which: int) -> Pointer:
+        return self.counters.start + (self.number * COUNTER_BYTES + 4 * which)
+
+    def extent(self, steady: bool = True) -> Value:
+        """No slot past this one is live."""
+        taken, peak = (self.counter(n).load(i32, steady=steady, coherent=not steady) for n in (TAKEN, PEAK))
+        return minimum(maximum(maximum(taken, peak), 0), parameter(self.capacity))
+
+    def birth(self, slot: Value, where: Scalar = True, steady: bool = True) -> Value:
+        return (self._header(slot) + _BIRTH).load(i64, where, steady=steady, coherent=not steady)
+
+    def was_live(self, slot: Value, where: Scalar = True) -> Value:
+        """Whether the block was live when this task began."""
+        birth = self.birth(slot, where)
+        return (birth != 0) & (birth != parameter(CLOCK))
+
+    def origin(self, slot: Value, where: Scalar = True, steady: bool = True) -> Coordinates:
+        """The coordinates of the cell that the block belongs to."""
+        found = {}
+        for position, (axis, (low, high)) in enumerate(self.level.bounds.items()):
+            address = self._header(slot) + (_ORIGIN + 4 * position)
+            found[axis] = narrow(address.load(i32, where, steady=steady, coherent=not steady), low, high)
+        return found
+
+    def take(self, origin: Coordinates) -> Value:
+        """A free block for the cell at `origin`, or 0 if the pool has run out."""
+        slot = Variable(int32(0))
+        position = self.counter(TAKEN).atomic("add", int32(1))
+        with when(position < parameter(self.capacity)):
+            recycled = (self._header(position + 1) + _RECYCLED).load(i32)
+            slot.set(select(recycled == 0, position + 1, recycled))
+            (self._header(slot) + _BIRTH).store(parameter(CLOCK))
+            for place, axis in enumerate(self.level.axes):
+                (self._header(slot) + (_ORIGIN + 4 * place)).store(origin[axis])
+        with otherwise():
+            self.counter(TAKEN).atomic("add", int32(-1))
+            self.starve()
+        return slot.get()
+
+    def starve(self) -> None:
+        """Tells the host that this task needs a larger pool."""
+        self.counter(STARVED).store(int32(1))
+
+    def remember_extent(self) -> None:
+        self.counter(PEAK).store(self.extent(steady=False))
+
+    def give_back(self, slot: Value) -> None:
+        """Frees a zeroed block, in a task that takes none and that follows `remember_extent`."""
+        count = self.counter(TAKEN).atomic("add", int32(-1))
+        (self._header(count) + _RECYCLED).store(slot)
+        (self._header(slot) + _BIRTH).store(constant(i64, 0))
+
+    def forget(self, slot: Value) -> None:
+        """Makes a header as new. `restart` must follow once every header is."""
+        (self._header(slot) + _BIRTH).store(constant(i64, 0))
+        (self._header(slot) + _RECYCLED).store(int32(0))
+
+    def restart(self) -> None:
+        for which in (TAKEN, PEAK, STARVED, KEYS):
+            self.counter(which).store(int32(0))

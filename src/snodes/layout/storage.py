@@ -1,0 +1,173 @@
+"""The things that kernels read and write by index: fields, arrays, and locals that tasks share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from snodes.errors import KernelTypeError, OutOfRangeError
+from snodes.ir.builder import current
+from snodes.ir.nodes import Parameter
+from snodes.ir.statements import Pointer, parameter, when
+from snodes.ir.types import DType, i32, i64, void
+from snodes.ir.values import Scalar, Value, cast, value, within
+from snodes.layout.level import Level
+from snodes.layout.pool import Buffer
+from snodes.layout.status import SHARED, STATUS, STATUS_BYTES, Message
+from snodes.layout.walk import Walker, out_of_range, shifted
+
+
+class Storage:
+    """Scalars of one type, found by index."""
+
+    def __init__(self, name: str, dtype: DType) -> None:
+        self.name, self.dtype = name, dtype
+        self.alias: object = self
+        """Storages that may overlap have the same alias."""
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def read(self, indices: Sequence[Value]) -> Value:
+        return Value(current().emit("read", self.dtype, tuple(x.op for x in indices), self))
+
+    def write(self, indices: Sequence[Value], new: Scalar) -> None:
+        current().emit("write", void, (*(x.op for x in indices), cast(new, self.dtype).op), self)
+
+    def update(self, indices: Sequence[Value], operator: str, operand: Scalar) -> Value:
+        args = (*(x.op for x in indices), cast(operand, self.dtype).op)
+        return Value(current().emit("update", self.dtype, args, (self, operator)))
+
+    @property
+    def always_there(self) -> bool:
+        """Whether a write activates nothing."""
+        return True
+
+    def contains(self, indices: Sequence[Value]) -> Value:
+        return value(True)
+
+    def outside(self, indices: Sequence[Value]) -> tuple[Message, list[Value]]:
+        """The error for indices that are out of range."""
+        raise NotImplementedError
+
+    def find(self, walker: Walker, indices: Sequence[Value], steady: bool) -> tuple[Pointer, Value]:
+        """The address to read, and whether there is one."""
+        raise NotImplementedError
+
+    def reach(self, walker: Walker, indices: Sequence[Value]) -> tuple[Pointer, Value]:
+        """The address to write, and whether there is one. If not, that is an error."""
+        raise NotImplementedError
+
+
+class Place(Storage):
+    """One scalar field, or one component of a larger one, in the cells of a level."""
+
+    def __init__(self, name: str, dtype: DType, level: Level, shift: Sequence[int]) -> None:
+        super().__init__(name, dtype)
+        self.level, self.shift = level, tuple(shift)
+        """`shift` is the field's first index along each axis."""
+        self.offset = 0
+
+    @property
+    def always_there(self) -> bool:
+        return not any(level.sparse for level in self.level.path)
+
+    def address_of(self, indices: Sequence[int]) -> int | None:
+        """Where a scalar is, if it is in range and no sparse level has a say in that."""
+        rest = {axis: x - by for axis, x, by in zip(self.level.axes, indices, self.shift, strict=True)}
+        address = self.offset
+        for level in reversed(self.level.path):
+            if level.sparse:
+                return None
+            stride = level.cell_bytes
+            for axis, size in reversed(level.sizes.items()):
+                rest[axis], digit = divmod(rest[axis], size)
+                address, stride = address + digit * stride, stride * size
+            address += level.offset
+        return None if any(rest.values()) else int(self.level.home.data.value) + address
+
+    def contains(self, indices: Sequence[Value]) -> Value:
+        return self.level.contains(shifted(self.level, indices, self.shift))
+
+    def outside(self, indices: Sequence[Value]) -> tuple[Message, list[Value]]:
+        return out_of_range(self.level, indices, self.shift), list(indices)
+
+    def find(self, walker: Walker, indices: Sequence[Value], steady: bool) -> tuple[Pointer, Value]:
+        found = walker.find(self.level, shifted(self.level, indices, self.shift), steady)
+        return found.cell + self.offset, found.in_range
+
+    def reach(self, walker: Walker, indices: Sequence[Value]) -> tuple[Pointer, Value]:
+        cell, exists = walker.reach(self.level, indices, self.shift)
+        return cell + self.offset, exists
+
+
+class Array:
+    """A C-ordered array that a launch passes in, of elements with `width` scalars each."""
+
+    def __init__(self, name: str, dtype: DType, rank: int, width: int) -> None:
+        self.data = Buffer(name, alignment=dtype.size)
+        self.extents = [Parameter(f"{name}.shape[{axis}]", i32) for axis in range(rank)]
+        for extent in self.extents:
+            extent.op.low = 0
+        self.columns = [Column(self, dtype, position) for position in range(width)]
+        self.element_bytes = width * dtype.size
+
+    @property
+    def shape(self) -> list[Value]:
+        return [parameter(extent) for extent in self.extents]
+
+
+class Column(Storage):
+    """One scalar of each element of an array."""
+
+    def __init__(self, array: Array, dtype: DType, position: int) -> None:
+        super().__init__(f"{array.data.name}.{position}", dtype)
+        self.array, self.offset = array, position * dtype.size
+        self.alias = "arrays"  # A caller may pass the same memory twice.
+
+    def contains(self, indices: Sequence[Value]) -> Value:
+        inside = value(True)
+        for x, extent in zip(indices, self.array.shape, strict=True):
+            inside &= within(x, extent)
+        return inside
+
+    def outside(self, indices: Sequence[Value]) -> tuple[Message, list[Value]]:
+        index = Message.at_index(OutOfRangeError, "index ", indices)
+        shape = Message.at_index(OutOfRangeError, " is outside an array of shape ", self.array.shape)
+        return Message(index.parts + shape.parts, OutOfRangeError), [*indices, *self.array.shape]
+
+    def find(self, walker: Walker, indices: Sequence[Value], steady: bool) -> tuple[Pointer, Value]:
+        address, size = self.array.data.start, self.array.element_bytes
+        if indices:
+            row: Scalar = 0
+            for x, extent in zip(indices[:-1], self.array.shape[1:], strict=True):
+                row = (row + cast(x, i64)) * cast(extent, i64)
+            address = address.at(row, size).at(indices[-1], size)
+        return address + self.offset, self.contains(indices)
+
+    def reach(self, walker: Walker, indices: Sequence[Value]) -> tuple[Pointer, Value]:
+        address, inside = self.find(walker, indices, False)
+
+        def check() -> None:
+            with when(~inside):
+                walker.reporter.report(*self.outside(indices))
+
+        current().once(("checked", inside.op), check)
+        return address, inside
+
+
+class SharedCell(Storage):
+    """A scalar in the status block: a kernel's result, or a local that more than one task uses."""
+
+    def __init__(self, dtype: DType, number: int) -> None:
+        super().__init__(f"shared{number}", dtype)
+        self.offset = SHARED + 8 * number
+        if self.offset >= STATUS_BYTES:
+            raise KernelTypeError(
+                f"parallel loops can share at most {number} scalars with the code around them"
+            )
+
+    def find(self, walker: Walker, indices: Sequence[Value], steady: bool) -> tuple[Pointer, Value]:
+        return STATUS.start + self.offset, value(True)
+
+    def reach(self, walker: Walker, indices: Sequence[Value]) -> tuple[Pointer, Value]:
+        return self.find(walker, indices, False)

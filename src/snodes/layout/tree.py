@@ -1,0 +1,76 @@
+"""One tree's levels, and the arithmetic that turns them into bytes when the tree is sealed."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Protocol
+
+from snodes.errors import LayoutError
+from snodes.layout.level import Level
+from snodes.layout.pool import Buffer, Pool, Region, round_up
+
+if TYPE_CHECKING:
+    from snodes.layout.storage import Place
+
+_DEEPEST = 64
+
+
+class Owner(Protocol):
+    """What holds a layout's memory."""
+
+    def allocate(self) -> None: ...
+
+
+class Layout:
+    """Describes a tree and owns no memory, so compiled code may keep it without keeping the data."""
+
+    def __init__(self, owner: Owner) -> None:
+        self._owner = weakref.ref(owner)
+        self.root = Level(self, None, {})
+        self.counters = Buffer("counters")
+        self.pools: list[Pool] = []
+        self.sealed = self.destroyed = False
+        self.clearers: dict[Level, Callable[[], None]] = {}
+        """The compiled `deactivate_all` of each level that has needed one."""
+
+    def check_open(self, parent: Level) -> None:
+        self.check_alive()
+        if self.sealed:
+            raise LayoutError("this tree is sealed, because it has been used; start another from `root`")
+        if len(parent.path) >= _DEEPEST:
+            raise LayoutError(f"a tree can be at most {_DEEPEST} levels deep")
+
+    def check_alive(self) -> None:
+        if self.destroyed:
+            raise LayoutError("this field's tree has been destroyed")
+
+    def use(self) -> None:
+        """Makes the tree ready for data, which seals it."""
+        self.check_alive()
+        owner = self._owner()
+        if not self.sealed and owner is not None:
+            owner.allocate()
+
+    def arrange(self) -> None:
+        """Decides where every level and field lives."""
+        self.pools = []
+        for number, top in enumerate(self.root.children):
+            self._arrange(top, Region(f"region{number}"))
+
+    def _arrange(self, level: Level, home: Region) -> None:
+        level.home = level.region = home
+        if level.pooled:
+            level.region = Pool(f"pool{len(self.pools)}", level, self.counters, len(self.pools))
+            self.pools.append(level.pool)
+        size = 0
+        parts: list[tuple[Level | Place, int, int]] = [(p, p.dtype.size, p.dtype.size) for p in level.places]
+        for child in level.children:
+            self._arrange(child, level.region)
+            bytes_ = child.container_bytes()
+            parts.append((child, bytes_, 16 if bytes_ % 16 == 0 else child.container_alignment()))
+        for part, bytes_, alignment in parts:
+            part.offset = round_up(size, alignment)
+            size = part.offset + bytes_
+        level.cell_alignment = max((alignment for _, _, alignment in parts), default=1)
+        level.cell_bytes = round_up(size, level.cell_alignment)

@@ -1,0 +1,184 @@
+"""The general way to a cell: down from the root, one level at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from snodes.errors import OutOfMemoryError, OutOfRangeError
+from snodes.ir.builder import current
+from snodes.ir.nodes import Function, alignment
+from snodes.ir.statements import Pointer, Variable, block, call, int32, leave, outline, serial, when
+from snodes.ir.types import UNSIGNED, i32
+from snodes.ir.values import Scalar, Value, constant, maximum, select
+from snodes.layout.level import Coordinates, Level, Load, Step
+from snodes.layout.status import Message, Reporter, record_error
+
+
+class Found(NamedTuple):
+    """The end of a walk. Where the cell is in range but inactive, its bytes read as zero."""
+
+    container: Pointer
+    cell: Pointer
+    step: Step
+    slot: Value
+    """Of the block that holds the cell; 0 in a region."""
+    in_range: Value
+    active: Value
+
+
+def zero(start: Pointer, size: int) -> None:
+    """Clears `size` bytes, in one thread."""
+    word = min(alignment(start.op, size), 8)
+    with serial(0, size // word) as position:
+        start.at(position, word).store(constant(UNSIGNED[8 * word], 0))
+
+
+def descend(cell: Pointer, steps: Sequence[Step]) -> Pointer:
+    """Follows steps that stay within one block."""
+    for step in steps:
+        cell = step.level.cell(cell + step.level.offset, step.position)
+    return cell
+
+
+def activate_steps(cell: Pointer, steps: Sequence[Step]) -> Value:
+    """Activates each step in turn. Gives the last slot on the way, or -1 if there is no room."""
+    last, slot = Variable(int32(-1)), int32(0)
+    with block("scope") as walk:
+        for step in steps:
+            level = step.level
+            found = level.activate(cell + level.offset, step)
+            with when(found == 0):
+                leave(walk)
+            slot = found if level.pooled else slot
+            cell = level.region.block(slot) if level.pooled else descend(cell, [step])
+        last.set(slot)
+    return last.get()
+
+
+def shifted(level: Level, indices: Sequence[Value], shift: Sequence[int]) -> Coordinates:
+    """A field's indices as its level's coordinates."""
+    return {axis: x - by if by else x for axis, x, by in zip(level.axes, indices, shift, strict=True)}
+
+
+def describe_range(level: Level, shift: Sequence[int]) -> str:
+    spans = (f"{low + by}:{high + by}" for (low, high), by in zip(level.bounds.values(), shift, strict=True))
+    return f"[{', '.join(spans)}]"
+
+
+class Walker:
+    """Emits the walks of one task, and shares those that the task's effects allow it to.
+
+    `changing` and `shrinking` hold the children of the root below which the task may activate or
+    deactivate, and may deactivate. Writes below a level in `passive` do not activate.
+    """
+
+    def __init__(
+        self,
+        reporter: Reporter,
+        changing: Collection[Level] = (),
+        shrinking: Collection[Level] = (),
+        passive: Collection[Level] = (),
+    ) -> None:
+        self.reporter = reporter
+        self._changing, self._shrinking, self.passive = changing, shrinking, passive
+        self.activates: dict[Function, Level] = {}
+        """The level that each slow path activates a cell of."""
+        self._slow_paths: dict[object, Function] = {}
+        self._moment = 0
+
+    def something_changed(self) -> None:
+        """Walks emitted so far may be out of date from here on."""
+        self._moment += 1
+
+    def loader(self, level: Level, where: Scalar, steady: bool = False) -> Load:
+        steady = steady or level.path[0] not in self._changing
+        return lambda address, dtype: address.load(dtype, where, steady=steady, coherent=not steady)
+
+    def find(
+        self, level: Level, goal: Coordinates, steady: bool = False, trusted: Sequence[Level] = ()
+    ) -> Found:
+        """Walks without activating. A `steady` walk may miss what this task activates."""
+        steady = steady or level.path[0] not in self._changing
+
+        def build() -> Found:
+            in_range = active = level.contains(goal)
+            load = self.loader(level, in_range, steady)
+            cell, slot = level.path[0].home.block(0), int32(0)
+            for step in level.steps(goal):
+                container = cell + step.level.offset
+                found = step.level.lookup(container, step, load)
+                if step.level not in trusted:
+                    active &= found != 0
+                slot = found if step.level.pooled else slot
+                cell = step.level.region.block(slot) if step.level.pooled else descend(cell, [step])
+            return Found(container, cell, step, slot, in_range, active)
+
+        key = (self, level, *(x.op for x in goal.values()), *trusted, steady or self._moment + 2)
+        return current().once(key, build)
+
+    def reach(
+        self, level: Level, indices: Sequence[Value], shift: Sequence[int], trusted: Sequence[Level] = ()
+    ) -> tuple[Pointer, Value]:
+        """Walks in order to write. Gives the cell, and whether it can be written; if not, that is an error.
+
+        The `trusted` levels are known to be active.
+        """
+        return self.reach_in_block(level, indices, shift, trusted)[:2]
+
+    def reach_in_block(
+        self, level: Level, indices: Sequence[Value], shift: Sequence[int], trusted: Sequence[Level] = ()
+    ) -> tuple[Pointer, Value, Value]:
+        """As `reach`, and gives the block's slot too."""
+        shrinking = level.path[0] in self._shrinking
+
+        def build() -> tuple[Pointer, Value, Value]:
+            goal = shifted(level, indices, shift)
+            found = self.find(level, goal, not shrinking, trusted)
+            if not any(each.sparse for each in level.path) or any(
+                each in self.passive for each in level.path
+            ):
+                with when(~found.in_range):
+                    self.reporter.report(out_of_range(level, indices, shift), indices)
+                return found.cell, found.active, found.slot
+            slot = Variable(found.slot)
+            with when(~found.active):
+                slot.set(self._activate(level, indices, tuple(shift)))
+            if not shrinking:
+                self.something_changed()
+            steps = level.steps(goal)
+            inner = [step for step in steps if step.level.home is level.region]
+            return descend(level.region.block(maximum(slot, int32(0))), inner), slot >= 0, slot.get()
+
+        key = ("reach", self, level, *(x.op for x in indices), *shift, shrinking and self._moment + 1)
+        result = current().once(key, build)
+        if shrinking:
+            self.something_changed()
+        return result
+
+    def _activate(self, level: Level, indices: Sequence[Value], shift: tuple[int, ...]) -> Value:
+        def slow_path(outside: Value, no_room: Value, *indices: Value) -> Value:
+            goal = shifted(level, indices, shift)
+            slot = Variable(int32(-1))
+            in_range = level.contains(goal)
+            with when(in_range):
+                slot.set(activate_steps(level.path[0].home.block(0), level.steps(goal)))
+            with when(slot < 0):
+                record_error(select(in_range, no_room, outside), indices)
+            return slot.get()
+
+        types = [i32, i32, *(x.dtype for x in indices)]
+        key = (level, shift, *types)
+        if key not in self._slow_paths:
+            self._slow_paths[key] = outline(types, slow_path)
+            self.activates[self._slow_paths[key]] = level
+        advice = f" of a {level.head.kind} node; free some, raise `memory_limit`, or reserve with `capacity=`"
+        errors = (
+            out_of_range(level, indices, shift),
+            Message.at_index(OutOfMemoryError, "no memory for ", indices, advice),
+        )
+        return call(self._slow_paths[key], *map(self.reporter.number, errors), *indices)
+
+
+def out_of_range(level: Level, indices: Sequence[Value], shift: Sequence[int]) -> Message:
+    return Message.at_index(OutOfRangeError, "index ", indices, f" is outside {describe_range(level, shift)}")

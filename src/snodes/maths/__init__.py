@@ -1,0 +1,1 @@
+"""Decompositions and solvers for small matrices, for kernels and for Python."""

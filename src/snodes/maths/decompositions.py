@@ -1,0 +1,171 @@
+"""Singular values, eigenvalues and the polar form of 2x2 and 3x3 matrices, by Jacobi rotations."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+from snodes.errors import KernelTypeError
+from snodes.frontend import ops
+from snodes.frontend.assignment import assign, declare, load
+from snodes.frontend.matrix import Matrix, Vector
+from snodes.frontend.scalars import as_dtype
+from snodes.ir.builder import building
+from snodes.ir.statements import leave, serial, when
+from snodes.ir.types import Defaults, DType, f64
+from snodes.ir.values import Value
+
+_MOST_SWEEPS = 12
+Columns = list[Any]
+
+
+def _prepared(a: Any, dt: Any, doing: str) -> tuple[Any, Any, DType]:
+    """The matrix scaled so that no square overflows, the scale, and the type to compute in."""
+    if not isinstance(a, Matrix) or a.shape not in ((2, 2), (3, 3)):
+        raise KernelTypeError(f"`{doing}` takes a 2x2 or a 3x3 matrix")
+    first = a.entries[0]
+    own = first.dtype if isinstance(first, Value) and first.dtype.is_float else Defaults.real
+    dtype = f64 if not building() else own if dt is None else as_dtype(dt)
+    a = a.cast(dtype)
+    scale = ops.max(abs(a).max(), 1e-30 if dtype.bits == 32 else ops.cast(1e-300, dtype))
+    return a * (1 / scale), scale, dtype
+
+
+def _until_settled(state: Any, sweep: Callable[[Any], tuple[Any, Any]]) -> Any:
+    """`sweep` gives the next state, and whether it is the last."""
+    if not building():
+        for _ in range(_MOST_SWEEPS):
+            state, settled = sweep(state)
+            if settled:
+                break
+        return state
+    variables = declare(state)
+    with serial(0, _MOST_SWEEPS) as loop:
+        state, settled = sweep(load(variables))
+        assign(variables, state)
+        with when(settled):
+            leave(loop)
+    return load(variables)
+
+
+def _rotation(first: Any, second: Any, between: Any, dtype: DType) -> tuple[Any, Any]:
+    """The cosine and sine of the smaller turn that makes a symmetric 2x2 matrix diagonal."""
+    gap, twice = second - first, 2 * between
+    along = (
+        abs(gap)
+        + ops.sqrt(gap * gap + twice * twice)
+        + ops.cast(1e-18 if dtype.bits == 32 else 1e-150, dtype)
+    )
+    norm = ops.rsqrt(along * along + twice * twice)
+    return along * norm, ops.select(gap < 0, -twice, twice) * norm
+
+
+def _turn(columns: Columns, p: int, q: int, cosine: Any, sine: Any) -> None:
+    columns[p], columns[q] = cosine * columns[p] - sine * columns[q], sine * columns[p] + cosine * columns[q]
+
+
+def _sort(keys: list[Any], *companies: Columns) -> None:
+    """Puts the largest key first. Each swap negates a column, so a rotation stays one."""
+    for p, q in itertools.combinations(range(len(keys)), 2):
+        swaps = keys[p] < keys[q]
+        keys[p], keys[q] = ops.select(swaps, keys[q], keys[p]), ops.select(swaps, keys[p], keys[q])
+        for each in companies:
+            each[p], each[q] = ops.select(swaps, each[q], each[p]), ops.select(swaps, -each[p], each[q])
+
+
+def _unit(vector: Any, fallback: Any, dtype: DType) -> Any:
+    square = vector.norm_sqr()
+    negligible = square <= ops.cast(1e-24 if dtype.bits == 32 else 1e-60, dtype)
+    vector = ops.select(negligible, fallback, vector)
+    return vector * ops.rsqrt(vector.norm_sqr())
+
+
+def _across(u: Any) -> Any:
+    """Some vector at right angles to a unit vector."""
+    return ops.select(abs(u[0]) > abs(u[2]), Vector([-u[1], u[0], 0]), Vector([0, -u[2], u[1]]))
+
+
+def _diagonal(entries: list[Any]) -> Matrix:
+    return Matrix([[x if i == j else 0 for j in range(len(entries))] for i, x in enumerate(entries)])
+
+
+def svd(A: Any, dt: Any = None) -> tuple[Any, Any, Any]:
+    """`U, S, V` with `A = U @ S @ V.transpose()`, and the largest singular value first.
+
+    For 3x3, `U` and `V` are rotations, so the last value has the sign of the determinant. For 2x2 no
+    value is negative, and `U` may reflect.
+    """
+    a, scale, dtype = _prepared(A, dt, "svd")
+    size, tolerance = a.n, 1e-7 if dtype.bits == 32 else 1e-16
+
+    def sweep(state: tuple[Columns, Columns]) -> tuple[Any, Any]:
+        b, v = map(list, state)
+        settled = True
+        for p, q in itertools.combinations(range(size), 2):
+            first, second, between = b[p].norm_sqr(), b[q].norm_sqr(), b[p].dot(b[q])
+            cosine, sine = _rotation(first, second, between, dtype)
+            _turn(b, p, q, cosine, sine)
+            _turn(v, p, q, cosine, sine)
+            # What a turn leaves behind for the other pairs is about its sine times their products.
+            settled &= ops.logical_not(between * between > 16 * tolerance**2 * first * second)
+        return (b, v), settled
+
+    b, v = _until_settled((list(a.transpose()), list(Matrix.identity(dtype, size))), sweep)
+    _sort([column.norm_sqr() for column in b], b, v)
+    u = [_unit(b[0], Vector.unit(size, 0, dtype), dtype)]
+    if size == 2:
+        turned = Vector([-u[0][1], u[0][0]])
+        u.append(ops.select(turned.dot(b[1]) < 0, -turned, turned))
+    else:
+        u.append(_unit(u[0].cross(b[1]).cross(u[0]), _across(u[0]), dtype))
+        u.append(u[0].cross(u[1]))
+    return Matrix.cols(u), _diagonal([x.dot(y) * scale for x, y in zip(u, b, strict=True)]), Matrix.cols(v)
+
+
+def polar_decompose(A: Any, dt: Any = None) -> tuple[Any, Any]:
+    """`R, S` with `A = R @ S`, `R` orthogonal and `S` symmetric. Signs follow `svd`."""
+    u, sigma, v = svd(A, dt)
+    return u @ v.transpose(), v @ sigma @ v.transpose()
+
+
+def sym_eig(A: Any, dt: Any = None) -> tuple[Any, Any]:
+    """The eigenvalues of a symmetric matrix, and its eigenvectors as columns.
+
+    As in Taichi, the values fall for 2x2 and rise for 3x3.
+    """
+    a, scale, dtype = _prepared(A, dt, "sym_eig")
+    size, tolerance = a.n, 1e-7 if dtype.bits == 32 else 1e-16
+
+    def sweep(state: tuple[Columns, Columns]) -> tuple[Any, Any]:
+        m, v = map(list, state)
+        settled = True
+        for p, q in itertools.combinations(range(size), 2):
+            settled &= ops.logical_not(abs(m[p][q]) > tolerance)
+            cosine, sine = _rotation(m[p][p], m[q][q], m[p][q], dtype)
+            _turn(m, p, q, cosine, sine)
+            m = list(Matrix.cols(m))
+            _turn(m, p, q, cosine, sine)
+            _turn(v, p, q, cosine, sine)
+        return (m, v), settled
+
+    m, v = _until_settled((list(a), list(Matrix.identity(dtype, size))), sweep)
+    values = [m[n][n] * scale for n in range(size)]
+    _sort(values, v)
+    order = 1 if size == 2 else -1
+    return Vector(values[::order]), Matrix.cols(v[::order])
+
+
+def solve(A: Any, b: Any, dt: Any = None) -> Any:
+    """`x` with `A @ x = b`, by elimination with partial pivoting."""
+    if not isinstance(A, Matrix) or A.shape != (A.n, A.n) or len(b) != A.n:
+        raise KernelTypeError("`solve` takes a square matrix and a vector of as many entries")
+    rows: Any = Matrix([[*row, x] for row, x in zip(A, b, strict=True)]) * 1.0
+    rows = list(rows if dt is None else rows.cast(dt))
+    for p in range(A.n):
+        for q in range(p + 1, A.n):
+            swaps = abs(rows[q][p]) > abs(rows[p][p])
+            rows[p], rows[q] = ops.select(swaps, rows[q], rows[p]), ops.select(swaps, rows[p], rows[q])
+        rows[p] = rows[p] / rows[p][p]
+        rows = [row if q == p else row - row[p] * rows[p] for q, row in enumerate(rows)]
+    return Vector([row[A.n] for row in rows])

@@ -1,0 +1,62 @@
+"""Turns an atomic into a plain read and write where no other thread can touch the same scalar."""
+
+from snodes.ir.builder import Builder
+from snodes.ir.fold import split_constant
+from snodes.ir.nodes import Block, Op, walk
+from snodes.ir.rewrite import Rewriter
+from snodes.ir.values import COMBINE
+from snodes.layout.domains import Binned
+from snodes.layout.storage import Column
+from snodes.passes.effects import Effects, indices_of, loop_indices, parallel_loop, storage_of
+
+
+def demote_atomics(body: Block) -> Block:
+    private = _private_updates(body)
+    if not private:
+        return body
+    with Builder() as builder:
+        _Demoter(private).block(body)
+    return builder.body
+
+
+def _private_updates(body: Block) -> set[Op]:
+    loop = parallel_loop(body)
+    if loop is None:
+        return {op for op in walk(body) if op.code == "update"}
+    own = list(loop_indices(loop).values())
+    if isinstance(loop.attr, Binned):
+        del own[1:]  # Particles share their cell.
+    inside = set(walk(loop.blocks[0]))
+
+    def follows(position: Op, index: Op) -> bool:
+        """Whether `position` is `index` plus something that the loop does not change."""
+        position = split_constant(position)[0]
+        moving = [arg for arg in position.args if arg in inside] if position.code == "add" else [position]
+        return moving == [index]
+
+    private = set()
+    for ops in Effects(body).accesses.values():
+        if any(op.code == "change" or indices_of(op) != indices_of(ops[0]) for op in ops):
+            continue
+        written = [storage_of(op) for op in ops if op.code != "read"]
+        one_array = len({each.array for each in written if isinstance(each, Column)}) <= 1
+        if one_array and all(
+            any(follows(position, index) for position in indices_of(ops[0])) for index in own
+        ):
+            private |= {op for op in ops if op.code == "update"}
+    return private
+
+
+class _Demoter(Rewriter):
+    def __init__(self, private: set[Op]) -> None:
+        super().__init__()
+        self._private = private
+
+    def rewrite(self, op: Op) -> Op | None:
+        if op not in self._private:
+            return self.copy(op)
+        storage, operator = op.attr
+        *indices, operand = self.operands(op)
+        old = storage.read(indices)
+        storage.write(indices, COMBINE[operator](old, operand))
+        return old.op  # type: ignore[no-any-return]

@@ -1,0 +1,95 @@
+"""The passes in order, from a kernel as the front end built it to tasks that a back end can print."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from snodes.ir.nodes import LOOPS, Block, Function, Parameter, Target, Task, functions, root, walk
+from snodes.ir.verifier import verify
+from snodes.layout import upkeep
+from snodes.layout.level import Level
+from snodes.layout.pool import Pool
+from snodes.layout.status import Message, Reporter
+from snodes.passes.demote import demote_atomics
+from snodes.passes.effects import Effects
+from snodes.passes.lower import lower
+from snodes.passes.merge import merge_accesses
+from snodes.passes.randomness import seed_streams
+from snodes.passes.reductions import find_reductions
+from snodes.passes.schedule import schedule, team_size
+from snodes.passes.simplify import forward_variables, share_reads
+from snodes.passes.split import split
+
+verifying = False
+"""Whether to verify after every pass. The tests turn it on."""
+
+
+@dataclass
+class Plan:
+    """A kernel, ready for a back end."""
+
+    tasks: list[Task]
+    messages: list[Message] = field(default_factory=list)
+    demand: dict[Task, dict[Pool, float]] = field(default_factory=dict)
+    """The most blocks that each task can take from each pool; infinite where that is unknown."""
+
+
+def _checked(body: Block, lowered: bool = False) -> Block:
+    if verifying:
+        verify(body, lowered)
+    return body
+
+
+def plan_kernel(body: Block, target: Target, results: int = 0, passive: Collection[Level] = ()) -> Plan:
+    reporter, plan = Reporter(), Plan([])
+    body = _checked(forward_variables(_checked(body)))  # First, so that fewer variables cross between tasks.
+    for number, piece in enumerate(split(body, results)):
+        piece = _checked(seed_streams(_checked(piece), number))
+        piece = _checked(share_reads(piece))  # Before demotion, which compares indices by identity.
+        task = Task(_checked(demote_atomics(piece)))
+        task.team = team_size(task, target)
+        unlinked = Effects(task.body).unlinked
+        find_reductions(task)  # Before tiles, which would take these updates otherwise.
+        _checked(task.body)
+        schedule(task, target)  # Before lowering, while accesses still have indices.
+        _checked(task.body)
+        walker = lower(task, reporter, passive)
+        _checked(task.body, lowered=True)
+        merge_accesses(task.body)  # Last, because a wide access is opaque to the other passes.
+        _checked(task.body, lowered=True)
+        plan.demand[task] = _demand(task.body, walker.activates)
+        pools = dict.fromkeys(each.pool for level in unlinked for each in level.below() if each.pooled)
+        plan.tasks += [task, *upkeep.reclaim(list(pools), target)]
+    plan.messages = list(reporter.messages)
+    return plan
+
+
+def _demand(body: Block, activates: dict[Function, Level]) -> dict[Pool, float]:
+    demand: dict[Pool, float] = defaultdict(float)
+
+    def count(block: Block, repeats: float) -> None:
+        for op in block:
+            if op.code == "call" and op.attr in activates:
+                path = activates[op.attr].path
+                one_block = all(level.implied_by_blocks for level in path)  # A list may fill a gap too.
+                for level in path:
+                    if level.pooled:
+                        demand[level.pool] += repeats if one_block else math.inf
+            trips = 1 if op.code not in LOOPS else math.inf if op.code == "loop" else op.high - op.low + 1
+            for inner in op.blocks:
+                count(inner, repeats * trips)
+
+    count(body, 1)
+    return dict(demand)
+
+
+def written_parameters(task: Task) -> list[Parameter]:
+    """The buffers that a lowered task may write."""
+    blocks = [task.body, *(function.body for function in functions(task.body))]
+    roots = (
+        root(op.args[0]) for block in blocks for op in walk(block) if op.code in ("store", "atomic", "cas")
+    )
+    return list(dict.fromkeys(op.attr for op in roots if op.code == "param"))

@@ -1,0 +1,86 @@
+"""Turns atomics on one address into a total for each thread, and one atomic for each team."""
+
+import math
+
+from snodes.ir.builder import Builder, current
+from snodes.ir.nodes import Op, Task, walk
+from snodes.ir.rewrite import Rewriter
+from snodes.ir.statements import Pointer, Variable, barrier, lanes, scratch, serial, when
+from snodes.ir.types import DType, u8
+from snodes.ir.values import COMBINE, Value, cast, constant
+from snodes.passes.effects import Effects, indices_of, parallel_loop, storage_of
+
+_MOST_TOTALS = 32
+
+
+def _identity(operator: str, dtype: DType) -> Value:
+    if dtype.is_float:  # A float minimum or maximum passes over NaN.
+        return constant(dtype, {"add": -0.0, "mul": 1.0}.get(operator, math.nan))
+    return constant(dtype, {"mul": 1, "min": dtype.high, "max": dtype.low, "and": -1}.get(operator, 0))
+
+
+def _key(op: Op) -> tuple[object, ...]:
+    return (op.attr, *indices_of(op))
+
+
+def find_reductions(task: Task) -> None:
+    loop = parallel_loop(task.body)
+    if loop is None:
+        return
+    effects, inside = Effects(task.body), set(walk(loop.blocks[0]))
+    found = {
+        _key(op): op
+        for op in walk(loop.blocks[0])
+        if op.code == "update" and inside.isdisjoint(indices_of(op)) and effects.only_accumulates(*op.attr)
+    }
+    if found:
+        chosen = list(found.values())[:_MOST_TOTALS]
+        task.notes.append(f"reduces into {', '.join(str(storage_of(op)) for op in chosen)}")
+        with Builder() as builder:
+            _Reducer(chosen, task.team).block(task.body)
+        task.body = builder.body
+
+
+class _Reducer(Rewriter):
+    def __init__(self, updates: list[Op], team: int) -> None:
+        super().__init__()
+        self._updates, self._team = updates, team
+        self._totals: dict[tuple[object, ...], tuple[Variable, Variable]] = {}
+        """Each total, and whether anything went into it: only then may it activate, or be out of range."""
+
+    def may_set(self, loop: Op) -> None:
+        return None
+
+    def rewrite(self, op: Op) -> Op | None:
+        if op.code == "update" and _key(op) in self._totals:
+            total, touched = self._totals[_key(op)]
+            total.set(COMBINE[op.attr[1]](total, self.operands(op)[-1]))
+            touched.set(True)
+            return None
+        if op.code != "each":
+            return self.copy(op)
+        for update in self._updates:
+            self._totals[_key(update)] = Variable(_identity(update.attr[1], update.type)), Variable(False)
+        memory = scratch(9 * self._team)
+        loop = self.copy(op)
+        for update in self._updates:
+            current().span = update.span
+            self._flush(update, memory)
+        return loop
+
+    def _flush(self, update: Op, values: Pointer) -> None:
+        (storage, operator), dtype = update.attr, update.type
+        total, touched = self._totals[_key(update)]
+        flags = values + 8 * self._team
+        barrier()
+        with lanes(self._team) as lane:
+            values.at(lane, dtype.size).store(total.get())
+            flags.at(lane, 1).store(cast(touched, u8))
+        barrier()
+        with lanes(1):
+            combined, any_touched = Variable(_identity(operator, dtype)), Variable(False)
+            with serial(0, self._team) as lane:
+                combined.set(COMBINE[operator](combined, values.at(lane, dtype.size).load(dtype)))
+                any_touched.set(any_touched | (flags.at(lane, 1).load(u8) != 0))
+            with when(any_touched):
+                storage.update(self.operands(update)[:-1], operator, combined)

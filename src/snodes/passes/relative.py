@@ -1,0 +1,121 @@
+"""Finds the accesses whose index is the loop's cell plus a little, and decides which get a tile."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from snodes.ir.nodes import Block, Op, walk
+from snodes.ir.types import i32
+from snodes.layout.storage import Place
+from snodes.passes.effects import ACCESSES, Effects, indices_of, storage_of
+
+_REACH = 4
+"""How far from the others an access may be, and still share their tile."""
+
+
+class Delta(NamedTuple):
+    """An index less the loop's cell: a constant plus signed terms, with bounds on the whole."""
+
+    constant: int
+    terms: tuple[tuple[int, Op], ...]
+    low: int
+    high: int
+
+
+def delta(index: Op, cell: Op) -> Delta | None:
+    """`index - cell`, if `index` is a short sum that holds `cell` exactly once."""
+    constant, terms, pending = 0, [], [(1, index)]
+    while pending and len(pending) + len(terms) < 16:
+        sign, op = pending.pop()
+        if op.code == "const":
+            constant += sign * op.attr
+        elif op.code in ("add", "sub"):
+            pending += [(sign, op.args[0]), (sign if op.code == "add" else -sign, op.args[1])]
+        else:
+            terms.append((sign, op))
+    if pending or index.type is not i32 or (1, cell) not in terms:
+        return None
+    terms.remove((1, cell))
+    low = constant + sum(op.low if sign > 0 else -op.high for sign, op in terms)
+    high = constant + sum(op.high if sign > 0 else -op.low for sign, op in terms)
+    return Delta(constant, tuple(terms), low, high)
+
+
+def relative_accesses(body: Block, cell: Sequence[Op]) -> dict[Op, list[Delta]]:
+    found = {}
+    for op in walk(body):
+        if op.code in ACCESSES and isinstance(storage_of(op), Place) and len(indices_of(op)) == len(cell):
+            deltas = [each for each in map(delta, indices_of(op), cell) if each]
+            if len(deltas) == len(cell):
+                found[op] = deltas
+    return found
+
+
+@dataclass
+class TilePlan:
+    """Accesses to the fields of one level, and the box that holds them all for one block."""
+
+    accumulates: bool
+    accesses: dict[Op, list[Delta]]
+    extents: Sequence[int]
+
+    def __post_init__(self) -> None:
+        self.places: list[Place] = sorted(
+            dict.fromkeys(place for op in self.accesses if isinstance(place := storage_of(op), Place)),
+            key=lambda place: place.offset,
+        )
+        by_axis = list(zip(*self.accesses.values(), strict=True))
+        self.low = [min(each.low for each in deltas) for deltas in by_axis]
+        """The tile's first index, from the block's."""
+        spread = [
+            max(each.high for each in deltas) - low for deltas, low in zip(by_axis, self.low, strict=True)
+        ]
+        self.shape = [extent + more for extent, more in zip(self.extents, spread, strict=True)]
+        self.count = math.prod(self.shape)
+        self.strides = [math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))]
+
+    @property
+    def most_bytes(self) -> int:
+        return self.count * (sum(place.dtype.size for place in self.places) * 4 // 3 + 4 * self.accumulates)
+
+    def constant_offset(self, op: Op) -> int | None:
+        """How many cells into the tile an access is from the block's first cell, if that is fixed."""
+        deltas = self.accesses[op]
+        if any(each.terms for each in deltas):
+            return None
+        return sum(
+            (d.constant - low) * step for d, low, step in zip(deltas, self.low, self.strides, strict=True)
+        )
+
+
+def plan_tiles(
+    relative: dict[Op, list[Delta]], effects: Effects, extents: Sequence[int], fewest: int, budget: int
+) -> Iterator[TilePlan]:
+    """Tiles that are legal, reach at least `fewest` cells around each cell, and together fit in `budget` bytes."""
+    candidates: dict[tuple[object, ...], dict[Op, list[Delta]]] = defaultdict(dict)
+    for op, deltas in relative.items():
+        place = storage_of(op)
+        assert isinstance(place, Place)
+        if effects.is_steady(place) or effects.only_accumulates(place, "add"):
+            candidates[op.code == "update", place.level, place.shift, place.dtype][op] = deltas
+    for (accumulates, *_), accesses in candidates.items():
+        middle = [
+            statistics.median_low(d.low + d.high for d in axis) // 2
+            for axis in zip(*accesses.values(), strict=True)
+        ]
+        near = {
+            op: deltas
+            for op, deltas in accesses.items()
+            if all(m - _REACH <= d.low and d.high <= m + _REACH for d, m in zip(deltas, middle, strict=True))
+        }
+        distinct = {tuple((d.low, d.high) for d in deltas) for deltas in near.values()}
+        if sum(math.prod(high - low + 1 for low, high in box) for box in distinct) >= fewest:
+            plan = TilePlan(bool(accumulates), near, extents)
+            if plan.most_bytes <= budget:
+                budget -= plan.most_bytes
+                yield plan

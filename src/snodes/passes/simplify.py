@@ -1,0 +1,34 @@
+"""Forwards variables, and shares and hoists the reads that nothing in the task can change."""
+
+from snodes.ir.builder import Builder, current
+from snodes.ir.nodes import Block, Op
+from snodes.ir.rewrite import Rewriter, prune
+from snodes.passes.effects import Effects
+
+
+def forward_variables(body: Block) -> Block:
+    """The builder does the work: this time it knows which variables each loop sets."""
+    prune(body)
+    with Builder() as builder:
+        Rewriter().block(body)
+    prune(builder.body)
+    return builder.body
+
+
+class _Sharer(Rewriter):
+    def __init__(self, effects: Effects) -> None:
+        super().__init__()
+        self._effects = effects
+
+    def rewrite(self, op: Op) -> Op | None:
+        if (op.code == "read" and self._effects.is_steady(op.attr)) or (
+            op.code == "query" and op.attr.level.path[0] not in self._effects.changing
+        ):
+            return current().pure(op.code, op.type, tuple(map(self.operand, op.args)), op.attr)
+        return self.copy(op)
+
+
+def share_reads(body: Block) -> Block:
+    with Builder() as builder:
+        _Sharer(Effects(body)).block(body)
+    return builder.body

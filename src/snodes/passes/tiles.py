@@ -1,0 +1,263 @@
+"""Tiles: a team's private copy of the cells around one block, to gather from or to accumulate into."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+from snodes.ir.builder import current
+from snodes.ir.nodes import Block, Op, Target, walk
+from snodes.ir.statements import Pointer, Variable, barrier, int32, lanes, scratch, when
+from snodes.ir.types import i32, u8, u64
+from snodes.ir.values import Scalar, Value, cast, constant, value
+from snodes.layout.domains import Cells, unravel
+from snodes.layout.pool import Pool
+from snodes.layout.status import Reporter
+from snodes.layout.storage import Storage
+from snodes.layout.walk import Walker, descend
+from snodes.passes.effects import storage_of
+from snodes.passes.relative import TilePlan
+
+Box = list[tuple[int, int]]
+"""A start and a stop along each axis."""
+
+Moves = list[tuple[Pointer, Value]]
+
+
+class Tile:
+    """With `interleaved`, a cell's channels are adjacent, which suits particles; else each is a plane."""
+
+    def __init__(self, plan: TilePlan, interleaved: bool) -> None:
+        self.plan = plan
+        channels, size = len(plan.places), plan.places[0].dtype.size
+        padded = channels + -channels % 4 if channels > 2 else channels
+        self._cell_bytes = padded * size if interleaved else size
+        channel_bytes = size if interleaved else plan.count * size
+        self._channels: dict[Storage, int] = {place: n * channel_bytes for n, place in enumerate(plan.places)}
+        self._memory = scratch(plan.count * size * (padded if interleaved else channels))
+
+    def linear(self, coordinates: Sequence[Scalar]) -> Value:
+        steps = zip(coordinates, self.plan.strides, strict=True)
+        return sum((x * int32(stride) for x, stride in steps), int32(0))
+
+    def address(self, cell: Value, place: Storage) -> Pointer:
+        return self._memory.at(cell, self._cell_bytes) + self._channels[place]
+
+    def cell_of(self, op: Op, local: Sequence[Value], operand: Callable[[Op], Op]) -> Value:
+        """Where an access falls in the tile, when the loop is at the cell `local` of its block."""
+        deltas = zip(self.plan.accesses[op], self.plan.low, strict=True)
+        moved = [
+            sum((Value(operand(term)) * int32(sign) for sign, term in d.terms), int32(d.constant - low))
+            for d, low in deltas
+        ]
+        return self.linear(local) + self.linear(moved)
+
+    def indices(self, origin: Sequence[Value], cell: Value) -> list[Value]:
+        """The fields' indices for a cell of the tile."""
+        parts = zip(origin, unravel(cell, self.plan.shape), self.plan.low, strict=True)
+        return [first + digit + int32(low) for first, digit, low in parts]
+
+
+class GatherTile(Tile):
+    def read(self, op: Op, cell: Value) -> Value:
+        return self.address(cell, op.attr).load(op.type, region=self)
+
+    def fill(self, origin: Sequence[Value], target: Target, team: int) -> None:
+        """The caller puts a barrier before and after."""
+        cells = Cells(self.plan.places[0].level)
+        boxes = self._boxes()
+        aligned = isinstance(cells.region, Pool) and list(cells.extents.values()) == list(self.plan.extents)
+        if (
+            aligned
+            and len(boxes) <= 32
+            and all(max(axis) - min(axis) < 4 for axis in zip(*boxes, strict=True))
+        ):
+            slots = self._find_blocks(cells, origin, list(boxes))
+            jobs = [
+                (
+                    math.prod(stop - start for start, stop in box),
+                    partial(self._from_block, cells, slots + 4 * n, at, box),
+                )
+                for n, (at, box) in enumerate(boxes.items())
+            ]
+            _copy(jobs, self, target, team)
+        else:
+            _copy([(self.plan.count, partial(self._from_fields, origin))], self, target, team)
+
+    def _from_fields(self, origin: Sequence[Value], cell: Value, _where: Scalar) -> Moves:
+        indices = tuple(x.op for x in self.indices(origin, cell))
+        return [
+            (self.address(cell, place), Value(current().pure("read", place.dtype, indices, place)))
+            for place in self.plan.places
+        ]
+
+    def _boxes(self) -> dict[tuple[int, ...], Box]:
+        """For each block that some access reaches, counted from the loop's own, the part of it that is reached."""
+        boxes: dict[tuple[int, ...], Box] = {}
+        for deltas in self.plan.accesses.values():
+            by_axis = []
+            for d, shift, size in zip(deltas, self.plan.places[0].shift, self.plan.extents, strict=True):
+                start, stop = d.low - shift, d.high - shift + size
+                blocks = range(start // size, (stop - 1) // size + 1)
+                by_axis.append([(n, (max(start - n * size, 0), min(stop - n * size, size))) for n in blocks])
+            for choice in itertools.product(*by_axis):
+                at, box = tuple(n for n, _ in choice), [span for _, span in choice]
+                boxes[at] = [
+                    (min(a[0], b[0]), max(a[1], b[1])) for a, b in zip(box, boxes.get(at, box), strict=True)
+                ]
+        return boxes
+
+    def _find_blocks(self, cells: Cells, origin: Sequence[Value], blocks: list[tuple[int, ...]]) -> Pointer:
+        """One walk for each block. Their offsets are packed into constants, two bits each."""
+        assert isinstance(cells.region, Pool)
+        owner, slots = cells.region.level, scratch(4 * len(blocks))
+        with lanes(len(blocks)) as lane:
+            goal = {}
+            for (axis, size), first, steps in zip(
+                cells.extents.items(), origin, zip(*blocks, strict=True), strict=True
+            ):
+                packed = constant(u64, sum((step - min(steps)) << 2 * n for n, step in enumerate(steps)))
+                goal[axis] = first // int32(size) + cast((packed >> lane * 2) & 3, i32) + int32(min(steps))
+            corner = {axis: x * int32(cells.extents[axis]) for axis, x in goal.items()}
+            found = Walker(Reporter()).find(owner, {axis: goal[axis] for axis in owner.axes})
+            slots.at(lane, 4).store(found.slot * cast(cells.level.contains(corner), i32), region=slots)
+        barrier()
+        return slots
+
+    def _from_block(
+        self, cells: Cells, slot: Pointer, at: tuple[int, ...], box: Box, number: Value, where: Scalar
+    ) -> Moves:
+        digits = unravel(number, [stop - start for start, stop in box])
+        local = [digit + int32(start) for digit, (start, _) in zip(digits, box, strict=True)]
+        steps = cells.level.steps(dict(zip(cells.extents, local, strict=True)))
+        source = descend(
+            cells.region.block(slot.load(i32, region=slot)), steps[len(steps) - len(cells.inner) :]
+        )
+        corner = zip(at, self.plan.extents, self.plan.places[0].shift, self.plan.low, strict=True)
+        cell = self.linear(local) + self.linear([n * size + shift - low for n, size, shift, low in corner])
+        return [
+            (self.address(cell, place), (source + place.offset).load(place.dtype, where, region=place))
+            for place in self.plan.places
+        ]
+
+
+def _copy(
+    jobs: Sequence[tuple[int, Callable[[Value, Scalar], Moves]]], tile: Tile, target: Target, team: int
+) -> None:
+    """Runs each job's moves for every number below its count."""
+    if target.lockstep or sum(-(-count // team) for count, _ in jobs) * len(tile.plan.places) > 32:
+        for count, moves in jobs:
+            with lanes(count) as number:
+                for address, x in moves(number, True):
+                    address.store(x, region=tile)
+        return
+    with lanes(team) as lane:  # A thread starts all its loads before it waits for any.
+        numbers = [(lane + first, count, moves) for count, moves in jobs for first in range(0, count, team)]
+        for where, loaded in [
+            (number < count, moves(number, number < count)) for number, count, moves in numbers
+        ]:
+            for address, x in loaded:
+                address.store(x, where, region=tile)
+
+
+class SumTile(Tile):
+    """Sums, and marks from which the flush tells exactly which cells the body touched.
+
+    Accesses that always run together need one mark between them, at the loop's own cell.
+    """
+
+    def __init__(self, plan: TilePlan, interleaved: bool, body: Block) -> None:
+        super().__init__(plan, interleaved)
+        self._first_of: dict[Op, frozenset[int]] = {}
+        """The first access of each such company, and the company's offsets."""
+        self._companions: set[Op] = set()
+        for stretch in _stretches(body):
+            fixed = {
+                op: at
+                for op in stretch
+                if op in plan.accesses and (at := plan.constant_offset(op)) is not None
+            }
+            offsets = frozenset(fixed.values())
+            if len(offsets) > 2 and len({*self._first_of.values(), offsets}) < 3:
+                self._first_of[next(iter(fixed))] = offsets
+                self._companions |= fixed.keys()
+        kinds = [*self._first_of.values(), *[frozenset([0])] * (len(self._companions) < len(plan.accesses))]
+        self._marks = {offsets: scratch(plan.count + max(offsets)) for offsets in kinds}
+        self._registers: dict[int, dict[Storage, Variable]] = {}
+
+    def register_words(self) -> int:
+        fixed = {(self.plan.constant_offset(op), storage_of(op)) for op in self.plan.accesses}
+        return sum(max(place.dtype.size // 4, 1) for offset, place in fixed if offset is not None)
+
+    def use_registers(self) -> None:
+        """For a thread that keeps to one cell: its sums at fixed offsets wait in variables until `spill`."""
+        self._registers = defaultdict(dict)
+        for op in self.plan.accesses:
+            if (offset := self.plan.constant_offset(op)) is not None:
+                self._registers[offset].setdefault(storage_of(op), Variable(constant(op.type, 0)))
+
+    def clear(self) -> None:
+        with lanes(self.plan.count) as cell:
+            for place in self.plan.places:
+                self.address(cell, place).store(constant(place.dtype, 0), region=self)
+        for offsets, marks in self._marks.items():
+            with lanes(self.plan.count + max(offsets)) as cell:
+                marks.at(cell, 1).store(constant(u8, 0), region=marks)
+
+    def add(self, op: Op, own: Value, cell: Value, amount: Value) -> None:
+        if op in self._first_of:
+            self._mark(self._first_of[op], own)
+        elif op not in self._companions:
+            self._mark(frozenset([0]), cell)
+        offset = self.plan.constant_offset(op)
+        if offset is not None and self._registers:
+            total = self._registers[offset][storage_of(op)]
+            total.set(total + amount)
+        else:
+            self.address(cell, storage_of(op)).atomic("add", amount, region=self)
+
+    def _mark(self, offsets: frozenset[int], cell: Value) -> None:
+        marks = self._marks[offsets]
+        address = marks.at(cell, 1) + max(offsets)
+        current().once(("mark", address.op), lambda: address.store(constant(u8, 1), region=marks))
+
+    def spill(self, cells: int, local: Callable[[Value], Sequence[Value]]) -> None:
+        """At one offset no two threads meet, so a barrier between offsets stands in for atomics."""
+        for offset, totals in self._registers.items():
+            barrier()
+            with lanes(cells) as position:
+                cell = self.linear(local(position)) + offset
+                for place, total in totals.items():
+                    address = self.address(cell, place)
+                    address.store(address.load(place.dtype, region=self) + total, region=self)
+
+    def flush(self, origin: Sequence[Value]) -> None:
+        current().span = next(iter(self.plan.accesses)).span
+        with lanes(self.plan.count) as cell:
+            touched = value(constant(u8, 0))
+            for offsets, marks in self._marks.items():
+                for offset in sorted(offsets):
+                    touched |= (marks.at(cell, 1) + (max(offsets) - offset)).load(u8)
+            with when(touched):
+                indices = self.indices(origin, cell)
+                sums = [
+                    self.address(cell, place).load(place.dtype, region=self) for place in self.plan.places
+                ]
+                for place, total in zip(self.plan.places, sums, strict=True):
+                    place.update(indices, "add", total)
+
+
+def _stretches(block: Block) -> Iterator[Block]:
+    """Runs of ops of which either all run or none does."""
+    stretch: Block = []
+    for op in block:
+        stretch.append(op)
+        for inner in op.blocks:
+            yield from _stretches(inner)
+        if op.blocks and any(each.code == "exit" for each in walk([op])):
+            yield stretch
+            stretch = []
+    yield stretch

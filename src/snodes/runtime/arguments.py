@@ -1,0 +1,201 @@
+"""Each kind of argument: what it specialises on, how the body sees it, and what a launch passes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from snodes.errors import ArgumentError, CompilationError
+from snodes.frontend.arrays import ArrayView
+from snodes.frontend.compound import MatrixType, Type, as_type, assemble, flatten, leaves
+from snodes.frontend.matrix import Matrix
+from snodes.frontend.scalars import is_real
+from snodes.frontend.source import is_template
+from snodes.frontend.watch import fingerprint
+from snodes.ir.nodes import Parameter
+from snodes.ir.statements import parameter
+from snodes.ir.types import DType, Number, f32, from_numpy
+from snodes.ir.values import NUMBERS
+from snodes.layout.level import MOST_CELLS
+from snodes.runtime.ndarray import Ndarray, clean
+from snodes.runtime.session import session
+
+
+class Call:
+    """What one launch is given, and what must follow it."""
+
+    __slots__ = ("afterwards", "inputs", "staged", "written")
+
+    def __init__(self, written: frozenset[Parameter]) -> None:
+        self.written = written
+        self.inputs: list[Number] = []
+        self.afterwards: list[Callable[[], None]] = []
+        self.staged: dict[Hashable, tuple[Any, bool]] = {}
+
+
+Packer = Callable[[Any, Call], None]
+Declared = tuple[Any, list[Parameter], Packer | None]
+"""What the body gets, the parameters behind it, and what supplies them at each call."""
+
+
+class Argument:
+    """As it stands, a template."""
+
+    specialises = True
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def key(self, given: Any, objects: list[Any]) -> Hashable:
+        return fingerprint(given, objects)
+
+    def declare(self, given: Any) -> Declared:
+        return given, [], None
+
+
+class ByValue(Argument):
+    specialises = False
+
+    def __init__(self, name: str, kind: Type) -> None:
+        self.name, self._kind = name, kind
+
+    def declare(self, given: Any) -> Declared:
+        kind = self._kind
+        slots = [Parameter(f"{self.name}{n or ''}", dtype) for n, dtype in enumerate(leaves(kind))]
+
+        def pack_compound(given: Any, call: Call) -> None:
+            if isinstance(kind, MatrixType) and isinstance(given, Matrix | list | tuple | np.ndarray):
+                for x in np.asarray(given, object).flat:
+                    self._checked(x, kind.dtype)
+            try:
+                call.inputs += flatten(kind, given)
+            except CompilationError as error:
+                raise ArgumentError(f"argument `{self.name}`: {error.message}") from None
+
+        def pack_scalar(given: Any, call: Call) -> None:
+            assert isinstance(kind, DType)
+            fits = type(given) is float and kind.is_float and -3e38 < given < 3e38
+            fits = fits or (type(given) is int and kind.low <= given <= kind.high)
+            call.inputs.append(given if fits else kind(self._checked(given, kind)))
+
+        return (
+            assemble(kind, map(parameter, slots)),
+            slots,
+            pack_scalar if isinstance(kind, DType) else pack_compound,
+        )
+
+    def _checked(self, given: Any, dtype: DType) -> Any:
+        number = given[()] if isinstance(given, np.ndarray) else given
+        if not isinstance(number, NUMBERS) or (is_real(number) and not dtype.is_float):
+            raise ArgumentError(f"argument `{self.name}` is an {dtype}, and cannot take {given!r}")
+        if not dtype.is_float and not -(1 << dtype.bits - 1) <= int(number) < 1 << dtype.bits:
+            raise ArgumentError(f"argument `{self.name}` is an {dtype}, which cannot hold {given}")
+        return number
+
+
+class NdarrayType:
+    """Annotates an argument that takes an `ndarray` or a NumPy array, of any size."""
+
+    def __init__(self, dtype: Any = None, ndim: int | None = None) -> None:
+        self.dtype, self.ndim = dtype, ndim
+
+
+class ByReference(Argument):
+    def __init__(self, name: str, annotation: NdarrayType) -> None:
+        self.name, self._rank = name, annotation.ndim
+        self._element = None if annotation.dtype is None else as_type(annotation.dtype)
+
+    def _describe(self, given: Any) -> tuple[DType, tuple[int, ...], tuple[int, ...]]:
+        """The scalars' type, the array's shape and its elements'."""
+        if isinstance(given, Ndarray):
+            dtype, shape, inner = given.dtype, given.shape + given.element_shape, given.element_shape
+        elif isinstance(given, np.ndarray) and given.dtype.kind in "biuf":
+            dtype, shape, inner = from_numpy(given.dtype) or f32, given.shape, ()
+        else:
+            what = f"an array of {given.dtype}" if isinstance(given, np.ndarray) else type(given).__name__
+            raise ArgumentError(
+                f"argument `{self.name}` takes an ndarray or a NumPy array of numbers, not {what}"
+            )
+        if self._element is not None:
+            wanted, inner = leaves(self._element)[0], getattr(self._element, "shape", ())
+            if isinstance(given, Ndarray) and wanted is not dtype:
+                raise ArgumentError(f"argument `{self.name}` takes an ndarray of {wanted}, not of {dtype}")
+            dtype = wanted
+        rank = len(shape) - len(inner)
+        if rank < 0 or shape[rank:] != inner or self._rank not in (None, rank):
+            needed = ", ".join(["..."] if self._rank is None else ["n"] * self._rank) + "".join(
+                f", {n}" for n in inner
+            )
+            raise ArgumentError(f"argument `{self.name}` needs the shape ({needed}), not {shape}")
+        if max(shape, default=0) > MOST_CELLS:
+            raise ArgumentError(f"argument `{self.name}` is longer than 2**31 - 1 along an axis")
+        return dtype, shape[:rank], inner
+
+    def key(self, given: Any, objects: list[Any]) -> Hashable:
+        dtype, shape, inner = self._describe(given)
+        return dtype, len(shape), inner
+
+    def declare(self, given: Any) -> Declared:
+        dtype, shape, inner = self._describe(given)
+        view = ArrayView(
+            self.name, MatrixType(inner[0], (*inner, None)[1], dtype) if inner else dtype, len(shape)
+        )
+        data, rank = view.array.data, len(shape)
+
+        def pack(given: Any, call: Call) -> None:
+            extents = (given.shape + given.element_shape if isinstance(given, Ndarray) else given.shape)[
+                :rank
+            ]
+            if not isinstance(given, Ndarray):
+                given = self._stage(given, dtype, data in call.written, call)
+            if isinstance(given, Ndarray):
+                data.value, data.size = given._address, given._buffer.size
+            else:
+                data.value, data.size = given.ctypes.data, given.nbytes
+            call.inputs += (data.value, *extents)
+
+        return view, [data, *view.array.extents], pack
+
+    def _stage(self, given: Any, dtype: DType, is_written: bool, call: Call) -> Any:
+        """Memory that the device can use. An array that is passed twice is staged once."""
+        if is_written and not given.flags.writeable:
+            raise ArgumentError(f"the kernel writes to `{self.name}`, which is read-only")
+        key = (given.ctypes.data, given.shape, given.strides, given.dtype, dtype)
+        staged, returns = call.staged.get(key, (None, False))
+        if staged is None:
+            staged = array = clean(given, dtype)
+            if not session().backend.on_host:
+                staged = Ndarray(dtype, array.shape)
+                staged.from_numpy(array)
+        if (
+            is_written
+            and not returns
+            and (isinstance(staged, Ndarray) or not np.may_share_memory(staged, given))
+        ):
+            call.afterwards.append(lambda: _copy_back(staged, given, dtype))
+        call.staged[key] = staged, returns or is_written
+        return staged
+
+
+def _copy_back(staged: Any, given: Any, dtype: DType) -> None:
+    """Entries that the kernel left alone keep whatever precision they had."""
+    result = staged.to_numpy() if isinstance(staged, Ndarray) else staged
+    theirs = from_numpy(given.dtype)
+    if theirs is dtype:
+        given[...] = result
+    else:
+        changed = result.view(f"u{dtype.size}") != clean(given, dtype).view(f"u{dtype.size}")
+        np.copyto(given, clean(result, theirs or f32), where=changed, casting="unsafe")
+
+
+def argument(name: str, annotation: Any) -> Argument:
+    if is_template(annotation):
+        return Argument(name)
+    annotation = NdarrayType() if annotation is NdarrayType else annotation
+    return (
+        ByReference(name, annotation)
+        if isinstance(annotation, NdarrayType)
+        else ByValue(name, as_type(annotation))
+    )

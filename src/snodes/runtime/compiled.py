@@ -1,0 +1,91 @@
+"""One body, compiled for one set of arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Hashable, Sequence
+from typing import Any
+
+from snodes.errors import KernelTypeError
+from snodes.frontend.assignment import load
+from snodes.frontend.compound import Type, assemble, flatten, leaves
+from snodes.frontend.context import Compilation
+from snodes.ir.builder import building
+from snodes.ir.types import DType, in_memory
+from snodes.layout.storage import SharedCell
+from snodes.passes.pipeline import plan_kernel, written_parameters
+from snodes.runtime.arguments import Argument, Call, argument
+from snodes.runtime.program import Program
+from snodes.runtime.session import LOCK, session
+
+
+class Compiled:
+    def __init__(
+        self,
+        name: str,
+        body: Callable[..., Any],
+        arguments: Sequence[Argument],
+        given: Sequence[Any],
+        returns: Type | None,
+        changing: Collection[Hashable] = (),
+    ) -> None:
+        here = session()
+        self._returns = returns
+        self._results: list[DType] = [] if returns is None else list(map(in_memory, leaves(returns)))
+        with Compilation(here.debug, changing) as builder:
+            assert isinstance(builder, Compilation)
+            declared = [each.declare(x) for each, x in zip(arguments, given, strict=True)]
+            result = load(body(*(seen for seen, _, _ in declared)))
+            if returns is not None:
+                for number, scalar in enumerate(flatten(returns, result)):
+                    SharedCell(self._results[number], number).write([], scalar)
+        plan = plan_kernel(builder.body, here.backend.target, len(self._results), builder.passive)
+        self.guards, self._hidden = (
+            list(builder.watcher.guards.values()),
+            list(builder.watcher.hidden.values()),
+        )
+        self._packers = [(position, pack) for position, (_, _, pack) in enumerate(declared) if pack]
+        self._written = frozenset(each for task in plan.tasks for each in written_parameters(task))
+        inputs = [slot for _, slots, _ in declared for slot in slots]
+        self.program = Program(name, plan, [*inputs, *builder.watcher.hidden])
+
+    def __call__(self, given: Sequence[Any]) -> Any:
+        """The caller holds the lock."""
+        call = Call(self._written)
+        for position, pack in self._packers:
+            pack(given[position], call)
+        for compute in self._hidden:
+            call.inputs.append(compute())
+        try:
+            self.program.run(call.inputs)
+        finally:
+            for step in call.afterwards:
+                step()
+        if self._returns is None:
+            return None
+        words = self.program.session.collect(len(self._results))
+        scalars = (words[n : n + 1].view(dtype.numpy)[0].item() for n, dtype in enumerate(self._results))
+        result = assemble(self._returns, scalars)
+        return bool(result) if getattr(self._returns, "kind", None) == "bool" else result
+
+
+class Routines:
+    """The library's own kernels for one object. Their bodies are plain Python that emits IR."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._compiled: dict[Hashable, Compiled] = {}
+
+    def run(
+        self, key: Any, body: Callable[..., Any], *arguments: tuple[Any, Any], returns: Type | None = None
+    ) -> Any:
+        """Each argument is an annotation and a value. `key` is a name, or a tuple that starts with one."""
+        if building():
+            raise KernelTypeError("this works only from Python, not inside a kernel")
+        given = [x for _, x in arguments]
+        with LOCK:
+            compiled = self._compiled.get(key)
+            if compiled is None or not compiled.program.is_usable():
+                kinds = [argument(f"argument{n}", annotation) for n, (annotation, _) in enumerate(arguments)]
+                name = f"{self._name}.{key[0] if isinstance(key, tuple) else key}"
+                compiled = self._compiled[key] = Compiled(name, body, kinds, given, returns)
+            return compiled(given)

@@ -1,0 +1,82 @@
+"""Runs a task that may need more blocks than a pool has, and loses none of its writes.
+
+If the most that the task can take fits, it just runs. Otherwise everything that it may write is copied
+first. Should a pool run out, the copy is put back, the pool grows, and the task runs again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from snodes.layout.pool import KEYS, STARVED, TAKEN, Buffer, Pool, round_up
+from snodes.runtime import pools
+from snodes.runtime.session import Session
+
+Rows = dict[Pool, NDArray[np.int32]]
+
+
+def _look(session: Session, wanted: Iterable[Pool]) -> Rows:
+    tables: dict[Buffer, NDArray[np.int32]] = {}
+    rows = {}
+    for pool in wanted:
+        if pool.counters not in tables:
+            tables[pool.counters] = pools.read_counters(session, pool.counters)
+        rows[pool] = row = tables[pool.counters][pool.number]
+        pool.occupancy = int(max(row[TAKEN], row[KEYS]))
+    return rows
+
+
+def _fits(pool: Pool, blocks: float) -> bool:
+    capacity = pool.capacity.value
+    return pool.occupancy + blocks <= capacity or (capacity >= pool.ceiling and not pool.level.relinks)
+
+
+def run_with_room(
+    session: Session, demand: Mapping[Pool, float], written: list[Buffer], launch: Callable[[], None]
+) -> None:
+    if not all(_fits(*item) for item in demand.items()):
+        rows = _look(session, demand)
+        for pool, blocks in demand.items():
+            if not _fits(pool, blocks) and blocks <= pool.capacity.value // 4:
+                pools.grow(session, pool, 2)
+        if not all(_fits(*item) for item in demand.items()):
+            _run_until_fed(session, rows, written, launch)
+            return
+    launch()
+    for pool, blocks in demand.items():
+        pool.occupancy += blocks
+
+
+def _run_until_fed(session: Session, rows: Rows, written: list[Buffer], launch: Callable[[], None]) -> None:
+    memory, factor = session.memory, 2
+    while True:
+        used = {}
+        for pool, row in rows.items():
+            blocks = pools.extent(pool, row) + 1
+            used |= {pool.data: blocks * pool.block_bytes, pool.headers: blocks * pool.header_bytes}
+        places, total = {}, 0
+        for buffer in written:
+            size = round_up(used.get(buffer, buffer.size), 16)
+            places[buffer], total = (total, size), total + size
+        memory.ensure(session.spare, total)
+        spare = int(session.spare.value)
+        for buffer, (at, size) in places.items():
+            memory.copy(spare + at, int(buffer.value), size)
+        launch()
+        starved = [pool for pool, row in _look(session, rows).items() if row[STARVED]]
+        if not starved:
+            return
+        error = session.reports.error_in(session.reports.read())
+        for buffer, (at, size) in places.items():
+            memory.copy(int(buffer.value), spare + at, size)
+            memory.zero(int(buffer.value) + size, buffer.size - size)
+        if not all([pools.grow(session, pool, factor) for pool in starved]):
+            _look(session, rows)
+            if error is None:  # Stale keys were only making a table slow.
+                launch()
+                return
+            raise error
+        rows, factor = _look(session, rows), 4

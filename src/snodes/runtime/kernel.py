@@ -1,0 +1,136 @@
+"""Kernels: Python functions that are compiled when they are first called."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Hashable, Sequence
+from types import MethodType
+from typing import Any
+
+from snodes.errors import ArgumentError, CompilationError, KernelSyntaxError, KernelTypeError, SnodesError
+from snodes.frontend.compound import Type, as_type, convert
+from snodes.frontend.source import Source, template
+from snodes.frontend.statements import Interpreter
+from snodes.frontend.watch import hold
+from snodes.ir.builder import building
+from snodes.runtime.arguments import Argument, argument
+from snodes.runtime.compiled import Compiled
+from snodes.runtime.session import LOCK, Session, session
+
+_MOST_VERSIONS = 16
+
+
+class _Versions:
+    """What one set of arguments has been compiled to, as the names that the kernel reads have changed."""
+
+    def __init__(self, held: list[Any]) -> None:
+        self.held = held
+        self.compiled: list[Compiled] = []
+        self.changing: set[Hashable] = set()
+
+    def find(self) -> Compiled | None:
+        for each in self.compiled:
+            for guard in each.guards:
+                if not guard.holds():
+                    break
+            else:
+                if each.program.is_usable():
+                    return each
+        if self.compiled:
+            self.changing |= {guard.key for guard in self.compiled[0].guards if not guard.holds()}
+        return None
+
+
+class Kernel:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._session: Session | None = None
+        self._arguments: list[Argument] = []
+        self._versions: dict[Hashable, _Versions] = {}
+        functools.update_wrapper(self, source.function)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __call__(self, *given: Any, **named: Any) -> Any:
+        try:
+            with LOCK:
+                if self._session is not Session.current or self._session is None:
+                    self._start()
+                if named or len(given) != len(self._arguments):
+                    given = self._bind(given, named)
+                return self._find(given)(given)
+        except SnodesError as error:
+            error.__traceback__, error.__suppress_context__ = None, True
+            raise  # With no traceback, a bare `raise` shows the caller's frames alone.
+
+    def _start(self) -> None:
+        """Annotations are read here because `init` decides what `int` and `float` mean."""
+        source, arguments = self._source, []
+        here = session()
+        try:
+            for position, (name, formal) in enumerate(source.signature.parameters.items()):
+                annotation = source.annotation(name) or (template if position == 0 and source.owner else None)
+                if formal.kind in (formal.VAR_POSITIONAL, formal.VAR_KEYWORD):
+                    raise KernelSyntaxError("a kernel cannot take `*args` or `**kwargs`")
+                if annotation is None:
+                    raise KernelSyntaxError(
+                        f"the argument `{name}` needs a type, such as `int` or `template()`"
+                    )
+                arguments.append(argument(name, annotation))
+            returns = source.annotation("return")
+            self._returns: Type | None = None if returns is None else as_type(returns)
+        except CompilationError as error:
+            raise (error if error.spans else source.located(error)) from None
+        self._specialising = [(position, each) for position, each in enumerate(arguments) if each.specialises]
+        self._session, self._arguments, self._versions = here, arguments, {}
+
+    def _bind(self, ordered: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
+        try:
+            return tuple(self._source.bind(ordered, named).values())
+        except KernelTypeError as error:
+            raise ArgumentError(error.message) from None
+
+    def _find(self, given: Sequence[Any]) -> Compiled:
+        if building():
+            raise KernelSyntaxError(
+                f"`{self._source.name}` is a kernel, so only Python can call it; make it a `func`"
+            )
+        objects: list[Any] = []
+        key = (
+            tuple([each.key(given[at], objects) for at, each in self._specialising])
+            if self._specialising
+            else ()
+        )
+        versions = self._versions.get(key)
+        if versions is None:
+            table = self._versions
+            versions = table[key] = _Versions(
+                [hold(each, lambda _: table.pop(key, None)) for each in objects]
+            )
+        compiled = versions.find()
+        if compiled is None:
+            compiled = Compiled(
+                self._source.name, self._body, self._arguments, given, self._returns, versions.changing
+            )
+            versions.compiled = [compiled, *versions.compiled[: _MOST_VERSIONS - 1]]
+        return compiled
+
+    def _body(self, *seen: Any) -> Any:
+        source = self._source
+        result = Interpreter(source, dict(zip(source.signature.parameters, seen, strict=True))).run(False)
+        try:
+            if (result is None) != (self._returns is None):
+                problem = (
+                    "returns nothing, though it has" if result is None else "returns a value, so it needs"
+                )
+                raise KernelSyntaxError(f"this kernel {problem} a return type")
+            return result if self._returns is None else convert(self._returns, result)
+        except CompilationError as error:
+            raise source.located(error) from None
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Makes a function that Python calls and the back end runs. Each of its outermost loops is parallel."""
+    return Kernel(Source(function, sys._getframe(1).f_locals))

@@ -1,0 +1,140 @@
+"""Dense arrays in device memory, and the conversion of users' arrays to clean ones."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from snodes.errors import ArgumentError, KernelTypeError, LayoutError, OutOfMemoryError, OutOfRangeError
+from snodes.frontend.arrays import flat_key
+from snodes.frontend.compound import MatrixType, as_type, assemble, flatten, leaves, write_through
+from snodes.frontend.matrix import is_sequence
+from snodes.ir.builder import building
+from snodes.ir.types import DType
+from snodes.layout.level import MOST_CELLS
+from snodes.layout.pool import Buffer
+from snodes.runtime.session import LOCK, session
+from snodes.runtime.trees import release_buffers, when_dropped
+
+
+def clean(array: Any, dtype: DType) -> NDArray[Any]:
+    """The same values, aligned and in C order. Conversion follows `cast`."""
+    if np.ma.is_masked(array):
+        raise ArgumentError("this array has masked entries; choose their value with `.filled(...)`")
+    try:
+        source = np.asarray(array)
+    except ValueError as error:
+        raise ArgumentError(f"this is not an array: {error}") from None
+    if source.dtype.kind not in "biuf":
+        raise ArgumentError(f"expected an array of real numbers, not of {source.dtype}")
+    with np.errstate(all="ignore"):
+        result = np.require(source, dtype.numpy, ["C", "A"])
+        if source.dtype.kind == "f" and dtype.is_integer:
+            wide = source.astype(np.float64)
+            result[wide >= dtype.high], result[wide <= dtype.low], result[np.isnan(wide)] = (
+                dtype.high,
+                dtype.low,
+                0,
+            )
+    return result
+
+
+def sizes(shape: Any, least: int = 1) -> tuple[int, ...]:
+    try:
+        found = tuple(map(operator.index, shape if is_sequence(shape) else (shape,)))
+    except TypeError:
+        raise LayoutError(f"sizes must be integers, not {shape!r}") from None
+    if not all(least <= size <= MOST_CELLS for size in found):
+        raise LayoutError(f"each size must be from {least} to 2**31 - 1, so {shape!r} will not do")
+    return found
+
+
+class Ndarray:
+    """A C-ordered array on the device. Kernels take it as a `types.ndarray()` argument."""
+
+    def __init__(self, dtype: Any, shape: Any) -> None:
+        self._element = as_type(dtype)
+        if not isinstance(self._element, DType | MatrixType):
+            raise LayoutError("an ndarray holds scalars, vectors or matrices")
+        self.shape, self.dtype = sizes(shape, least=0), leaves(self._element)[0]
+        self.element_shape: tuple[int, ...] = getattr(self._element, "shape", ())
+        self._buffer, size = Buffer("ndarray"), math.prod(self.shape + self.element_shape) * self.dtype.size
+        with LOCK:
+            if size > session().backend.total_memory:
+                raise OutOfMemoryError(
+                    f"an array of shape {self.shape} needs {size:,} bytes, more than the device has"
+                )
+            session().memory.allocate(self._buffer, size)
+        self.destroy = when_dropped(self, release_buffers, self._buffer)
+
+    def __repr__(self) -> str:
+        return f"<ndarray of {self._element}, shape {self.shape}>"
+
+    @property
+    def _address(self) -> int:
+        if building():
+            raise KernelTypeError("a kernel reaches an ndarray only through an argument of `types.ndarray()`")
+        if not self._buffer.size:
+            raise LayoutError("this ndarray was destroyed by `reset` or `init`")
+        return int(self._buffer.value)
+
+    def to_numpy(self) -> NDArray[Any]:
+        array = np.empty(self.shape + self.element_shape, self.dtype.numpy)
+        with LOCK:
+            session().download(self._address, array)
+        return array
+
+    def from_numpy(self, arr: Any) -> None:
+        array = clean(arr, self.dtype)
+        if array.shape != self.shape + self.element_shape:
+            raise ArgumentError(
+                f"the array's shape is {array.shape}, but {self.shape + self.element_shape} is needed"
+            )
+        with LOCK:
+            session().upload(self._address, array)
+
+    def _scalars(self, element: Any) -> NDArray[Any]:
+        return np.array(flatten(self._element, element), self.dtype.numpy).reshape(self.element_shape)
+
+    def fill(self, val: Any) -> None:
+        self.from_numpy(np.broadcast_to(self._scalars(val), self.shape + self.element_shape))
+
+    def copy_from(self, other: Ndarray) -> None:
+        self.from_numpy(other.to_numpy())
+
+    def _locate(self, key: Any) -> int:
+        start, index = self._address, tuple(map(operator.index, flat_key(key)))
+        if len(index) != len(self.shape) or not all(
+            0 <= x < size for x, size in zip(index, self.shape, strict=True)
+        ):
+            raise OutOfRangeError(f"index {list(index)} is outside an array of shape {self.shape}")
+        flat = int(np.ravel_multi_index(index, self.shape)) if index else 0
+        return start + flat * math.prod(self.element_shape) * self.dtype.size
+
+    def __getitem__(self, key: Any) -> Any:
+        scalars = np.empty(math.prod(self.element_shape), self.dtype.numpy)
+
+        def store(position: int, new: Any) -> None:
+            with LOCK:
+                session().upload(
+                    self._locate(key) + position * self.dtype.size, np.array(new, self.dtype.numpy)
+                )
+
+        with LOCK:
+            session().download(self._locate(key), scalars)
+        element = assemble(self._element, iter(scalars.tolist()))
+        write_through(self._element, element, store)
+        return element
+
+    def __setitem__(self, key: Any, new: Any) -> None:
+        with LOCK:
+            session().upload(self._locate(key), self._scalars(new))
+
+
+def ndarray(dtype: Any, shape: Any) -> Ndarray:
+    """A zeroed array on the device, of scalars, vectors or matrices."""
+    return Ndarray(dtype, shape)

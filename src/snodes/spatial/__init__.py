@@ -1,0 +1,1 @@
+"""Particles sorted by cell."""

@@ -1,0 +1,28 @@
+"""Types for annotations and declarations."""
+
+from typing import Any
+
+from snodes.frontend.compound import MatrixType, StructType
+from snodes.frontend.source import template
+from snodes.ir.types import f32, f64, i8, i16, i32, i64, u1, u8, u16, u32, u64
+from snodes.runtime.arguments import NdarrayType as ndarray
+
+__all__ = [
+    "f32", "f64", "i8", "i16", "i32", "i64", "matrix", "ndarray", "struct", "template", "u1", "u8", "u16", "u32",
+    "u64", "vector",
+]  # fmt: skip
+
+
+def vector(n: int, dtype: Any = float) -> MatrixType:
+    """The type of vectors with `n` entries. Calling it makes one."""
+    return MatrixType(n, None, dtype)
+
+
+def matrix(n: int, m: int, dtype: Any = float) -> MatrixType:
+    """The type of `n` by `m` matrices. Calling it makes one."""
+    return MatrixType(n, m, dtype)
+
+
+def struct(**members: Any) -> StructType:
+    """The type of structs with these members. Calling it makes one."""
+    return StructType(members)

@@ -3,6 +3,19 @@
 import linecache
 from typing import NamedTuple
 
+_NOT_OFFERED = {
+    "autodiff": "ad Tape grad dual lazy_grad lazy_dual stop_grad",
+    "quantised or half-precision types": "quant quant_array BitpackedFields f16 float16",
+    "meshes": "Mesh MeshInstance mesh_local mesh_patch_idx",
+    "sparse matrices": "linalg sparse_matrix_builder",
+    "windows": "GUI ui tools hex_to_rgb rgb_to_hex",
+    "textures": "Texture texture rw_texture Format",
+    "ahead-of-time modules": "aot graph ArgPack argpack",
+    "graphics back ends": "vulkan metal opengl gles dx11 dx12",
+    "access to threads and addresses": "simt global_thread_idx get_addr",
+    "functions that are not inlined": "real_func experimental ref",
+}
+
 
 class Span(NamedTuple):
     """A stretch of a user's source. Columns count UTF-8 bytes, as `ast` does."""
@@ -12,6 +25,10 @@ class Span(NamedTuple):
     line: int
     column: int
     end_column: int | None
+
+    def text(self) -> str:
+        line = linecache.getline(self.file, self.line).encode()
+        return line[self.column : self.end_column].decode(errors="ignore").strip()
 
     def quote(self) -> str:
         """The file, the line's text, and carets under the stretch."""
@@ -65,8 +82,16 @@ class LayoutError(CompilationError, ValueError, RuntimeError):
     """A bad declaration, or the use of a field that is unplaced or destroyed."""
 
 
-class NotOfferedError(SnodesError, NotImplementedError, AttributeError):
+class NotOfferedError(CompilationError, NotImplementedError, AttributeError):
     """A part of Taichi that snodes does not have."""
+
+    @classmethod
+    def for_name(cls, owner: str, name: str) -> AttributeError:
+        """The error for a missing attribute."""
+        for feature, names in _NOT_OFFERED.items():
+            if name in names.split():
+                return cls(f"snodes does not offer {feature}, so it has no `{name}`")
+        return AttributeError(f"{owner} has no attribute {name!r}")
 
 
 class RunError(SnodesError, RuntimeError):

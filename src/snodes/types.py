@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from snodes.errors import NotOfferedError
 from snodes.frontend.compound import MatrixType, StructType
 from snodes.frontend.source import template
 from snodes.ir.types import f32, f64, i8, i16, i32, i64, u1, u8, u16, u32, u64
@@ -26,3 +27,7 @@ def matrix(n: int, m: int, dtype: Any = float) -> MatrixType:
 def struct(**members: Any) -> StructType:
     """The type of structs with these members. Calling it makes one."""
     return StructType(members)
+
+
+def __getattr__(name: str) -> object:
+    raise NotOfferedError.for_name("the module `snodes.types`", name)

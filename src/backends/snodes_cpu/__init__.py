@@ -19,6 +19,7 @@ from snodes.ir.nodes import Parameter, Target, Task
 from snodes.runtime.backend import Arguments
 from snodes_cpu.printer import print_module
 
+TARGET = Target(team=8, lockstep=True, scratch_bytes=96 << 10)
 _TASK = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 _NO_RESERVE = 0x4000 if os.uname().sysname == "Linux" else 0
 _HUGE_PAGE = 2 << 20
@@ -54,12 +55,12 @@ class _Executable:
 
 
 class CpuBackend:
+    target = TARGET
     on_host = True
 
     def __init__(self, threads: int | None) -> None:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-        self.target = Target(team=8, lockstep=True, scratch_bytes=96 << 10)
         self._threads = min(threads or numba.config.NUMBA_NUM_THREADS, numba.config.NUMBA_NUM_THREADS)
         self._cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features()
         # Without this, LLVM spells a masked gather as a branch for each lane.
@@ -71,8 +72,9 @@ class CpuBackend:
 
     def _machine(self) -> Any:
         target = llvm.Target.from_triple(llvm.get_process_triple())
+        # The JIT may put constants more than 2 GiB from their code, so the small code model will not do.
         return target.create_target_machine(
-            self._cpu, self._features, opt=2, reloc="pic", codemodel="small", jit=True
+            self._cpu, self._features, opt=2, reloc="static", codemodel="large", jit=True
         )
 
     def source(self, tasks: Sequence[Task], parameters: Sequence[Parameter]) -> str:

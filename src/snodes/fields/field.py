@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from snodes.errors import KernelIndexError, KernelTypeError, LayoutError
+from snodes.errors import KernelIndexError, KernelTypeError, LayoutError, NotOfferedError
 from snodes.fields import transfer
-from snodes.fields.lists import List, scalars_of
+from snodes.fields.lists import List
 from snodes.fields.nodes import SNode, each_cell
 from snodes.fields.scopes import in_either_scope, python_indices
 from snodes.frontend.arrays import flat_key
-from snodes.frontend.assignment import assign
+from snodes.frontend.assignment import assign, scalars_of
 from snodes.frontend.compound import MatrixType, StructType, Type, assemble, flatten, leaves, write_through
 from snodes.frontend.context import compilation
 from snodes.frontend.loops import Iterable
@@ -100,7 +100,7 @@ class Field(Iterable):
             return self._part(list(kind.members).index(name))
         if isinstance(kind, MatrixType) and name in ("n", "m", "ndim"):
             return len(kind.shape) if name == "ndim" else getattr(kind, name)
-        raise AttributeError(f"a field of {kind} has no attribute {name!r}")
+        raise NotOfferedError.for_name(f"a field of {kind}", name)
 
     def _places(self) -> list[Place]:
         """Using a field seals its trees."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from snodes.errors import KernelTypeError
 from snodes.fields.scopes import in_either_scope
-from snodes.frontend.assignment import each_scalar
+from snodes.frontend.assignment import scalars_of
 from snodes.frontend.compound import TupleType, Type, assemble, leaves
 from snodes.ir.statements import int32, when
 from snodes.ir.types import i32
@@ -16,12 +16,6 @@ from snodes.layout.actions import Deactivate
 from snodes.layout.kinds.dynamic import Append, Dynamic, Erase, Length, Shorten
 from snodes.layout.storage import Place
 from snodes.runtime.compiled import Routines
-
-
-def scalars_of(whole: Any) -> list[Any]:
-    found: list[Any] = []
-    each_scalar(found.append, whole)
-    return found
 
 
 class List:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from snodes.errors import LayoutError
+from snodes.errors import LayoutError, NotOfferedError
 from snodes.fields import topology
 from snodes.frontend.loops import Iterable, Iteration
 from snodes.frontend.matrix import is_sequence
@@ -78,6 +78,9 @@ class SNode(Iterable):
 
     def __repr__(self) -> str:
         return f"<{'place' if self._is_place else self._level.head.kind} node, shape {self.shape}>"
+
+    def __getattr__(self, name: str) -> Any:
+        raise NotOfferedError.for_name("a node", name)
 
     def _open(self, for_child: bool = True) -> Level:
         if building():

@@ -11,10 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snodes.errors import ArgumentError, OutOfMemoryError, OutOfRangeError
-from snodes.fields.lists import scalars_of
 from snodes.fields.scopes import python_indices
 from snodes.frontend.arrays import ArrayView, flat_key
-from snodes.frontend.assignment import assign, load
+from snodes.frontend.assignment import assign, load, scalars_of
 from snodes.frontend.compound import MatrixType, StructType
 from snodes.frontend.loops import ndrange
 from snodes.frontend.references import Local

@@ -32,6 +32,12 @@ def each_scalar(function: Callable[[Any], Any], whole: Any) -> Any:
     return whole
 
 
+def scalars_of(whole: Any) -> list[Any]:
+    found: list[Any] = []
+    each_scalar(found.append, whole)
+    return found
+
+
 def load(whole: Any) -> Any:
     """The value now, which later assignments leave alone."""
     return each_scalar(lambda x: Value(x.op) if isinstance(x, Reference) else x, whole)

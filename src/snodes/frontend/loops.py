@@ -60,8 +60,7 @@ class ndrange(Iterable):
         return math.prod(map(len, self._ranges()))
 
     def __iter__(self) -> Iterator[Any]:
-        ranges = self._ranges()
-        return iter(ranges[0]) if len(ranges) == 1 else itertools.product(*ranges)
+        return itertools.product(*self._ranges())
 
     @contextmanager
     def _iterate(self, parallel: bool) -> Iterator[Iteration]:
@@ -90,6 +89,9 @@ class Range(ndrange):
 
     def _ranges(self) -> list[range]:
         return [range(*map(operator.index, (*self._sides[0], self._step)))]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._ranges()[0])
 
     def __getitem__(self, key: Any) -> Any:
         return self._ranges()[0][key]

@@ -90,6 +90,16 @@ def bit_shr(x: Any, count: Any) -> Any:
     return values.cast(values.cast(x, values.UNSIGNED[dtype.bits]) >> count, dtype)
 
 
+def zero(x: Any) -> Any:
+    """Zeros of the same type and shape."""
+    return elementwise(lambda each: cast(0, values.value(each).dtype))(x)
+
+
+def one(x: Any) -> Any:
+    """Ones of the same type and shape."""
+    return elementwise(lambda each: cast(1, values.value(each).dtype))(x)
+
+
 def takes_references(function: Function) -> Function:
     """Marks a function to which a kernel passes its variables, not their values."""
     function.takes_references = True  # type: ignore[attr-defined]

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from snodes.errors import KernelAssertionError, KernelIndexError, KernelSyntaxError, KernelTypeError
 from snodes.frontend import text
-from snodes.frontend.assignment import Outcomes, assign, declare, load, modify, unpack
+from snodes.frontend.assignment import Outcomes, assign, declare, load, modify, scalars_of, unpack
 from snodes.frontend.compound import Struct, as_type, convert
 from snodes.frontend.expressions import OPERATORS, Evaluator, binary, condition
 from snodes.frontend.loops import Iterable, Range
 from snodes.frontend.matrix import Matrix
+from snodes.frontend.scalars import is_real
 from snodes.frontend.source import Source
 from snodes.ir.statements import block, leave, otherwise, when
 from snodes.ir.values import Value, value
@@ -72,9 +73,6 @@ class Interpreter(Evaluator):
     def _breaks(self, body: Sequence[ast.stmt]) -> bool:
         return any(self._jumps(body, ast.Break)) or any(self._jumps(body, ast.Continue))
 
-    def _exit_for(self, body: Sequence[ast.stmt], kind: type) -> AbstractContextManager[Value | None]:
-        return block("scope") if any(self._jumps(body, kind)) else nullcontext()
-
     def _block(self, body: Sequence[ast.stmt]) -> Jump:
         with self.scope():
             for node in body:
@@ -130,7 +128,12 @@ class Interpreter(Evaluator):
         target, operand, name = self.visit(node.target), self.value(node.value), OPERATORS[type(node.op)]
         if not isinstance(target, Value | Matrix | Struct):
             raise KernelTypeError("a kernel cannot change a Python value; keep it in a field or a local")
-        if name in _ATOMIC:
+        scales_integers = (
+            name == "mul"
+            and any(map(is_real, scalars_of(operand)))
+            and not any(map(is_real, scalars_of(target)))
+        )
+        if name in _ATOMIC and not scales_integers:  # Truncating the factor first would give a wrong answer.
             modify(target, name, operand)
         else:
             assign(target, binary(name, load(target), operand))
@@ -150,7 +153,7 @@ class Interpreter(Evaluator):
     def _turn(self, node: ast.For | ast.While, whole: Value | None, is_parallel: bool = False) -> Jump:
         if node.orelse:
             raise KernelSyntaxError("a loop in a kernel cannot have an `else`")
-        with self._exit_for(node.body, ast.Continue) as turn:
+        with block("scope") if any(self._jumps(node.body, ast.Continue)) else nullcontext() as turn:
             self._loops.append(_Loop(whole, turn, is_parallel))
             jump = self._block(node.body)
             self._loops.pop()
@@ -185,7 +188,8 @@ class Interpreter(Evaluator):
         return None
 
     def _unroll(self, node: ast.For, items: Any) -> Jump:
-        with self._exit_for(node.body, ast.Break) as whole:
+        may_break = self._breaks(node.body) and any(self._jumps(node.body, ast.Break, unsure=True))
+        with block("scope") if may_break else nullcontext() as whole:
             for item in self.unrolled(items):
                 with self.scope():
                     self.alias(node.target, item)
@@ -198,10 +202,7 @@ class Interpreter(Evaluator):
         loop = self._loops[-1]
         if loop.is_parallel:
             raise KernelSyntaxError("a parallel loop cannot `break`; see `loop_config(serialize=True)`")
-        if loop.whole is None and loop.turn is not None:
-            raise KernelSyntaxError(
-                "a static `break` cannot share its loop with a `continue` that is not static"
-            )
+
         if loop.whole is not None:
             leave(loop.whole)
         return node

@@ -56,7 +56,7 @@ def pieces(thing: Any, spec: str = "") -> Iterator[str | tuple[Value, str]]:
             "{", ([f"{name!r}: ", *pieces(x, spec)] for name, x in thing._members.items()), "}"
         )
     else:
-        yield format(thing, spec)
+        yield format(int(thing) if isinstance(thing, bool) else thing, spec)
 
 
 def joined(parts: Iterable[Any]) -> Text | str:

@@ -14,7 +14,7 @@ def show(task: Task) -> str:
         lines += printer.block(function.body, 1)
         if function.result:
             lines.append(f"    return {printer.name(function.result)}")
-    lines.append(f"task {task.name}(team={task.team}):")
+    lines.append(f"task(team={task.team}):  # {task.name}")
     lines += [f"    # {note}" for note in task.notes]
     return "\n".join([*lines, *printer.block(task.body, 1)])
 

@@ -46,7 +46,7 @@ class Box(Domain):
     """Every tuple of integers from zero up to the extents, which are the loop's operands."""
 
     def __repr__(self) -> str:
-        return "box"
+        return "a box"
 
     @contextmanager
     def parallel(self, extents: Sequence[Value]) -> Iterator[list[Value]]:
@@ -77,7 +77,7 @@ class Cells(Domain):
         self.extents = {a: math.prod(each.sizes.get(a, 1) for each in self.inner) for a in level.axes}
 
     def __repr__(self) -> str:
-        return f"cells of {self.level.path}"
+        return f"the cells of {' > '.join(map(str, self.level.path))}"
 
     @property
     def is_box(self) -> bool:

@@ -156,6 +156,24 @@ def sym_eig(A: Any, dt: Any = None) -> tuple[Any, Any]:
     return Vector(values[::order]), Matrix.cols(v[::order])
 
 
+def eig(A: Any, dt: Any = None) -> tuple[Any, Any]:
+    """The eigenvalues of a 2x2 matrix as rows (real, imaginary), and its eigenvectors as columns of such pairs."""
+    a, scale, dtype = _prepared(A, dt, "eig")
+    if a.n != 2:
+        raise KernelTypeError("`eig` takes a 2x2 matrix; for a symmetric 3x3 one, use `sym_eig`")
+    middle, square = a.trace() / 2, ((a[0, 0] - a[1, 1]) / 2) ** 2 + a[0, 1] * a[1, 0]
+    root = Vector([ops.sqrt(ops.max(square, 0)), ops.sqrt(ops.max(-square, 0))])
+    values, vectors = [Vector([middle, 0]) + root, Vector([middle, 0]) - root], []
+    for position, (real, imaginary) in enumerate(values):
+        upper, lower = (
+            Vector([a[0, 1], 0, real - a[0, 0], imaginary]),
+            Vector([real - a[1, 1], imaginary, a[1, 0], 0]),
+        )
+        better = ops.select(upper.norm_sqr() > lower.norm_sqr(), upper, lower)
+        vectors.append(_unit(better, Vector.unit(4, 2 * position, dtype), dtype))
+    return Matrix(values) * scale, Matrix.cols(vectors)
+
+
 def solve(A: Any, b: Any, dt: Any = None) -> Any:
     """`x` with `A @ x = b`, by elimination with partial pivoting."""
     if not isinstance(A, Matrix) or A.shape != (A.n, A.n) or len(b) != A.n:

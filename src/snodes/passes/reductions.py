@@ -8,7 +8,7 @@ from snodes.ir.rewrite import Rewriter
 from snodes.ir.statements import Pointer, Variable, barrier, lanes, scratch, serial, when
 from snodes.ir.types import DType, u8
 from snodes.ir.values import COMBINE, Value, cast, constant
-from snodes.passes.effects import Effects, indices_of, parallel_loop, storage_of
+from snodes.passes.effects import Effects, indices_of, parallel_loop
 
 _MOST_TOTALS = 32
 
@@ -35,7 +35,7 @@ def find_reductions(task: Task) -> None:
     }
     if found:
         chosen = list(found.values())[:_MOST_TOTALS]
-        task.notes.append(f"reduces into {', '.join(str(storage_of(op)) for op in chosen)}")
+        task.notes.append(f"keeps {len(chosen)} total(s) in each thread, in place of atomics on one address")
         with Builder() as builder:
             _Reducer(chosen, task.team).block(task.body)
         task.body = builder.body

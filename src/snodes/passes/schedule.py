@@ -17,6 +17,7 @@ from snodes.layout.pool import Pool
 from snodes.layout.status import Reporter
 from snodes.layout.storage import Place
 from snodes.layout.walk import Walker
+from snodes.passes import explain
 from snodes.passes.effects import Effects, loop_indices, parallel_loop, storage_of
 from snodes.passes.relative import Delta, plan_tiles, relative_accesses
 from snodes.passes.tiles import GatherTile, SumTile
@@ -36,6 +37,7 @@ def team_size(task: Task, target: Target) -> int:
 
 def schedule(task: Task, target: Target) -> None:
     loop = parallel_loop(task.body)
+    task.name = explain.heading(loop, task.team, target)
     with Builder() as builder:
         if loop is None:
             with lanes(1):
@@ -63,6 +65,10 @@ class _Scheduler(Rewriter):
         self._gathers: list[GatherTile] = []
         self._sums: list[SumTile] = []
         self._own: set[Op] = set()
+        cell = self._indices[isinstance(loop.attr, Binned) :]
+        self._relative = (
+            relative_accesses(loop.blocks[0], cell) if isinstance(loop.attr, Binned | Cells) else {}
+        )
         self._visit: Visit
         self._block: Pointer
         each = max(_GROUP_COST // max(cost(loop.blocks[0]), 1), 1) if target.lockstep else 1
@@ -80,6 +86,7 @@ class _Scheduler(Rewriter):
                 self._over_cells(domain)
             else:
                 self._over_box(self.operands(op))
+            self._task.notes += explain.accesses(op, self._effects, self._relative, self._tiles, self._own)
             return None
         if op in self._tiles:
             return self._through_tile(op, self._tiles[op])
@@ -115,10 +122,9 @@ class _Scheduler(Rewriter):
 
     def _over_cells(self, cells: Cells) -> None:
         pool = cells.region if isinstance(cells.region, Pool) else None
-        relative = relative_accesses(self._loop.blocks[0], self._indices)
         if pool and cells.count in _TILED_BLOCK_CELLS and self._indices:
-            self._make_tiles(relative, cells, fewest=3, interleaved=False)
-        self._own = {op for op, deltas in relative.items() if self._is_own(op, deltas, cells)}
+            self._make_tiles(cells, fewest=3, interleaved=False)
+        self._own = {op for op, deltas in self._relative.items() if self._is_own(op, deltas, cells)}
         size = cells.count if self._tiles else max(self._group_size, 2 * self._task.team)
         if pool and not self._tiles and cells.count < (self._task.team if self._target.lockstep else size):
             blocks = size // cells.count
@@ -170,7 +176,7 @@ class _Scheduler(Rewriter):
 
     def _over_bins(self, bins: Binned) -> None:
         cells, body = bins.cells, self._loop.blocks[0]
-        self._make_tiles(relative_accesses(body, self._indices[1:]), cells, fewest=1, interleaved=True)
+        self._make_tiles(cells, fewest=1, interleaved=True)
         # The choice of strategy. On an H100, sums in registers beat atomics on shared memory fourfold.
         words = sum(tile.register_words() for tile in self._sums)
         thread_a_cell = not self._target.lockstep and 0 < words <= _MOST_REGISTER_WORDS
@@ -211,11 +217,9 @@ class _Scheduler(Rewriter):
                     with lanes(count) as lane:
                         at_particle(start + lane, bins.position(start + lane))
 
-    def _make_tiles(
-        self, relative: dict[Op, list[Delta]], cells: Cells, fewest: int, interleaved: bool
-    ) -> None:
+    def _make_tiles(self, cells: Cells, fewest: int, interleaved: bool) -> None:
         extents, budget = list(cells.extents.values()), self._target.scratch_bytes
-        for plan in plan_tiles(relative, self._effects, extents, fewest, budget):
+        for plan in plan_tiles(self._relative, self._effects, extents, fewest, budget):
             tile: GatherTile | SumTile
             if plan.accumulates:
                 self._sums.append(tile := SumTile(plan, interleaved, self._loop.blocks[0]))
@@ -223,7 +227,9 @@ class _Scheduler(Rewriter):
                 self._gathers.append(tile := GatherTile(plan, interleaved))
             self._tiles |= dict.fromkeys(plan.accesses, tile)
             verb = "accumulates into" if plan.accumulates else "gathers from"
-            self._task.notes.append(f"{verb} a {'x'.join(map(str, plan.shape))} tile of {plan.places}")
+            self._task.notes.append(
+                f"{verb} a {'x'.join(map(str, plan.shape))} tile of {len(plan.places)} x {plan.places[0].dtype}"
+            )
 
     @contextmanager
     def _tiled(self, cells: Cells, slot: Value) -> Iterator[None]:

@@ -1,4 +1,7 @@
-"""What the runtime asks of a back end. A back end is a package with a `create(arch, threads)` function."""
+"""What the runtime asks of a back end.
+
+A back end is a package with `create(arch, threads)`, and with a `TARGET` and a `print_module` that need no device.
+"""
 
 import ctypes
 from collections.abc import Sequence

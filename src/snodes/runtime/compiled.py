@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Sequence
+from functools import partial
 from typing import Any
 
 from snodes.errors import KernelTypeError
@@ -38,7 +39,10 @@ class Compiled:
             if returns is not None:
                 for number, scalar in enumerate(flatten(returns, result)):
                     SharedCell(self._results[number], number).write([], scalar)
-        plan = plan_kernel(builder.body, here.backend.target, len(self._results), builder.passive)
+        self.plan_for = partial(
+            plan_kernel, builder.body, results=len(self._results), passive=builder.passive
+        )
+        plan = self.plan_for(here.backend.target)
         self.guards, self._hidden = (
             list(builder.watcher.guards.values()),
             list(builder.watcher.hidden.values()),

@@ -59,8 +59,8 @@ def _run_until_fed(session: Session, rows: Rows, written: list[Buffer], launch: 
             used |= {pool.data: blocks * pool.block_bytes, pool.headers: blocks * pool.header_bytes}
         places, total = {}, 0
         for buffer in written:
-            size = round_up(used.get(buffer, buffer.size), 16)
-            places[buffer], total = (total, size), total + size
+            size = min(round_up(used.get(buffer, buffer.size), 16), buffer.size)
+            places[buffer], total = (total, size), total + round_up(size, 16)
         memory.ensure(session.spare, total)
         spare = int(session.spare.value)
         for buffer, (at, size) in places.items():

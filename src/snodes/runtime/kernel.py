@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from types import MethodType
@@ -14,6 +15,8 @@ from snodes.frontend.source import Source, template
 from snodes.frontend.statements import Interpreter
 from snodes.frontend.watch import hold
 from snodes.ir.builder import building
+from snodes.ir.nodes import parameters
+from snodes.ir.printer import show
 from snodes.runtime.arguments import Argument, argument
 from snodes.runtime.compiled import Compiled
 from snodes.runtime.session import LOCK, Session, session
@@ -48,6 +51,7 @@ class Kernel:
         self._session: Session | None = None
         self._arguments: list[Argument] = []
         self._versions: dict[Hashable, _Versions] = {}
+        self._latest: Compiled | None = None
         functools.update_wrapper(self, source.function)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
@@ -60,10 +64,38 @@ class Kernel:
                     self._start()
                 if named or len(given) != len(self._arguments):
                     given = self._bind(given, named)
-                return self._find(given)(given)
+                self._latest = compiled = self._find(given)
+                return compiled(given)
         except SnodesError as error:
             error.__traceback__, error.__suppress_context__ = None, True
             raise  # With no traceback, a bare `raise` shows the caller's frames alone.
+
+    def _version(self, given: tuple[Any, ...], named: dict[str, Any]) -> Compiled:
+        with LOCK:
+            if self._session is not Session.current or self._session is None:
+                self._start()
+            if self._latest and self._arguments and not given and not named:
+                return self._latest
+            return self._find(self._bind(given, named))
+
+    def explain(self, *given: Any, **named: Any) -> str:
+        """How each loop runs, and which accesses go through a tile, for these arguments or the latest call's."""
+        tasks = self._version(given, named).program.tasks
+        return "\n".join(
+            line for task in tasks for line in [task.name, *(f"  {note}" for note in task.notes)]
+        )
+
+    def source(self, language: str = "ir", *given: Any, **named: Any) -> str:
+        """The generated "ir", "llvm" or "hip" text, whichever back end is in use. Arguments are as for `explain`."""
+        packages = {"llvm": "snodes_cpu", "hip": "snodes_gpu"}
+        if language != "ir" and language not in packages:
+            raise ArgumentError(f'the language must be "ir", "llvm" or "hip", not {language!r}')
+        compiled = self._version(given, named)
+        if language == "ir":
+            return "\n\n".join(map(show, compiled.program.tasks))
+        backend = importlib.import_module(packages[language])
+        tasks = compiled.plan_for(backend.TARGET).tasks
+        return str(backend.print_module(tasks, parameters([op for task in tasks for op in task.body])))
 
     def _start(self) -> None:
         """Annotations are read here because `init` decides what `int` and `float` mean."""
@@ -84,7 +116,7 @@ class Kernel:
         except CompilationError as error:
             raise (error if error.spans else source.located(error)) from None
         self._specialising = [(position, each) for position, each in enumerate(arguments) if each.specialises]
-        self._session, self._arguments, self._versions = here, arguments, {}
+        self._session, self._arguments, self._versions, self._latest = here, arguments, {}, None
 
     def _bind(self, ordered: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
         try:

@@ -16,6 +16,7 @@ from snodes.layout.status import FIRST_MESSAGE, LOG, LOG_WORDS
 from snodes.passes.pipeline import Plan, written_parameters
 from snodes.passes.randomness import DRAW
 from snodes.runtime.growth import run_with_room
+from snodes.runtime.interrupts import uninterrupted
 from snodes.runtime.session import session
 
 
@@ -76,8 +77,7 @@ class Program:
         here.clock += self._count
         self._launch(first, stop)
 
-    def launch(self, inputs: Sequence[Number] = ()) -> None:
-        """The caller holds the lock."""
+    def _run_in_stages(self, inputs: Sequence[Number]) -> None:
         first = 0
         for number, demand, written in self._hungry:
             self._run(first, number, inputs)
@@ -93,8 +93,9 @@ class Program:
             here.draw = (here.draw + 1) % 2**64
         head = here.reports.head
         here.unchecked = True
-        if self._hungry:
-            self.launch(inputs)
+        if self._hungry or self._count > 1:
+            with uninterrupted:
+                self._run_in_stages(inputs)
         else:
             self._run(0, self._count, inputs)
         if head is not None:

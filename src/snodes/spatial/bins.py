@@ -28,6 +28,7 @@ from snodes.layout.kinds.dynamic import Dynamic
 from snodes.layout.pool import Buffer
 from snodes.layout.status import Hole, Message
 from snodes.runtime.compiled import Routines
+from snodes.runtime.interrupts import uninterrupted
 from snodes.runtime.session import LOCK, session
 from snodes.runtime.trees import release_buffers, when_dropped
 from snodes.spatial.carrying import Carrier
@@ -167,7 +168,7 @@ class Bins(Iterable):
             with Box().parallel([self._extent(n)]) as [particle]:
                 self._enter(particle, keep)
 
-        with LOCK:
+        with LOCK, uninterrupted:
             total = self._particles(count)
             self._is_sorted = False
             sorter.clear(total)

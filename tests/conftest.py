@@ -1,0 +1,64 @@
+"""Every test that takes `arch`, or sits in a module that uses it, runs on each back end that is present."""
+
+import functools
+import os
+import tempfile
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import snodes as sn
+from snodes.passes import pipeline
+
+pipeline.verifying = True
+os.environ.setdefault("SNODES_CACHE_DIR", tempfile.mkdtemp(prefix="snodes-tests-"))
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # Test processes share their cores.
+os.environ.pop("SNODES_ARCH", None)
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--arch", action="append", help="a back end that must be present; by default, all that are"
+    )
+    parser.addoption("--trees", type=int, default=10, help="how many trees to compare with the model")
+    parser.addoption("--sequences", type=int, default=3, help="how many sequences of operations on each tree")
+    parser.addoption("--kernels", type=int, default=20, help="how many random kernels to compare with Python")
+
+
+@functools.cache
+def present():
+    found = []
+    for name in ("cpu", "hip", "cuda"):
+        try:
+            sn.init(arch=name, enable_fallback=False)
+            found.append(name)
+        except sn.BackendError:
+            continue
+    sn.reset()
+    return found
+
+
+def pytest_generate_tests(metafunc):
+    if "arch" in metafunc.fixturenames:
+        metafunc.parametrize("arch", metafunc.config.getoption("arch") or present(), indirect=True)
+    for name, option in (("tree_seed", "trees"), ("kernel_seed", "kernels")):
+        if name in metafunc.fixturenames:
+            metafunc.parametrize(name, range(metafunc.config.getoption(option)))
+
+
+@pytest.fixture
+def arch(request):
+    sn.init(arch=request.param, enable_fallback=False)
+    yield request.param
+    sn.sync()
+    sn.reset()
+
+
+@pytest.fixture
+def init(arch):
+    """Starts again on the same back end, with other options."""
+    return functools.partial(sn.init, arch=arch, enable_fallback=False)

@@ -1,0 +1,181 @@
+import itertools
+
+import numpy as np
+import pytest
+from helpers import blocks_taken, cells, every_grid, nonzero
+
+import snodes as sn
+
+pytestmark = pytest.mark.usefixtures("arch")
+
+
+def sparse_node(leaf):
+    """The lowest node whose cells can be deactivated."""
+    return leaf if leaf._level.sparse else leaf.parent()
+
+
+@every_grid
+def test_reading_gives_zero_and_never_activates(grid):
+    x = sn.field(sn.i32)
+    leaf = grid().place(x)
+
+    @sn.kernel
+    def total() -> int:
+        found = 0
+        for i, j in sn.ndrange(24, 24):
+            found += x[i, j]
+        return found
+
+    assert (total(), x[5, 5], leaf.active_count()) == (0, 0, 0)
+
+
+@every_grid
+def test_storing_or_adding_zero_activates(grid):
+    x = sn.field(sn.i32)
+    leaf = grid().place(x)
+
+    @sn.kernel
+    def touch():
+        x[1, 1] = 0
+        x[22, 13] += 0
+
+    touch()
+    assert [sn.is_active(leaf, at) for at in ([1, 1], [22, 13], [12, 12])] == [True, True, False]
+
+
+@every_grid
+def test_many_threads_activating_the_same_cells_keep_every_write_and_take_each_block_once(grid):
+    x = sn.field(sn.i32)
+    leaf = grid().place(x)
+    top = leaf.parent(len(leaf._level.path) - 1)
+
+    @sn.kernel
+    def splat():
+        for n in range(576 * 300):
+            x[n // 7 % 24, n // 168 % 24] += 1
+
+    n = np.arange(576 * 300)
+    expected = np.bincount(n // 7 % 24 * 24 + n // 168 % 24).reshape(24, 24)
+    for _ in range(4):
+        top.deactivate_all()
+        splat()
+        assert np.array_equal(x.to_numpy(lo=(0, 0), hi=(24, 24)), expected)
+        for node in map(leaf.parent, range(len(leaf._level.path))):
+            if node._level.pooled:
+                assert blocks_taken(node) == node.active_count()
+
+
+def test_activate_reaches_the_ancestors_and_an_emptied_parent_stays():
+    top = sn.root.pointer(sn.i, 4)
+    middle = top.bitmasked(sn.i, 4)
+    low = middle.pointer(sn.i, 4).place(sn.field(sn.i32))
+    sn.activate(low, 37)
+    assert [sn.is_active(*each) for each in ((top, 2), (middle, 9), (low, 37), (low, 36))] == [1, 1, 1, 0]
+    sn.deactivate(low, 37)
+    assert [sn.is_active(*each) for each in ((top, 2), (middle, 9), (low, 37))] == [1, 1, 0]
+
+
+@pytest.mark.parametrize("kind", ["pointer", "bitmasked"])
+def test_deactivating_zeroes_and_frees_everything_below(kind):
+    x, items = sn.field(sn.i32), sn.field(sn.i32)
+    top = getattr(sn.root, kind)(sn.i, 3)
+    below = top.pointer(sn.i, 5)
+    below.bitmasked(sn.i, 2).place(x)
+    chunks = top.dynamic(sn.j, 100).place(items)
+    x[12], x[19], x[20], items[1, 70] = 1, 2, 3, 4
+    sn.deactivate(top, 1)
+    assert (blocks_taken(below), blocks_taken(chunks)) == (1, 0)
+    x[13] = 5
+    assert (cells(x), items[1].length(), x[12]) == ({(13,): 5, (20,): 3}, 0, 0)
+
+
+@every_grid
+def test_a_thread_sees_its_own_deactivation_even_at_the_loops_index(grid):
+    x, seen = sn.field(sn.i32), sn.field(sn.i32, shape=())
+    leaf = grid().place(x)
+    node = sparse_node(leaf)
+    x[8, 12] = 7
+
+    @sn.kernel
+    def cycle():
+        for i, j in x:
+            if x[i, j] == 7:
+                sn.deactivate(node, sn.rescale_index(x, node, [i, j]))
+                seen[None] = x[i, j] + 100
+                x[i, j] += 3
+
+    cycle()
+    assert (seen[None], nonzero(x)) == (100, {(8, 12): 3})
+
+
+@every_grid
+def test_no_activate_drops_writes_for_good(grid):
+    x = sn.field(sn.i32)
+    node = sparse_node(grid().place(x))
+    x[0, 0] = 1
+
+    @sn.kernel
+    def write():
+        sn.no_activate(node)
+        x[0, 0] += 1
+        x[20, 20] = 5
+
+    write()
+    assert x[20, 20] == x[13, 13] == 0
+    sn.activate(node, sn.rescale_index(x, node, [20, 20]))
+    assert nonzero(x) == {(0, 0): 2}
+
+
+@every_grid
+def test_bulk_clears(grid):
+    x, dense = sn.field(sn.i32), sn.field(sn.i32, shape=1)
+    node = sparse_node(grid().place(x))
+    dense[0] = 6
+    for clear in (node.deactivate_all, sn.deactivate_all_snodes):
+        x[3, 20], x[17, 2] = 1, 2
+        clear()
+        assert cells(x) == {}
+        x[3, 21] = 3
+        assert (nonzero(x), dense[0]) == ({(3, 21): 3}, 6)
+
+
+@every_grid
+def test_dilate_adds_exactly_the_cells_within_reach(grid):
+    node = sparse_node(grid().place(sn.field(sn.i32)))
+    sn.activate(node, [0, 3])
+    node.dilate(2)
+    rows = range(-2 if node.shape is None else 0, 3)
+    assert node.active_count() == len(rows) * 5
+    assert all(sn.is_active(node, at) for at in itertools.product(rows, range(1, 6)))
+
+
+@every_grid
+def test_prune_judges_by_bits(grid):
+    x = sn.field(sn.f32)
+    node = sparse_node(grid().place(x))
+    x[0, 0], x[10, 10], x[20, 20] = 0.0, -0.0, 1.0
+    node.prune()
+    assert [sn.is_active(x, [n, n]) for n in (0, 10, 20)] == [False, True, True]
+
+
+def test_prune_looks_at_every_field_and_list_below():
+    a, b, items = (sn.field(sn.i32) for _ in range(3))
+    top = sn.root.pointer(sn.i, 5).place(a)
+    top.pointer(sn.i, 3).place(b, offset=-4)
+    top.dynamic(sn.j, 8).place(items)
+    a[0], b[0], b[3], a[4] = 1, 1, 0, 0
+    items[3].append(0)
+    top.prune()
+    assert [sn.is_active(top, n) for n in range(5)] == [1, 1, 0, 1, 0]
+
+
+def test_sparse_grid_and_usage():
+    grid = sn.sparse.grid({"mass": sn.f32, "v": sn.math.vec2}, shape=(4, 5))
+    grid[1, 1].mass = 2
+    assert (sn.sparse.usage(grid), grid.mass[1, 1]) == (0.05, 2)
+
+
+def test_a_dense_cell_cannot_be_deactivated():
+    node = sn.root.pointer(sn.i, 2).dense(sn.i, 2).place(sn.field(sn.i32))
+    with pytest.raises(sn.LayoutError, match="dense"):
+        sn.deactivate(node, 0)

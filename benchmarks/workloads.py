@@ -84,9 +84,10 @@ def stencil(sn, radius=200, shape="star", dim=3, real="f32", leaf=8, percent=Non
         square = sn.cast(at, sn.i64).norm_sqr()
         if sn.i64(inner) <= square < sn.i64(outer):
             mixed = at[0] * 7 + at[1] * 3 + at[dim - 1] * (dim - 2)
-            if sn.static(percent is None):
-                a[at + middle] = mixed % 11
-            elif (at[0] * 7919 + at[1] * 4513 + at[dim - 1] * 131 + at[0] * at[1] % 97) % 100 < percent:
+            if (
+                sn.static(percent is None)
+                or (at[0] * 7919 + at[1] * 4513 + at[dim - 1] * 131 + at[0] * at[1] % 97) % 100 < percent
+            ):
                 a[at + middle] = mixed % 11
 
     @sn.kernel

@@ -128,3 +128,17 @@ def test_building_filling_and_destroying_leaves_nothing_behind(monkeypatch):
 
     before, after = footprint(5), footprint(40)
     assert after[:2] == before[:2] and after[2] - before[2] < 40
+
+
+def test_one_task_may_deactivate_and_activate_a_cell_any_number_of_times():
+    node = sn.root.pointer(sn.i, 1).place(x := sn.field(sn.i32))
+
+    @sn.kernel
+    def flicker(times: int):
+        sn.loop_config(serialize=True)
+        for n in range(times):
+            sn.deactivate(node, 0)
+            x[0] += n
+
+    flicker(500)
+    assert (x[0], blocks_taken(node)) == (499, 1)

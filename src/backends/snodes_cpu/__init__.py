@@ -62,9 +62,7 @@ class CpuBackend:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         self._threads = min(threads or numba.config.NUMBA_NUM_THREADS, numba.config.NUMBA_NUM_THREADS)
-        self._cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features()
-        # Without this, LLVM spells a masked gather as a branch for each lane.
-        self._features = features.flatten() + ",+fast-gather" * bool(features.get("avx2"))
+        self._cpu, self._features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
         self.identity = f"{llvmlite.__version__} {llvm.get_process_triple()} {self._cpu} {self._features}"
         self.description = f"{self._cpu}, {self._threads} threads"
         self.total_memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")

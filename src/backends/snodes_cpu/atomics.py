@@ -1,5 +1,6 @@
 """Atomics on memory that threads share. They have no vector form, so lanes take turns."""
 
+import math
 from collections.abc import Sequence
 
 from snodes.ir.nodes import Op, alignment
@@ -17,7 +18,9 @@ def atomic(out: Writer, op: Op, is_used: bool) -> str:
         address = moved(out, operands[0], op.attr.offset)
         if op.code == "cas":
             return _swap(out, scalar_type(op.type), op.type.size, address, *operands[1:])[0]
-        return _update(out, op, address, operands[1:])
+        return update(
+            out, op.type, op.attr.operator, address, alignment(op.args[0], op.attr.offset), operands[1:]
+        )
 
     operands = (op.args[0], *op.args[2:])
     if out.width > 1:
@@ -46,13 +49,13 @@ def _swap(out: Writer, word: str, size: int, address: str, expected: str, new: s
     )
 
 
-def _update(out: Writer, op: Op, address: str, values: Sequence[str]) -> str:
-    dtype, operator, done, old = op.type, op.attr.operator, 0, ""
+def update(
+    out: Writer, dtype: DType, operator: str, address: str, aligned: int, values: Sequence[str]
+) -> str:
+    done, old = 0, ""
     while done < len(values):
         at = moved(out, address, done * dtype.size)
-        room = min(
-            alignment(op.args[0], op.attr.offset + done * dtype.size) // dtype.size, len(values) - done
-        )
+        room = min(math.gcd(aligned, done * dtype.size) // dtype.size, len(values) - done)
         count = 1 << (room.bit_length() - 1) if dtype.is_float and room else 1
         if count > 1 or operator == "mul":
             old = _retrying(out, dtype, operator, at, values[done : done + count])

@@ -7,8 +7,8 @@ memory, so nothing branches on a single lane.
 
 from collections.abc import Sequence
 
-from snodes.ir.nodes import Op, alignment, is_true, root
-from snodes.ir.types import DType
+from snodes.ir.nodes import PADDING, Op, alignment, is_true, root
+from snodes.ir.types import DType, i32
 from snodes_cpu.writer import Mask, Writer, scalar_type, suffix, vector_type
 
 SPARE_BYTES = 4096
@@ -22,6 +22,16 @@ def running(out: Writer, op: Op) -> Mask:
 
 def is_private(op: Op) -> bool:
     return root(op.args[0]).code == "scratch"
+
+
+def _is_padded(op: Op) -> bool:
+    """Whether a load may run a little past its values. A caller's own array has no such room."""
+    start = root(op.args[0])
+    return start.code == "scratch" or bool(start.attr.is_padded)
+
+
+def sink(out: Writer) -> str:
+    return out.stack(f"[{SPARE_BYTES} x i8]", "sink")
 
 
 def moved(out: Writer, address: str, size: int) -> str:
@@ -101,27 +111,98 @@ def load(out: Writer, op: Op) -> list[str]:
         if is_private(op) and is_true(op.args[1]) and length == out.width:
             mask = None  # Scratch memory has margins.
         return [_load_runs(out, dtype, _runs(out, op, length, at, mask)) for at in offsets]
-    if access.width > 1 and dtype.size == 4:
-        count = 4 if alignment(op.args[0], access.offset) == 16 and is_private(op) else access.width
-        rows = [
-            out.let(f"load {vector_type(dtype, count)}, ptr {address}, align 4")
-            for address in _lane_addresses(out, op, mask, "@zeros")
-        ]
-        picks = [half * count + min(n, count - 1) for half in range(2) for n in range(4)]
-        joined = [out.shuffle(vector_type(dtype, count), rows[n], rows[n + 4], picks) for n in range(4)]
-        return _transposed(out, kind, joined)[: access.width]
-    pointers = f"<{out.width} x ptr>"
+    return _gather(out, op, access.width, mask)
+
+
+def _indexed_addresses(out: Writer, op: Op, mask: Mask) -> list[str] | None:
+    """Where one array is indexed, 32-bit indices are cheaper than addresses. A resting lane reads its start."""
+    address, offset = op.args[0], op.attr.offset
+    if address.code != "offset" or address in out.shapes.patterns or address.args[1].type is not i32:
+        return None
+    base, index = address.args
+    room = (
+        base.attr
+        if base.code == "scratch"
+        else PADDING - 16
+        if base.code == "param" and _is_padded(op)
+        else 0
+    )
+    if not 0 <= offset < room:
+        return None
+    kind, indices = vector_type(i32, out.width), out.vector(index)
+    if mask is not None:
+        indices = out.pure(f"select {out.mask_type} {mask}, {kind} {indices}, {kind} zeroinitializer")
+    lanes = [out.pure(f"extractelement {kind} {indices}, i32 {n}") for n in range(out.width)]
     return [
-        out.intrinsic(
-            f"masked.gather.{suffix(dtype, out.width)}.v{out.width}p0",
-            kind,
-            (pointers, out.let(f"getelementptr i8, {pointers} {out.vector(op.args[0])}, i64 {at}")),
-            ("i32", str(dtype.size)),
-            (out.mask_type, out.spelt(mask)),
-            (kind, "zeroinitializer"),
-        )
-        for at in offsets
+        moved(out, out.pure(f"getelementptr [{address.attr} x i8], ptr {out.scalar(base)}, i32 {x}"), offset)
+        for x in lanes
     ]
+
+
+def _gather(out: Writer, op: Op, count: int, mask: Mask) -> list[str]:
+    """`count` adjacent values for each lane. Scalar loads beat the gather instruction on the cores measured."""
+    dtype = op.type
+    element, kind = scalar_type(dtype), vector_type(dtype, out.width)
+    indexed = _indexed_addresses(out, op, mask)
+    addresses = indexed or _lane_addresses(out, op, mask, "@zeros")
+    if count > 1 and dtype.size == 4:
+        loaded = 4 if _is_padded(op) else count
+        row_kind = vector_type(dtype, loaded)
+        volatile = "volatile " * (loaded > count)  # Or LLVM narrows it to two loads and a shuffle.
+        loads = [out.let(f"load {volatile}{row_kind}, ptr {address}, align 4") for address in addresses]
+        picks = [half * loaded + min(n, loaded - 1) for half in range(2) for n in range(4)]
+        columns = _transposed(
+            out, kind, [out.shuffle(row_kind, loads[n], loads[n + 4], picks) for n in range(4)]
+        )[:count]
+    else:
+        columns = ["poison"] * count
+        for lane, address in enumerate(addresses):
+            for n in range(count):
+                x = out.let(f"load {element}, ptr {moved(out, address, n * dtype.size)}, align {dtype.size}")
+                columns[n] = out.let(f"insertelement {kind} {columns[n]}, {element} {x}, i32 {lane}")
+    if indexed and not is_true(op.args[1]):
+        where = f"{out.mask_type} {out.vector(op.args[1])}"
+        return [out.let(f"select {where}, {kind} {x}, {kind} zeroinitializer") for x in columns]
+    return columns
+
+
+def walks_a_run(out: Writer, op: Op, loop: Op) -> bool:
+    """Whether each lane of a load in this loop's body steps through an unchanging array of its own."""
+    address = op.args[0]
+    if not (
+        op.pure and op in out.shapes.varying and op.type.size == 4 and op.attr.width == 1 and _is_padded(op)
+    ):
+        return False
+    is_fixed = all(each.depth < loop.depth for each in (op.args[1], *address.args[:1]))
+    return address.code == "offset" and address.args[1] is loop and address.attr == 4 and is_fixed
+
+
+def load_ahead(out: Writer, op: Op, turn: str) -> str:
+    """For a load that `walks_a_run`: every fourth turn of the loop fetches for the next three too."""
+    kind = vector_type(op.type, out.width)
+    waiting, phase = out.at_entry(f"alloca [4 x {kind}], align 64"), out.let(f"and i32 {turn}, 3")
+    with out.when(out.let(f"icmp eq i32 {phase}, 0")):
+        for n, column in enumerate(_gather(out, op, 4, running(out, op))):
+            out.do(f"store {kind} {column}, ptr {out.let(f'getelementptr {kind}, ptr {waiting}, i32 {n}')}")
+    return out.let(f"load {kind}, ptr {out.let(f'getelementptr {kind}, ptr {waiting}, i32 {phase}')}")
+
+
+def rows(out: Writer, dtype: DType, columns: Sequence[str], padded: bool = False) -> tuple[str, list[str]]:
+    """Each lane's values as one short vector, and its type. A `padded` row may have a spare fourth value."""
+    kind, count = vector_type(dtype, out.width), len(columns)
+    if count > 1 and dtype.size == 4:
+        count = 4 if padded and count == 3 else count
+        turned = _transposed(out, kind, [*columns, "zeroinitializer", "zeroinitializer"][:4])
+        halves = [(turned[lane % 4], lane // 4 * 4) for lane in range(out.width)]
+        return vector_type(dtype, count), [
+            out.shuffle(kind, x, "poison", range(at, at + count)) for x, at in halves
+        ]
+    row_kind, element, found = vector_type(dtype, count), scalar_type(dtype), ["poison"] * out.width
+    for lane in range(out.width):
+        for n, column in enumerate(columns):
+            x = out.let(f"extractelement {kind} {column}, i32 {lane}")
+            found[lane] = out.let(f"insertelement {row_kind} {found[lane]}, {element} {x}, i32 {n}")
+    return row_kind, found
 
 
 def _load_runs(out: Writer, dtype: DType, runs: list[tuple[range, str, Mask]]) -> str:
@@ -185,19 +266,9 @@ def store(out: Writer, op: Op, adding: bool = False) -> None:
                     )
                     out.intrinsic(f"masked.store.{suffix(dtype, length)}.p0", "void", *operands)
         return
-    addresses = _lane_addresses(out, op, mask, out.stack(f"[{SPARE_BYTES} x i8]", "sink"))
-    if len(values) > 1 and dtype.size == 4:
-        rows = _transposed(out, kind, [*vectors, "poison", "poison"][:4])
-        for lane, address in enumerate(addresses):
-            row = out.shuffle(
-                kind, rows[lane % 4], "poison", range(lane // 4 * 4, lane // 4 * 4 + len(values))
-            )
-            put(vector_type(dtype, len(values)), row, address)
-        return
-    for lane, address in enumerate(addresses):
-        for n, vector in enumerate(vectors):
-            put(
-                element,
-                out.let(f"extractelement {kind} {vector}, i32 {lane}"),
-                moved(out, address, n * dtype.size),
-            )
+    padded = (
+        adding and alignment(op.args[0], op.attr.offset) == 16
+    )  # Adding zero to a neighbour changes nothing.
+    row_kind, found = rows(out, dtype, vectors, padded)
+    for row, address in zip(found, _lane_addresses(out, op, mask, sink(out)), strict=True):
+        put(row_kind, row, address)

@@ -10,10 +10,11 @@ from __future__ import annotations
 import platform
 from collections.abc import Sequence
 
-from snodes.ir.nodes import Block, Function, Op, Parameter, Task, cost, functions, parameters, used
+from snodes.ir.nodes import Block, Function, Op, Parameter, Task, cost, functions, parameters, used, walk
 from snodes_cpu import memory
 from snodes_cpu.arithmetic import compute
 from snodes_cpu.atomics import atomic
+from snodes_cpu.deferred import Table
 from snodes_cpu.uniformity import Uniformity
 from snodes_cpu.writer import Mask, Writer, integers, scalar_type, vector_type
 
@@ -33,8 +34,15 @@ def print_module(tasks: Sequence[Task], slots: Sequence[Parameter]) -> str:
     texts = [f"@zeros = internal constant [{memory.SPARE_BYTES} x i8] zeroinitializer, align 64"]
     for function, symbol in symbols.items():
         texts.append(_Printer(function.body, 1, slots, symbols, declarations).function(function, symbol))
+    tables: dict[tuple[Table, int], None] = {}
     for number, task in enumerate(tasks):
-        texts.append(_Printer(task.body, task.team, slots, symbols, declarations).task(f"@task{number}"))
+        printer = _Printer(task.body, task.team, slots, symbols, declarations)
+        texts.append(printer.task(f"@task{number}"))
+        tables |= dict.fromkeys((table, task.team) for table in printer.tables.values())
+    for table, width in tables:
+        for print_body in (table.print_add, table.print_close):
+            out = Writer(Uniformity([], width), width, declarations)
+            texts.append(out.text(print_body(out)))
     return "\n\n".join([*texts, "\n".join(declarations)]) + "\n"
 
 
@@ -65,13 +73,16 @@ class _Printer:
         """For a divergent loop or scope, the address of the mask of lanes that have not left it."""
         self._return = out.label()
         self._status = out.stack("i32")
+        self._turns: dict[Op, str] = {}
+        """For a load that fetches ahead, how many times its loop has gone round."""
+        self.tables = {
+            op: Table.for_op(op)
+            for op in walk(body)
+            if op.code == "atomic" and op.attr.unordered and op.args[0] in self._shapes.varying
+        }
         for parameter in parameters(body):
             address = out.at_entry(f"getelementptr i64, ptr %arguments, i32 {slots.index(parameter)}")
             out.names[parameter.op] = out.at_entry(f"load {scalar_type(parameter.type)}, ptr {address}")
-
-    def _text(self, heading: str) -> str:
-        lines = [line if line.endswith(":") else f"  {line}" for line in self._out.entry + self._out.lines]
-        return "\n".join([f"define {heading} nounwind {{", *lines, "}"])
 
     def function(self, function: Function, symbol: str) -> str:
         out, result = self._out, function.result
@@ -81,7 +92,7 @@ class _Printer:
         returns = scalar_type(result.type) if result else "void"
         out.do(f"ret {returns} {out.scalar(result) if result else ''}")
         formals = "".join(f", {scalar_type(each.type)} {out.names[each]}" for each in function.arguments)
-        return self._text(f"internal {returns} {symbol}(ptr %arguments{formals}) noinline")
+        return out.text(f"internal {returns} {symbol}(ptr %arguments{formals}) noinline")
 
     def task(self, symbol: str) -> str:
         out = self._out
@@ -92,12 +103,17 @@ class _Printer:
             out.do(f"store i32 {mode}, ptr {wanted}")
             out.intrinsic("x86.sse.ldmxcsr", "void", ("ptr", wanted))
         out.do(f"store i32 0, ptr {self._status}")
+        tables = dict.fromkeys(self.tables.values())
+        for table in tables:
+            table.open(out)
         self._block(self._body)
+        for table in tables:
+            table.close(out)
         out.start(self._return)
         if _ON_X86:
             out.intrinsic("x86.sse.ldmxcsr", "void", ("ptr", saved))
         out.do(f"ret i32 {out.let(f'load i32, ptr {self._status}')}")
-        return self._text(f"i32 {symbol}(ptr %arguments, ptr %counter, i64 %threads)")
+        return out.text(f"i32 {symbol}(ptr %arguments, ptr %counter, i64 %threads)")
 
     def _block(self, block: Block) -> None:
         out, end = self._out, None
@@ -118,6 +134,9 @@ class _Printer:
             case "scratch":
                 start = out.at_entry(f"alloca [{op.attr + 2 * _MARGIN} x i8], align 64")
                 out.names[op] = out.at_entry(f"getelementptr i8, ptr {start}, i32 {_MARGIN}")
+            case "load" if op in self._turns:
+                self._wide[op] = [memory.load_ahead(out, op, self._turns[op])]
+                out.names[op] = self._wide[op][0]
             case "load":
                 self._wide[op] = memory.load(out, op)
                 out.names[op] = self._wide[op][0]
@@ -125,6 +144,8 @@ class _Printer:
                 out.names[op] = self._wide[op.args[0]][op.attr]
             case "store":
                 memory.store(out, op)
+            case "atomic" if op in self.tables:
+                self.tables[op].add(out, op)
             case "atomic" | "cas":
                 out.names[op] = atomic(out, op, op in self._used)
             case "if":
@@ -213,6 +234,8 @@ class _Printer:
             kind = vector_type(op.type, out.width) if varying else element
             counter = out.stack(kind)
             out.do(f"store {kind} {(out.vector if varying else out.scalar)(op.args[0])}, ptr {counter}")
+            turns = out.stack("i32")
+            out.do(f"store i32 0, ptr {turns}")
         out.start(head)
         self._targets.append(op)
         with out.scope():
@@ -222,6 +245,12 @@ class _Printer:
                 index = out.names[op] = out.let(f"load {kind}, ptr {counter}")
                 following = out.let(f"add {kind} {index}, {f'splat ({element} 1)' if varying else 1}")
                 out.do(f"store {kind} {following}, ptr {counter}")
+                if runs := [
+                    each for each in op.blocks[0] if each.code == "load" and memory.walks_a_run(out, each, op)
+                ]:
+                    turn = out.let(f"load i32, ptr {turns}")
+                    out.do(f"store i32 {out.let(f'add i32 {turn}, 1')}, ptr {turns}")
+                    self._turns |= dict.fromkeys(runs, turn)
                 self._test_bound(op)
             if divergent and op.code != "scope":
                 out.jump_unless(out.any(out.mask), end)

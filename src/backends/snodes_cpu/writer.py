@@ -11,6 +11,9 @@ from snodes.ir.nodes import Op
 from snodes.ir.types import DType, Number
 from snodes_cpu.uniformity import Uniformity
 
+_ATTRIBUTES = 'nounwind "prefer-vector-width"="256" "min-legal-vector-width"="256"'
+"""A few 512-bit instructions would slow all the others."""
+
 Mask = str | None
 """The lanes that are running; None for all of them."""
 
@@ -53,6 +56,10 @@ class Writer:
         self._numbers = count()
         self._recent: dict[str, str] = {}
         self._slots: dict[str, str] = {}
+
+    def text(self, heading: str) -> str:
+        lines = [line if line.endswith(":") else f"  {line}" for line in self.entry + self.lines]
+        return "\n".join([f"define {heading} {_ATTRIBUTES} {{", *lines, "}"])
 
     def label(self) -> str:
         return f"b{next(self._numbers)}"

@@ -51,7 +51,7 @@ def print_module(tasks: Sequence[Task], slots: Sequence[Parameter]) -> str:
 
 def _literal(dtype: DType, number: Number) -> str:
     if not dtype.is_float:
-        return str(number) if dtype is i32 and 0 <= number else f"(({dtype}){number % 2**64}ull)"
+        return str(number) if dtype is i32 and number >= 0 else f"(({dtype}){number % 2**64}ull)"
     if math.isfinite(number):
         return f"({float(number)!r}{'f' * (dtype is f32)})"
     bits = int.from_bytes(struct.pack("<" + dtype.code, number), "little")

@@ -22,7 +22,8 @@ from snodes.ir.types import Defaults, f32, u64
 from snodes.ir.values import Value
 
 sqrt, rsqrt, exp, log, sin, cos, tan, tanh, asin, acos, atan2 = (
-    elementwise(real_function(name)) for name in "sqrt rsqrt exp log sin cos tan tanh asin acos atan2".split()
+    elementwise(real_function(name))
+    for name in ["sqrt", "rsqrt", "exp", "log", "sin", "cos", "tan", "tanh", "asin", "acos", "atan2"]
 )
 abs, pow, select = elementwise(scalars.absolute), elementwise(BINARY["pow"]), elementwise(scalars.select)
 logical_not = elementwise(scalars.logical_not)
@@ -115,7 +116,7 @@ def _atomic(operator: str) -> Function:
 
 
 atomic_add, atomic_sub, atomic_mul, atomic_min, atomic_max, atomic_and, atomic_or, atomic_xor = map(
-    _atomic, "add sub mul min max and or xor".split()
+    _atomic, ["add", "sub", "mul", "min", "max", "and", "or", "xor"]
 )
 
 

@@ -80,7 +80,8 @@ BINARY: dict[str, Function] = {
         for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
     },
     **{
-        name: dual(*[getattr(operator, f"__{name}__")] * 2) for name in "and or xor eq ne lt le gt ge".split()
+        name: dual(*[getattr(operator, f"__{name}__")] * 2)
+        for name in ["and", "or", "xor", "eq", "ne", "lt", "le", "gt", "ge"]
     },
     "lshift": _shift(operator.lshift),
     "rshift": _shift(operator.rshift),

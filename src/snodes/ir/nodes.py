@@ -72,6 +72,7 @@ SOURCE_OPS = {
 FORMS = MACHINE_OPS | SOURCE_OPS
 FLOATING = ("const", "param", "argument")
 """These stand in no block, and are visible everywhere."""
+PADDING = 64
 LOOPS = ("for", "loop", "groups", "lanes", "each")
 
 
@@ -103,6 +104,8 @@ class Parameter:
 
     def __init__(self, name: str, type: DType, alignment: int = 16) -> None:
         self.name, self.type, self.alignment = name, type, alignment
+        self.is_padded = alignment == 16
+        """Whether it is memory of our own, with `PADDING` bytes after it that may be read."""
         self.value: Number = 0
         self.op = Op("param", type, attr=self)
 
@@ -122,6 +125,8 @@ class Access(NamedTuple):
     """Whether the value may be changing on another core, so that no stale copy will do."""
     operator: str = ""
     """Of an atomic: add, min, max, and, or, xor, mul or exchange."""
+    unordered: bool = False
+    """Of an addition: whether the task does nothing else to the region, so that it may wait until the end."""
 
 
 @dataclass(eq=False)

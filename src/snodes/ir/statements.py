@@ -146,8 +146,16 @@ class Pointer:
     def store(self, new: Value, where: Scalar = True, *, region: object = None) -> None:
         current().emit("store", void, *self._operands(where, Access(region), new))
 
-    def atomic(self, operator: str, operand: Value, where: Scalar = True, *, region: object = None) -> Value:
-        args, access = self._operands(where, Access(region, operator=operator), operand)
+    def atomic(
+        self,
+        operator: str,
+        operand: Value,
+        where: Scalar = True,
+        *,
+        region: object = None,
+        unordered: bool = False,
+    ) -> Value:
+        args, access = self._operands(where, Access(region, operator=operator, unordered=unordered), operand)
         return Value(current().emit("atomic", operand.dtype, args, access))
 
     def compare_and_swap(self, expected: Value, new: Value) -> Value:

@@ -75,8 +75,8 @@ class Pool(Region):
         self.level, self.counters, self.number = level, counters, number
         self.headers = Buffer(f"{name}.headers")
         self.capacity = Parameter(f"{name}.capacity", i32)
-        self.ceiling = 0
-        """The capacity past which growing is useless or impossible."""
+        self.ceiling = self.plenty = 0
+        """The most blocks that the device could hold, and as many as a task that unlinks none can need."""
         self.occupancy = 0.0
         """The host's upper bound on the blocks, or the keys, in use."""
         self.header_bytes = round_up(_ORIGIN + 4 * len(level.axes), 8)

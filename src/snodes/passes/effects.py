@@ -38,9 +38,13 @@ class Effects:
         """Those below which cells may be deactivated."""
         self.unlinked: list[Level] = []
         self._used = used(body)
+        self._accumulates: dict[tuple[Storage, str], bool] = {}
         for op in walk(body):
             if op.code in ACCESSES:
                 self._access(op, storage_of(op))
+            elif op.code in ("load", "store", "atomic") and isinstance(op.attr.region, Storage):
+                self.accesses[op.attr.region].append(op)  # At a loop's own cell, so it activates nothing.
+                self.written |= {op.attr.region} if op.code != "load" else set()
             elif op.code == "change":
                 action = op.attr
                 self.changing.add(action.level.path[0])
@@ -68,7 +72,9 @@ class Effects:
 
     def only_accumulates(self, storage: Storage, operator: str) -> bool:
         """Whether the task touches the storage solely by this atomic, and never looks at a result."""
-        return not self.may_vanish(storage) and all(
-            op.code == "update" and op.attr[1] == operator and op not in self._used
-            for op in self.accesses[storage.alias]
-        )
+        if (storage, operator) not in self._accumulates:
+            self._accumulates[storage, operator] = not self.may_vanish(storage) and all(
+                op.code == "update" and op.attr[1] == operator and op not in self._used
+                for op in self.accesses[storage.alias]
+            )
+        return self._accumulates[storage, operator]

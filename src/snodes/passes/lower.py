@@ -18,16 +18,16 @@ def lower(task: Task, reporter: Reporter, passive: Collection[Level]) -> Walker:
     effects = Effects(task.body)
     walker = Walker(reporter, effects.changing, effects.shrinking, passive)
     with Builder() as builder, when(~failed_earlier()):
-        _Lowerer(walker).block(task.body)
+        _Lowerer(walker, effects).block(task.body)
     task.body = builder.body
     prune(task.body)
     return walker
 
 
 class _Lowerer(Rewriter):
-    def __init__(self, walker: Walker) -> None:
+    def __init__(self, walker: Walker, effects: Effects) -> None:
         super().__init__()
-        self._walker = walker
+        self._walker, self._effects = walker, effects
 
     def rewrite(self, op: Op) -> Op | None:
         walker, result = self._walker, None
@@ -42,7 +42,8 @@ class _Lowerer(Rewriter):
             case "update":
                 (storage, operator), (*indices, operand) = op.attr, self.operands(op)
                 address, exists = storage.reach(walker, indices)
-                result = address.atomic(operator, operand, exists, region=storage.alias)
+                unordered = self._effects.only_accumulates(storage, "add")
+                result = address.atomic(operator, operand, exists, region=storage.alias, unordered=unordered)
             case "query":
                 result = op.attr.emit(walker, self.operands(op))
             case "change":

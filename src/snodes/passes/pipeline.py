@@ -6,6 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from snodes.ir.nodes import LOOPS, Block, Function, Parameter, Target, Task, functions, root, walk
 from snodes.ir.verifier import verify
@@ -13,6 +14,7 @@ from snodes.layout import upkeep
 from snodes.layout.level import Level
 from snodes.layout.pool import Pool
 from snodes.layout.status import Message, Reporter
+from snodes.passes.chunks import split_chunk_loops
 from snodes.passes.demote import demote_atomics
 from snodes.passes.effects import Effects
 from snodes.passes.lower import lower
@@ -27,14 +29,22 @@ verifying = False
 """Whether to verify after every pass. The tests turn it on."""
 
 
+class Demand(NamedTuple):
+    """What a task may ask of one pool."""
+
+    blocks: float
+    """Infinite where no bound is known."""
+    unlinks: bool
+    """Whether it may deactivate a cell and take another block for it, as often as it likes."""
+
+
 @dataclass
 class Plan:
     """A kernel, ready for a back end."""
 
     tasks: list[Task]
     messages: list[Message] = field(default_factory=list)
-    demand: dict[Task, dict[Pool, float]] = field(default_factory=dict)
-    """The most blocks that each task can take from each pool; infinite where that is unknown."""
+    demand: dict[Task, dict[Pool, Demand]] = field(default_factory=dict)
 
 
 def _checked(body: Block, lowered: bool = False) -> Block:
@@ -58,16 +68,18 @@ def plan_kernel(body: Block, target: Target, results: int = 0, passive: Collecti
         _checked(task.body)
         walker = lower(task, reporter, passive)
         _checked(task.body, lowered=True)
+        task.body = _checked(split_chunk_loops(task.body), lowered=True)  # After lowering shows the lookups.
         merge_accesses(task.body)  # Last, because a wide access is opaque to the other passes.
         _checked(task.body, lowered=True)
-        plan.demand[task] = _demand(task.body, walker.activates)
         pools = dict.fromkeys(each.pool for level in unlinked for each in level.below() if each.pooled)
+        most = _most_blocks(task.body, walker.activates)
+        plan.demand[task] = {pool: Demand(blocks, pool in pools) for pool, blocks in most.items()}
         plan.tasks += [task, *upkeep.reclaim(list(pools), target)]
     plan.messages = list(reporter.messages)
     return plan
 
 
-def _demand(body: Block, activates: dict[Function, Level]) -> dict[Pool, float]:
+def _most_blocks(body: Block, activates: dict[Function, Level]) -> dict[Pool, float]:
     demand: dict[Pool, float] = defaultdict(float)
 
     def count(block: Block, repeats: float) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snodes.layout.pool import KEYS, STARVED, TAKEN, Buffer, Pool, round_up
+from snodes.passes.pipeline import Demand
 from snodes.runtime import pools
 from snodes.runtime.session import Session
 
@@ -29,25 +30,29 @@ def _look(session: Session, wanted: Iterable[Pool]) -> Rows:
     return rows
 
 
-def _fits(pool: Pool, blocks: float) -> bool:
-    capacity = pool.capacity.value
-    return pool.occupancy + blocks <= capacity or (capacity >= pool.ceiling and not pool.level.relinks)
+def may_run_out(pool: Pool, demand: Demand) -> bool:
+    """Whether growing could ever help. Once this is false, it stays so."""
+    return pool.level.relinks or pool.capacity.value < (pool.ceiling if demand.unlinks else pool.plenty)
+
+
+def _fits(pool: Pool, demand: Demand) -> bool:
+    return pool.occupancy + demand.blocks <= pool.capacity.value or not may_run_out(pool, demand)
 
 
 def run_with_room(
-    session: Session, demand: Mapping[Pool, float], written: list[Buffer], launch: Callable[[], None]
+    session: Session, demand: Mapping[Pool, Demand], written: list[Buffer], launch: Callable[[], None]
 ) -> None:
     if not all(_fits(*item) for item in demand.items()):
         rows = _look(session, demand)
-        for pool, blocks in demand.items():
-            if not _fits(pool, blocks) and blocks <= pool.capacity.value // 4:
+        for pool, wanted in demand.items():
+            if not _fits(pool, wanted) and wanted.blocks <= pool.capacity.value // 4:
                 pools.grow(session, pool, 2)
         if not all(_fits(*item) for item in demand.items()):
             _run_until_fed(session, rows, written, launch)
             return
     launch()
-    for pool, blocks in demand.items():
-        pool.occupancy += blocks
+    for pool, wanted in demand.items():
+        pool.occupancy += wanted.blocks
 
 
 def _run_until_fed(session: Session, rows: Rows, written: list[Buffer], launch: Callable[[], None]) -> None:

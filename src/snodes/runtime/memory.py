@@ -6,7 +6,7 @@ import ctypes
 from collections.abc import Callable
 from functools import cached_property
 
-from snodes.ir.nodes import Parameter, Task
+from snodes.ir.nodes import PADDING, Parameter, Task
 from snodes.ir.statements import Pointer, parameter
 from snodes.ir.types import i64, pointer, u64
 from snodes.ir.values import constant
@@ -35,7 +35,7 @@ class Memory:
 
     def resize(self, buffer: Buffer, size: int, keep: int, zeroed: bool = True) -> None:
         size, keep = round_up(max(size, 1), _PIECE), round_up(keep, _PIECE)
-        address = self._backend.allocate(size)
+        address = self._backend.allocate(size + PADDING)
         self.copy(address, int(buffer.value), keep)
         if zeroed and not self._backend.on_host:
             self.zero(address + keep, size - keep)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 
 import numpy as np
@@ -45,16 +46,18 @@ def _room(session: Session, pool: Pool) -> int:
 
 def open_pool(session: Session, pool: Pool) -> None:
     level, backend = pool.level, session.backend
-    cells = level.most_cells * (2 if level.relinks else 1)
-    pool.ceiling = max(min(cells, MOST_BLOCKS, backend.total_memory // _bytes_a_block(pool)), 1)
-    if backend.on_host and session.memory_limit is None and not level.relinks:
-        blocks = pool.ceiling  # Address space costs nothing until it is touched.
-    else:
-        modest = min(_FIRST_BYTES, (session.memory_limit or 1 << 40) // 64) // _bytes_a_block(pool)
-        blocks = min(max(min(modest, _FIRST_BLOCKS), level.reserve, 1), pool.ceiling)
+    pool.ceiling = max(min(MOST_BLOCKS, backend.total_memory // _bytes_a_block(pool)), 1)
+    pool.plenty = min(level.most_cells, pool.ceiling)
     if min(level.reserve, level.most_cells) > _room(session, pool):
         raise OutOfMemoryError(f"there is no room for `capacity={level.reserve}` on a {level.head.kind} node")
-    _set_capacity(session, pool, blocks, 0)
+    if backend.on_host and session.memory_limit is None and not level.relinks:
+        with contextlib.suppress(
+            OutOfMemoryError
+        ):  # Address space costs nothing, where the system grants it.
+            _set_capacity(session, pool, pool.plenty, 0)
+            return
+    modest = min(_FIRST_BYTES, (session.memory_limit or 1 << 40) // 64) // _bytes_a_block(pool)
+    _set_capacity(session, pool, min(max(min(modest, _FIRST_BLOCKS), level.reserve, 1), pool.plenty), 0)
 
 
 def close_pool(session: Session, pool: Pool) -> None:
@@ -86,7 +89,8 @@ def grow(session: Session, pool: Pool, factor: int) -> bool:
     rows, capacity = read_counters(session, pool.counters), int(pool.capacity.value)
     row = rows[pool.number]
     stale = pool.level.relinks and row[KEYS] > max(2 * row[TAKEN], capacity // 2)
-    blocks = capacity if stale else min(capacity * factor, _room(session, pool))
+    wanted = min(capacity * factor, pool.plenty) if capacity < pool.plenty else capacity * factor
+    blocks = capacity if stale else min(wanted, _room(session, pool))
     if blocks <= capacity and not row[KEYS] > row[TAKEN]:
         return False
     while True:

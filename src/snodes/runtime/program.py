@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import struct
 import time
 from collections.abc import Sequence
@@ -15,7 +16,7 @@ from snodes.layout.pool import CLOCK, Buffer
 from snodes.layout.status import FIRST_MESSAGE, LOG, LOG_WORDS
 from snodes.passes.pipeline import Plan, written_parameters
 from snodes.passes.randomness import DRAW
-from snodes.runtime.growth import run_with_room
+from snodes.runtime.growth import may_run_out, run_with_room
 from snodes.runtime.interrupts import uninterrupted
 from snodes.runtime.session import session
 
@@ -42,6 +43,13 @@ class Program:
         self._epoch = -1
         self._launch = self.session.link(self.tasks, self.slots, self._arguments).launch
         self._count = len(self.tasks)
+        self._unwatched = [
+            pool
+            for task, demand in plan.demand.items()
+            for pool in demand
+            if not any(may_run_out(*item) for item in demand.items())
+        ]
+        """Pools that this takes blocks from without counting."""
         self._hungry = [
             (
                 number,
@@ -49,8 +57,7 @@ class Program:
                 [p for p in written_parameters(task) if isinstance(p, Buffer) and not p.transient],
             )
             for number, task in enumerate(self.tasks)
-            if (demand := plan.demand.get(task))
-            and any(pool.capacity.value < pool.ceiling or pool.level.relinks for pool in demand)
+            if (demand := plan.demand.get(task)) and any(may_run_out(*item) for item in demand.items())
         ]
 
     def is_usable(self) -> bool:
@@ -91,6 +98,8 @@ class Program:
         began = 0.0 if here.timings is None else time.perf_counter()
         if self._draws:
             here.draw = (here.draw + 1) % 2**64
+        for pool in self._unwatched:
+            pool.occupancy = math.inf
         head = here.reports.head
         here.unchecked = True
         if self._hungry or self._count > 1:

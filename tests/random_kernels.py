@@ -87,9 +87,8 @@ class Writer:
             whole = f"v = v * {self.integer(0)} + Vector([{self.integer(0)}, v[2], v[0]])"
             return [self.pick(whole, f"v[{self.integer(0)} % I(3)] = {self.integer(1)}")]
         if kind == 4:
-            return [
-                f"out[p, {self.pick('I(0)', f'{self.integer(0)} % I(4)')}] {self.pick('=', '+=')} {self.integer(1)}"
-            ]
+            column = self.pick("I(0)", f"{self.integer(0)} % I(4)")
+            return [f"out[p, {column}] {self.pick('=', '+=')} {self.integer(1)}"]
         if kind == 5:
             return [f"tally[{self.pick('I(0)', f'{self.integer(1)} % I(16)')}] += {self.integer(0)}"]
         if kind < 8:

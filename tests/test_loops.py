@@ -257,3 +257,55 @@ def test_an_atomic_gives_each_thread_a_different_old_value():
 
     run()
     assert sorted(order.to_numpy()) == list(range(40_000))
+
+
+def test_a_serial_loop_checks_ranges_when_either_end_needs_it():
+    x = sn.field(sn.i32, shape=(2, 10))
+    x.fill(1)
+
+    @sn.kernel
+    def total(row: int, start: int, stop: int) -> int:
+        found = 0
+        sn.loop_config(serialize=True)
+        for n in range(start, stop):
+            found += x[row, n + 1]
+        return found
+
+    assert [total(*each) for each in [(0, 0, 9), (0, -5, 3), (0, 4, 30), (2, 0, 9), (1, 5, 2)]] == [
+        9,
+        4,
+        5,
+        0,
+        0,
+    ]
+
+
+@pytest.mark.parametrize("chunk", [8, 32])
+def test_each_lane_walks_a_list_of_its_own_length(chunk):
+    x, found = sn.field(sn.i32), sn.field(sn.i32, shape=50)
+    sn.root.dense(sn.i, 50).dynamic(sn.j, 4000, chunk).place(x)
+    x.from_coo(coords := [(i, j) for i in range(50) for j in range(i * i)], [j for _, j in coords])
+
+    @sn.kernel
+    def run():
+        for i in found:
+            for j in range(x[i].length()):
+                if j > 2000 + i:
+                    break
+                found[i] += x[i, j] + j
+
+    run()
+    assert found.to_numpy().tolist() == [2 * sum(range(min(i * i, 2001 + i))) for i in range(50)]
+
+
+def test_lanes_divide_exactly_by_a_number_that_they_share():
+    given = np.array([0, 1, -1, 49, 98, -49, 2**31 - 1, -(2**31), 2**31 - 2, 1234567890], np.int32)
+
+    @sn.kernel
+    def divide(x: sn.types.ndarray(), by: int):
+        for n in x:
+            x[n] //= by
+
+    for by in (3, 7, 49, -49, 2**31 - 1, -(2**31), 2**30 - 1):
+        divide(x := given.copy(), by)
+        assert x.tolist() == [n // by for n in given.tolist()]

@@ -86,9 +86,8 @@ def follow(x: sn.template(), rank: sn.template(), node: sn.template(), node_rank
             x[at] = rows[n, rank]
         elif action == ADD:
             x[at] += rows[n, rank]
-        elif action == DEACTIVATE:
-            if sn.static(node is not None):
-                sn.deactivate(node, [rows[n, rank + 2 + axis] for axis in range(node_rank)])
+        elif node is not None and action == DEACTIVATE:
+            sn.deactivate(node, [rows[n, rank + 2 + axis] for axis in range(node_rank)])
         rows[n, rank] = int(x[at])
 
 

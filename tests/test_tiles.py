@@ -223,3 +223,25 @@ def test_a_tiled_write_out_of_range_is_an_error_and_the_rest_is_kept():
     with raises_by_sync(sn.OutOfRangeError, r"index \[24, "):
         run()
     assert np.array_equal(a.to_numpy()[1:], counts[:23, :24])
+
+
+def test_explain_says_why_an_access_has_no_tile_and_every_text_can_be_printed():
+    a, b = sn.field(sn.f32), sn.field(sn.f32)
+    blocked(a, b)
+
+    @sn.kernel
+    def run(scale: float):
+        for i, j in a:
+            a[i, j] = a[i + 1, j] + b[2 * i, j] * scale
+
+    said = run.explain(1.0)
+    assert "a parallel loop over the cells of pointer[6, 6] > dense[8, 8]" in said
+    assert "read `a[i + 1, j]`: walks the tree; no tile, because the loop also writes the field" in said
+    assert (
+        "read `b[2 * i, j]`: walks the tree; no tile, because its index is not the loop's cell plus" in said
+    )
+    assert "write `a[i, j]`: the loop's own cell" in said
+    run(1.0)
+    assert (
+        "lanes(" in run.source() and "<8 x float>" in run.source("llvm") and "__global__" in run.source("hip")
+    )

@@ -24,7 +24,7 @@ def _example(options: argparse.Namespace) -> None:
     if options.name is None:
         for name, path in found.items():
             summary = ast.get_docstring(ast.parse(path.read_bytes())) or ""
-            print(f"{name:<18}{summary.splitlines()[0]}")
+            print(f"{name:<22}{summary.splitlines()[0]}")
         return
     sys.argv = [options.name, *options.options]
     runpy.run_path(str(found[options.name]), run_name="__main__")

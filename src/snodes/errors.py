@@ -14,6 +14,7 @@ _NOT_OFFERED = {
     "graphics back ends": "vulkan metal opengl gles dx11 dx12",
     "access to threads and addresses": "simt global_thread_idx get_addr",
     "functions that are not inlined": "real_func experimental ref",
+    "these helpers": "algorithms frexp set_logging_level is_logging_effective TRACE DEBUG INFO WARN ERROR",
 }
 
 
@@ -63,7 +64,7 @@ class CompilationError(SnodesError):
 class KernelSyntaxError(CompilationError, SyntaxError):
     """Python that the kernel language does not have."""
 
-    msg = property(str, lambda self, text: None)  # type: ignore[assignment]  # What a traceback prints.
+    msg = property(str, lambda self, text: None)  # What a traceback prints.
 
 
 class KernelNameError(CompilationError, NameError):

@@ -9,8 +9,8 @@ from snodes.ir.types import f32, f64, i8, i16, i32, i64, u1, u8, u16, u32, u64
 from snodes.runtime.arguments import NdarrayType as ndarray
 
 __all__ = [
-    "f32", "f64", "i8", "i16", "i32", "i64", "matrix", "ndarray", "struct", "template", "u1", "u8", "u16", "u32",
-    "u64", "vector",
+    "f32", "f64", "i8", "i16", "i32", "i64", "matrix", "ndarray", "struct", "template", "u1", "u8", "u16",
+    "u32", "u64", "vector",
 ]  # fmt: skip
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import mmap
@@ -17,7 +18,7 @@ from numpy.typing import NDArray
 from snodes.errors import OutOfMemoryError
 from snodes.ir.nodes import Parameter, Target, Task
 from snodes.runtime.backend import Arguments
-from snodes_cpu.printer import print_module
+from snodes_cpu.printer import may_be_shared, print_module
 
 TARGET = Target(team=8, lockstep=True, scratch_bytes=96 << 10)
 _TASK = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
@@ -95,6 +96,8 @@ class CpuBackend:
         return engine
 
     def bind(self, module: Any, tasks: Sequence[Task], arguments: Arguments) -> _Executable:
+        if self._threads > 1 and any(map(may_be_shared, tasks)):
+            _on_every_thread()
         return _Executable(module, len(tasks), arguments, self._threads)
 
     def allocate(self, size: int) -> int:
@@ -103,10 +106,10 @@ class CpuBackend:
         except (OSError, OverflowError) as error:
             raise OutOfMemoryError(f"cannot reserve {size:,} bytes: {error}") from None
         if size > 2 * _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
-            try:  # Not at the start, so that a pool with few blocks stays small.
+            with contextlib.suppress(
+                OSError
+            ):  # Not at the start, so that a pool with few blocks stays small.
                 memory.madvise(mmap.MADV_HUGEPAGE, _HUGE_PAGE)
-            except OSError:
-                pass
         address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
         self._maps[address] = memory
         return address

@@ -44,6 +44,14 @@ def compute(out: Writer, op: Op) -> str:
         if (
             dtype.bits <= 32
         ):  # There is no vector integer division, and a double's quotient truncates exactly.
+            if out.shapes.is_uniform(op.args[1]):  # A reciprocal that errs upward by 2**-40 does so too.
+                divisor = out.let(
+                    f"{_cast_instruction(dtype, f64)} {scalar_type(dtype)} {out.scalar(op.args[1])} to double"
+                )
+                inverse = out.splat("double", out.let(f"fdiv double {literal(f64, 1 + 2**-40)}, {divisor}"))
+                return convert(
+                    out.let(f"fmul {kind(f64)} {convert(operands[0], dtype, f64)}, {inverse}"), f64, dtype
+                )
             a, b = (convert(x, dtype, f64) for x in operands)
             return convert(out.let(f"fdiv {kind(f64)} {a}, {b}"), f64, dtype)
         running = f"{out.mask_type} {out.spelt(out.mask)}"  # A lane that is not running may hold a zero.

@@ -24,7 +24,7 @@ _SUMS = 8 * _ENTRIES
 
 class Table(NamedTuple):
     dtype: DType
-    count: int
+    width: int
     aligned: int
 
     @classmethod
@@ -33,7 +33,7 @@ class Table(NamedTuple):
 
     @property
     def name(self) -> str:
-        return f"{self.dtype}x{self.count}a{self.aligned}"
+        return f"{self.dtype}x{self.width}a{self.aligned}"
 
     def open(self, out: Writer) -> None:
         out.entry.append(f"%{self.name} = alloca [{_SUMS + _SUM_BYTES * _ENTRIES} x i8], align 64")
@@ -50,9 +50,8 @@ class Table(NamedTuple):
         pointers = f"<{out.width} x ptr>"
         at = out.let(f"getelementptr i8, {pointers} {out.vector(op.args[0])}, i64 {op.attr.offset}")
         if (mask := memory.running(out, op)) is not None:
-            at = out.let(
-                f"select {out.mask_type} {mask}, {pointers} {at}, {pointers} {out.splat('ptr', memory.sink(out))}"
-            )
+            sink = out.splat("ptr", memory.sink(out))
+            at = out.let(f"select {out.mask_type} {mask}, {pointers} {at}, {pointers} {sink}")
         values = "".join(f", {vector_type(self.dtype, out.width)} {out.vector(x)}" for x in op.args[2:])
         out.do(f"call void @add_{self.name}(ptr %{self.name}, {pointers} {at}{values})")
 
@@ -71,14 +70,14 @@ class Table(NamedTuple):
             element = scalar_type(self.dtype)
             values = [
                 out.let(f"load {element}, ptr {memory.moved(out, total, n * self.dtype.size)}")
-                for n in range(self.count)
+                for n in range(self.width)
             ]
             update(out, self.dtype, "add", address, self.aligned, values)
 
     def print_add(self, out: Writer) -> str:
         """Gives the function's heading."""
         kind, pointers = vector_type(self.dtype, out.width), f"<{out.width} x ptr>"
-        values = [f"%value{n}" for n in range(self.count)]
+        values = [f"%value{n}" for n in range(self.width)]
         row_kind, rows = memory.rows(out, self.dtype, values, padded=True)
         for lane, row in enumerate(rows):
             address = out.let(f"extractelement {pointers} %at, i32 {lane}")
@@ -95,7 +94,8 @@ class Table(NamedTuple):
             old = out.let(f"load {row_kind}, ptr {total}")
             out.do(f"store {row_kind} {out.let(f'{self._adds} {row_kind} {old}, {row}')}, ptr {total}")
         out.do("ret void")
-        return f"internal void @add_{self.name}(ptr %table, {pointers} %at{''.join(f', {kind} {x}' for x in values)}) noinline"
+        formals = "".join(f", {kind} {x}" for x in values)
+        return f"internal void @add_{self.name}(ptr %table, {pointers} %at{formals}) noinline"
 
     @property
     def _adds(self) -> str:

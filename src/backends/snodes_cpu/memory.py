@@ -93,7 +93,7 @@ def _transposed(out: Writer, kind: str, four: Sequence[str]) -> list[str]:
 def load(out: Writer, op: Op) -> list[str]:
     """One scalar or vector for each of the load's values."""
     dtype, access = op.type, op.attr
-    element, kind = scalar_type(dtype), vector_type(dtype, out.width)
+    element = scalar_type(dtype)
     offsets = [access.offset + n * dtype.size for n in range(access.width)]
     if out.shapes.is_uniform(op):
         address = moved(out, out.scalar(op.args[0]), access.offset)
@@ -115,7 +115,7 @@ def load(out: Writer, op: Op) -> list[str]:
 
 
 def _indexed_addresses(out: Writer, op: Op, mask: Mask) -> list[str] | None:
-    """Where one array is indexed, 32-bit indices are cheaper than addresses. A resting lane reads its start."""
+    """In one array, 32-bit indices are cheaper than addresses. A resting lane reads its start."""
     address, offset = op.args[0], op.attr.offset
     if address.code != "offset" or address in out.shapes.patterns or address.args[1].type is not i32:
         return None
@@ -140,7 +140,7 @@ def _indexed_addresses(out: Writer, op: Op, mask: Mask) -> list[str] | None:
 
 
 def _gather(out: Writer, op: Op, count: int, mask: Mask) -> list[str]:
-    """`count` adjacent values for each lane. Scalar loads beat the gather instruction on the cores measured."""
+    """`count` adjacent values for each lane. Scalar loads beat a Xeon's gather instruction."""
     dtype = op.type
     element, kind = scalar_type(dtype), vector_type(dtype, out.width)
     indexed = _indexed_addresses(out, op, mask)
@@ -235,10 +235,10 @@ def store(out: Writer, op: Op, adding: bool = False) -> None:
 
     if out.width == 1 or (not adding and all(map(out.shapes.is_uniform, op.args))):
         with out.when(out.scalar(op.args[1])):
-            for n, x in enumerate(values):
+            for n, each in enumerate(values):
                 put(
                     element,
-                    out.scalar(x),
+                    out.scalar(each),
                     moved(out, out.scalar(op.args[0]), op.attr.offset + n * dtype.size),
                 )
         return

@@ -46,6 +46,14 @@ def print_module(tasks: Sequence[Task], slots: Sequence[Parameter]) -> str:
     return "\n\n".join([*texts, "\n".join(declarations)]) + "\n"
 
 
+def _most_groups_alone(groups: Op) -> int:
+    return max(_WORTH_SHARING // max(cost(groups.blocks[0]), 1), 1)
+
+
+def may_be_shared(task: Task) -> bool:
+    return any(op.code == "groups" and op.args[0].high > _most_groups_alone(op) for op in walk(task.body))
+
+
 def _is_trivial(block: Block) -> bool:
     """Whether running it for no lanes is harmless, and cheaper than a branch."""
     return len(block) <= 12 and all(
@@ -280,9 +288,8 @@ class _Printer:
             return
         staying = out.negated(out.spelt(out.mask))
         for crossed in self._targets[self._targets.index(target) :]:
-            out.do(
-                f"store {out.mask_type} {out.both(self._lanes_inside(crossed), staying)}, ptr {self._still_inside[crossed]}"
-            )
+            left = out.both(self._lanes_inside(crossed), staying)
+            out.do(f"store {out.mask_type} {left}, ptr {self._still_inside[crossed]}")
 
     def _lanes(self, op: Op) -> None:
         out, count = self._out, op.args[0]
@@ -304,7 +311,7 @@ class _Printer:
         out, element = self._out, scalar_type(op.type)
         count = out.scalar(op.args[0])
         count = count if element == "i64" else out.let(f"sext {element} {count} to i64")
-        too_many = out.let(f"icmp sgt i64 {count}, {max(_WORTH_SHARING // max(cost(op.blocks[0]), 1), 1)}")
+        too_many = out.let(f"icmp sgt i64 {count}, {_most_groups_alone(op)}")
         with out.when(out.let(f"and i1 {too_many}, {out.let('icmp eq i64 %threads, 0')}")):
             out.do(f"store i32 1, ptr {self._status}")
             out.jump(self._return)

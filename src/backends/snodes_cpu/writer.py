@@ -194,9 +194,8 @@ class Writer:
             remaining = self.let(f"load i32, ptr {left}")
             self.jump_unless(self.let(f"icmp ne i32 {remaining}, 0"), end)
             lane = self.intrinsic("cttz.i32", "i32", ("i32", remaining), ("i1", "true"))
-            self.do(
-                f"store i32 {self.let(f'and i32 {remaining}, ' + self.let(f'sub i32 {remaining}, 1'))}, ptr {left}"
-            )
+            below = self.let(f"sub i32 {remaining}, 1")
+            self.do(f"store i32 {self.let(f'and i32 {remaining}, {below}')}, ptr {left}")
 
             def element(dtype: DType, memory: str) -> str:
                 return self.let(f"getelementptr {scalar_type(dtype)}, ptr {memory}, i32 {lane}")

@@ -76,7 +76,9 @@ def _struct_field(members: dict[str, Any], shape: Any = None, **named: Any) -> F
 
 
 # The value classes sit below fields, so they learn of them here.
-Matrix.field, Vector.field, Struct.field = map(staticmethod, (_matrix_field, _vector_field, _struct_field))
+Matrix.field = staticmethod(_matrix_field)
+Vector.field = staticmethod(_vector_field)
+Struct.field = staticmethod(_struct_field)
 Matrix.ndarray = staticmethod(lambda n, m, dtype, shape: Ndarray(MatrixType(n, m, as_type(dtype)), shape))
 Vector.ndarray = staticmethod(lambda n, dtype, shape: Ndarray(MatrixType(n, None, as_type(dtype)), shape))
 Compound.field, Compound.ndarray = field, lambda kind, shape: Ndarray(kind, shape)

@@ -204,7 +204,7 @@ class Field(Iterable):
         return transfer.by_member(self, lambda field: transfer.to_numpy(field, dtype, lo, hi))
 
     def from_numpy(self, arr: Any, *, lo: Any = None) -> None:
-        """Stores every value, activating the cells that are not zero. With `lo`, the array is a part from there."""
+        """Stores every value, activating the cells that are not zero. With `lo`, a box from there."""
         transfer.from_numpy(self, arr, lo)
 
     def to_coo(self) -> tuple[NDArray[np.int32], Any]:

@@ -137,7 +137,9 @@ class SNode(Iterable):
             self.dense([], ()).place(*fields, offset=offset)
             return self
         shift = _checked_offset(level, offset)
-        flat = [each for given in fields for each in (given if isinstance(given, list | tuple) else [given])]
+        flat: list[Any] = [
+            each for given in fields for each in (given if isinstance(given, list | tuple) else [given])
+        ]
         if strange := [each for each in flat if not hasattr(each, "_components")]:
             raise LayoutError(f"only fields can be placed, not {strange[0]!r}")
         components = [component for each in flat for component in each._components]

@@ -110,7 +110,8 @@ class MatrixType(Compound):
         return as_dtype(self._dtype)
 
     def __repr__(self) -> str:
-        return f"{'vector' if len(self.shape) == 1 else 'matrix'}({', '.join(map(str, self.shape))}, {self.dtype})"
+        noun = "vector" if len(self.shape) == 1 else "matrix"
+        return f"{noun}({', '.join(map(str, self.shape))}, {self.dtype})"
 
     def _contents(self) -> tuple[Any, ...]:
         return MatrixType, self.shape, self.dtype

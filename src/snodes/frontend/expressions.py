@@ -43,7 +43,10 @@ _UNARY = {
     ast.Invert: scalars.invert,
     ast.Not: scalars.logical_not,
 }
-_BUILTINS = ops.BUILTINS | {builtins.print: text.print_when_run, builtins.range: Range}
+_BUILTINS: dict[Any, Callable[..., Any]] = ops.BUILTINS | {
+    builtins.print: text.print_when_run,
+    builtins.range: Range,
+}
 _OURS = (Matrix, Struct, Compound, DType, Iterable, str, tuple, list, dict)
 _TRANSLATED = {NameError: errors.KernelNameError, IndexError: errors.KernelIndexError}
 
@@ -204,7 +207,7 @@ class Evaluator:
         return tuple(self._items(node.elts, self.value))
 
     def _Dict(self, node: ast.Dict) -> dict[Any, Any]:
-        result = {}
+        result: dict[Any, Any] = {}
         for key, each in zip(node.keys, node.values, strict=True):
             result.update(self.value(each) if key is None else {self.value(key): self.value(each)})
         return result
@@ -282,10 +285,10 @@ class Evaluator:
         return outcomes.result()
 
     def _IfExp(self, node: ast.IfExp) -> Any:
-        branches = (functools.partial(self.value, each) for each in (node.body, node.orelse))
+        harmless = _is_harmless(node.body) and _is_harmless(node.orelse)
         return self._either(
-            self.value(node.test), *branches, _is_harmless(node.body) and _is_harmless(node.orelse)
-        )  # type: ignore[call-arg, arg-type]
+            self.value(node.test), lambda: self.value(node.body), lambda: self.value(node.orelse), harmless
+        )
 
     def _BoolOp(self, node: ast.BoolOp, start: int = 0) -> Any:
         first, is_and = self.value(node.values[start]), isinstance(node.op, ast.And)
@@ -313,7 +316,8 @@ class Evaluator:
     def _Call(self, node: ast.Call) -> Any:
         function = self._callee(node.func)
         evaluate = self.visit if getattr(function, "takes_references", False) else self.value
-        ordered, named = self._items(node.args, evaluate), {}
+        ordered = self._items(node.args, evaluate)
+        named: dict[str, Any] = {}
         for keyword in node.keywords:
             named.update({keyword.arg: evaluate(keyword.value)} if keyword.arg else self.value(keyword.value))
         if isinstance(function, DType):

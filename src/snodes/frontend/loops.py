@@ -17,7 +17,7 @@ from snodes.frontend.references import as_index
 from snodes.frontend.watch import Hidden
 from snodes.ir.statements import serial
 from snodes.ir.types import i64
-from snodes.ir.values import Value, cast, constant, maximum, select, unify, value
+from snodes.ir.values import Value, cast, constant, maximum, narrow, select, unify, value
 from snodes.layout.domains import Box
 
 
@@ -45,6 +45,10 @@ def _span(start: Value, stop: Value) -> Value:
     return maximum(stop - start, constant(start.dtype, 0))
 
 
+def _index(start: Value, stop: Value, step: Value) -> Value:
+    return narrow(start + cast(step, start.dtype), start.op.low, stop.op.high)
+
+
 class ndrange(Iterable):
     """Every tuple of indices in a box. Each side is a size or a pair `(start, stop)`."""
 
@@ -67,9 +71,7 @@ class ndrange(Iterable):
         sides = [unify(_bound(start), _bound(stop)) for start, stop in self._sides]
         if parallel:
             with Box().parallel([_span(*side) for side in sides]) as steps:
-                yield Iteration(
-                    [start + cast(step, start.dtype) for step, (start, _) in zip(steps, sides, strict=True)]
-                )
+                yield Iteration([_index(*side, step) for side, step in zip(sides, steps, strict=True)])
             return
         with ExitStack() as stack:
             indices = [stack.enter_context(serial(*side)) for side in sides or [(value(0), value(1))]]
@@ -103,7 +105,7 @@ class Range(ndrange):
             with super()._iterate(parallel) as iteration:
                 yield iteration
             return
-        start, stop = unify(*map(_bound, self._sides[0]))
+        start, stop = unify(_bound(self._sides[0][0]), _bound(self._sides[0][1]))
         distance = select(step < 0, _span(stop, start), _span(start, stop))
         with ndrange(select(step == 0, 0, (distance - 1) // abs(step) + 1))._iterate(parallel) as (
             [count],

@@ -18,7 +18,7 @@ from snodes.frontend.scalars import BINARY, Function, as_dtype, dual, real_funct
 from snodes.frontend.watch import is_host, on_host
 from snodes.ir import values
 from snodes.ir.builder import building, current
-from snodes.ir.types import Defaults, f32, u64
+from snodes.ir.types import UNSIGNED, Defaults, f32, u64
 from snodes.ir.values import Value
 
 sqrt, rsqrt, exp, log, sin, cos, tan, tanh, asin, acos, atan2 = (
@@ -88,7 +88,7 @@ raw_div, raw_mod = elementwise(_raw_div), elementwise(_raw_mod)
 def bit_shr(x: Any, count: Any) -> Any:
     """Shifts right, filling with zeros."""
     dtype = values.value(x).dtype
-    return values.cast(values.cast(x, values.UNSIGNED[dtype.bits]) >> count, dtype)
+    return values.cast(values.cast(x, UNSIGNED[dtype.bits]) >> count, dtype)
 
 
 def zero(x: Any) -> Any:

@@ -25,7 +25,7 @@ def hold(thing: Any, on_death: Callable[[Any], object] | None = None) -> Callabl
         return lambda: thing
 
 
-def fingerprint(thing: Any, objects: list[Any]) -> Hashable:
+def fingerprint(thing: Any, objects: list[Any]) -> Any:
     """Equal for things that compile alike. It is valid while the `objects` that it adds live."""
     if isinstance(thing, float | np.floating):
         return float, float(thing).hex()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -45,8 +46,13 @@ class Mesh:
         trimesh = optional("trimesh", "trimesh")
         if not Path(path).is_file():
             raise ArgumentError(f"{path}: there is no such file")
+        # trimesh would lose the first line of an OBJ file to a byte-order mark.
+        is_text = Path(path).suffix.lower() == ".obj"
+        source = io.StringIO(Path(path).read_text("utf-8-sig", "replace")) if is_text else os.fspath(path)
         try:
-            triangles = trimesh.load_mesh(os.fspath(path), process=False, skip_materials=True).triangles
+            triangles = trimesh.load_mesh(
+                source, "obj" if is_text else None, process=False, skip_materials=True
+            ).triangles
         except Exception as error:  # Each of trimesh's readers fails in its own way.
             raise ArgumentError(f"{path}: this cannot be read as a mesh ({error})") from None
         try:

@@ -67,9 +67,11 @@ class Level:
         self.places: list[Place] = []
         self.reserve = 0
         """Blocks to have ready, from `capacity=`."""
-        self.bounds = dict(sorted(self._bounds(parent.bounds if parent else {}).items()))
+        self.bounds: dict[int, tuple[int, int]] = dict(
+            sorted(self._bounds(parent.bounds if parent else {}).items())
+        )
         """For each axis, the least coordinate and one past the greatest."""
-        self.axes = list(self.bounds)
+        self.axes: list[int] = list(self.bounds)
         self.offset = self.cell_bytes = 0
         self.cell_alignment = 1
         self.home: Region

@@ -53,7 +53,7 @@ class Message:
     @classmethod
     def at_index(cls, error: type[RunError], before: str, index: Sequence[Value], after: str = "") -> Message:
         holes = [part for x in index for part in (", ", Hole(x.dtype))][1:]
-        return cls((before, "[", *holes, "]", after), error)  # type: ignore[arg-type]
+        return cls((before, "[", *holes, "]", after), error)
 
 
 def encode(x: Value) -> Value:

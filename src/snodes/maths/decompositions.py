@@ -157,7 +157,7 @@ def sym_eig(A: Any, dt: Any = None) -> tuple[Any, Any]:
 
 
 def eig(A: Any, dt: Any = None) -> tuple[Any, Any]:
-    """The eigenvalues of a 2x2 matrix as rows (real, imaginary), and its eigenvectors as columns of such pairs."""
+    """A 2x2 matrix's eigenvalues as rows (real, imaginary), and its eigenvectors as columns of such pairs."""
     a, scale, dtype = _prepared(A, dt, "eig")
     if a.n != 2:
         raise KernelTypeError("`eig` takes a 2x2 matrix; for a symmetric 3x3 one, use `sym_eig`")

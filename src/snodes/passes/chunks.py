@@ -6,13 +6,13 @@ from snodes.ir.builder import Builder
 from snodes.ir.nodes import Block, Op, walk
 from snodes.ir.rewrite import Rewriter, prune
 from snodes.ir.statements import serial
-from snodes.ir.values import Value, cast, constant, minimum, narrow
+from snodes.ir.values import Value, cast, constant, minimum, narrow, shift_right
 
 _FEWEST_BITS = 3
 
 
 def _chunk_bits(loop: Op) -> int:
-    """How many low bits of the index pick an item within what a lookup finds; 0 if there is no such lookup."""
+    """How many low bits of the index pick an item within what a lookup finds, or 0 with no such lookup."""
     if loop.code != "for" or loop.args[0].high != 0 or loop.low != 0:
         return 0
     found: dict[Op, int] = {}
@@ -46,7 +46,7 @@ class _Splitter(Rewriter):
         if op.code in ("shr", "and") and op.args[0] in self._parts and op.args[1].code == "const":
             (chunk, item), bits, number = self._parts[op.args[0]], self._loops[op.args[0]], op.args[1].attr
             if op.code == "shr" and number >= bits:
-                return (chunk >> number - bits).op
+                return shift_right(chunk, number - bits).op
             if op.code == "and" and number == (1 << bits) - 1:
                 return item.op
         if op not in self._loops:

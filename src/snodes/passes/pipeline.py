@@ -14,6 +14,7 @@ from snodes.layout import upkeep
 from snodes.layout.level import Level
 from snodes.layout.pool import Pool
 from snodes.layout.status import Message, Reporter
+from snodes.passes.checks import hoist_range_checks
 from snodes.passes.chunks import split_chunk_loops
 from snodes.passes.demote import demote_atomics
 from snodes.passes.effects import Effects
@@ -69,6 +70,8 @@ def plan_kernel(body: Block, target: Target, results: int = 0, passive: Collecti
         walker = lower(task, reporter, passive)
         _checked(task.body, lowered=True)
         task.body = _checked(split_chunk_loops(task.body), lowered=True)  # After lowering shows the lookups.
+        if task.team == 1:
+            task.body = _checked(hoist_range_checks(task.body), lowered=True)
         merge_accesses(task.body)  # Last, because a wide access is opaque to the other passes.
         _checked(task.body, lowered=True)
         pools = dict.fromkeys(each.pool for level in unlinked for each in level.below() if each.pooled)

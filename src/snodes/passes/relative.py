@@ -29,7 +29,8 @@ class Delta(NamedTuple):
 
 def delta(index: Op, cell: Op) -> Delta | None:
     """`index - cell`, if `index` is a short sum that holds `cell` exactly once."""
-    constant, terms, pending = 0, [], [(1, index)]
+    terms: list[tuple[int, Op]] = []
+    constant, pending = 0, [(1, index)]
     while pending and len(pending) + len(terms) < 16:
         sign, op = pending.pop()
         if op.code == "const":
@@ -96,7 +97,7 @@ class TilePlan:
 def plan_tiles(
     relative: dict[Op, list[Delta]], effects: Effects, extents: Sequence[int], fewest: int, budget: int
 ) -> Iterator[TilePlan]:
-    """Tiles that are legal, reach at least `fewest` cells around each cell, and together fit in `budget` bytes."""
+    """Legal tiles that reach at least `fewest` cells from each cell, and together fit in `budget` bytes."""
     candidates: dict[tuple[object, ...], dict[Op, list[Delta]]] = defaultdict(dict)
     for op, deltas in relative.items():
         place = storage_of(op)

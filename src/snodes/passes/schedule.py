@@ -177,7 +177,7 @@ class _Scheduler(Rewriter):
     def _over_bins(self, bins: Binned) -> None:
         cells, body = bins.cells, self._loop.blocks[0]
         self._make_tiles(cells, fewest=1, interleaved=True)
-        # The choice of strategy. On an H100, sums in registers beat atomics on shared memory fourfold.
+        # The one choice of strategy. AMD cards add floats in shared memory; NVIDIA cards do not.
         words = sum(tile.register_words() for tile in self._sums)
         thread_a_cell = not self._target.lockstep and 0 < words <= _MOST_REGISTER_WORDS
         searches = any(op.code == "read" and op.attr in cells.level.places for op in walk(body))
@@ -227,9 +227,8 @@ class _Scheduler(Rewriter):
                 self._gathers.append(tile := GatherTile(plan, interleaved))
             self._tiles |= dict.fromkeys(plan.accesses, tile)
             verb = "accumulates into" if plan.accumulates else "gathers from"
-            self._task.notes.append(
-                f"{verb} a {'x'.join(map(str, plan.shape))} tile of {len(plan.places)} x {plan.places[0].dtype}"
-            )
+            shape = "x".join(map(str, plan.shape))
+            self._task.notes.append(f"{verb} a {shape} tile of {len(plan.places)} x {plan.places[0].dtype}")
 
     @contextmanager
     def _tiled(self, cells: Cells, slot: Value) -> Iterator[None]:

@@ -18,7 +18,8 @@ from snodes.layout.storage import SharedCell
 def split(body: Block, cells_in_use: int) -> list[Block]:
     pieces: list[Block] = []
     for is_loop, run in groupby(body, lambda op: op.code == "each"):
-        pieces += [[op] for op in run] if is_loop else [list(run)]
+        ops = list(run)
+        pieces += [[op] for op in ops] if is_loop else [ops]
     imports = [list(_imports(piece)) for piece in pieces]
     crossing = dict.fromkeys(op for ops in imports for op in ops if not op.pure)
     cells = {op: SharedCell(in_memory(op.type), number) for op, number in zip(crossing, count(cells_in_use))}

@@ -95,7 +95,7 @@ class GatherTile(Tile):
         ]
 
     def _boxes(self) -> dict[tuple[int, ...], Box]:
-        """For each block that some access reaches, counted from the loop's own, the part of it that is reached."""
+        """The part that the accesses reach of each block, counted from the loop's own."""
         boxes: dict[tuple[int, ...], Box] = {}
         for deltas in self.plan.accesses.values():
             by_axis = []

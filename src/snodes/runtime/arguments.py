@@ -48,7 +48,7 @@ class Argument:
     def __init__(self, name: str) -> None:
         self.name = name
 
-    def key(self, given: Any, objects: list[Any]) -> Hashable:
+    def key(self, given: Any, objects: list[Any]) -> Any:
         return fingerprint(given, objects)
 
     def declare(self, given: Any) -> Declared:

@@ -1,6 +1,6 @@
 """What the runtime asks of a back end.
 
-A back end is a package with `create(arch, threads)`, and with a `TARGET` and a `print_module` that need no device.
+A back end is a package with `create(arch, threads)`, and a `TARGET` and `print_module` that need no device.
 """
 
 import ctypes

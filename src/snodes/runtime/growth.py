@@ -58,7 +58,7 @@ def run_with_room(
 def _run_until_fed(session: Session, rows: Rows, written: list[Buffer], launch: Callable[[], None]) -> None:
     memory, factor = session.memory, 2
     while True:
-        used = {}
+        used: dict[Buffer, int] = {}
         for pool, row in rows.items():
             blocks = pools.extent(pool, row) + 1
             used |= {pool.data: blocks * pool.block_bytes, pool.headers: blocks * pool.header_bytes}

@@ -79,14 +79,14 @@ class Kernel:
             return self._find(self._bind(given, named))
 
     def explain(self, *given: Any, **named: Any) -> str:
-        """How each loop runs, and which accesses go through a tile, for these arguments or the latest call's."""
+        """How each loop runs and which accesses use a tile, for these arguments or the latest call's."""
         tasks = self._version(given, named).program.tasks
         return "\n".join(
             line for task in tasks for line in [task.name, *(f"  {note}" for note in task.notes)]
         )
 
     def source(self, language: str = "ir", *given: Any, **named: Any) -> str:
-        """The generated "ir", "llvm" or "hip" text, whichever back end is in use. Arguments are as for `explain`."""
+        """The generated "ir", "llvm" or "hip" text, on any back end. Arguments are as for `explain`."""
         packages = {"llvm": "snodes_cpu", "hip": "snodes_gpu"}
         if language != "ir" and language not in packages:
             raise ArgumentError(f'the language must be "ir", "llvm" or "hip", not {language!r}')

@@ -71,7 +71,7 @@ class Memory:
 
     def _move(self, task: int, destination: int, source: int, size: int) -> None:
         if size:
-            self._arguments[1:] = destination, source, -(-size // _PIECE)
+            self._arguments[1:] = [destination, source, -(-size // _PIECE)]
             self._mover.launch(task, task + 1)
 
     @cached_property

@@ -50,7 +50,7 @@ class Reports:
     def error_in(self, words: NDArray[np.int64]) -> RunError | None:
         if not words[status.ERROR_CLOCK // 8]:
             return None
-        kernel, message = self._messages[words[status.ERROR_MESSAGE // 8]]
+        kernel, message = self._messages[int(words[status.ERROR_MESSAGE // 8])]
         assert message.error is not None
         text = f"in {kernel}: {_render(message, iter(words[status.ERROR_VALUES // 8 :]))}"
         return message.error(f"{text}\n{message.span.quote()}" if message.span else text)

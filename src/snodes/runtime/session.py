@@ -154,7 +154,7 @@ def init(
     memory_limit: int | None = None,
     **ignored: Any,
 ) -> None:
-    """Starts afresh on a back end. `SNODES_ARCH` overrides `arch`, and `memory_limit` caps the pools, in bytes."""
+    """Starts afresh. `SNODES_ARCH` overrides `arch`, and `memory_limit` caps the pools, in bytes."""
     real, integer = as_dtype(default_fp or f32), as_dtype(default_ip or i32)
     if real not in (f32, f64) or integer not in (i32, i64):
         raise ArgumentError("`default_fp` must be f32 or f64, and `default_ip` i32 or i64")

@@ -151,7 +151,7 @@ class Bins(Iterable):
             raise ArgumentError(
                 f"`count` must be an integer from 0 to {x.shape[0]}, or a 0-D field of one, not {count!r}"
             )
-        return operator.index(count)
+        return int(count)
 
     def update(self, count: int | Field | None = None, keep: Field | None = None) -> None:
         """Sorts the first `count` particles into their cells, leaving out those where `keep` is zero.
@@ -232,10 +232,10 @@ class Bins(Iterable):
                 )
         else:
             with (
-                each_cell(self._sorter.level, domain.shift, False) as (cell, loop),
-                self._members(cell) as particle,
+                each_cell(self._sorter.level, domain.shift, False) as (at, loop),
+                self._members(at) as particle,
             ):
-                yield Iteration(self._visit(particle, cell), loop)
+                yield Iteration(self._visit(particle, at), loop)
 
     def _cell(self, given: Any) -> list[Any]:
         self._check_sorted()

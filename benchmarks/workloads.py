@@ -52,20 +52,31 @@ def activate(sn, points=1_000_000):
     )
 
 
-def _offsets(shape, dim):
+def stencil_offsets(shape, dim):
     if shape == "box":
         return [d for d in itertools.product((-1, 0, 1), repeat=dim) if any(d)]
     steps = (-1, 1) if shape == "star" else (-2, -1, 1, 2)
     return [tuple(step * (axis == along) for axis in range(dim)) for along in range(dim) for step in steps]
 
 
-def stencil(sn, radius=200, shape="star", dim=3, real="f32", leaf=8, percent=None, root="pointer", top=32):
-    """Two sweeps of a smoother over a spherical shell, 16 cells thick.
+def stencil(
+    sn,
+    radius=200,
+    shape="star",
+    dim=3,
+    real="f32",
+    leaf=8,
+    percent=None,
+    root="pointer",
+    top=32,
+    thickness=16,
+):
+    """Two sweeps of a smoother over a spherical shell.
 
     `shape` is "star" (7 points in 3D), "box" (27) or "wide" (radius 2). With `percent`, leaves are
     bitmasked and about that share of the shell is active.
     """
-    real, axes, around = getattr(sn, real), sn.axes(*range(dim)), _offsets(shape, dim)
+    real, axes, around = getattr(sn, real), sn.axes(*range(dim)), stencil_offsets(shape, dim)
     middle = 2048 if dim == 3 else 2**17
     a, b = sn.field(real), sn.field(real)
     if root == "hash":
@@ -76,19 +87,16 @@ def stencil(sn, radius=200, shape="star", dim=3, real="f32", leaf=8, percent=Non
         )
     for each in (a, b):
         (block.dense if percent is None else block.bitmasked)(axes, leaf).place(each)
-    reach, inner, outer = radius + 16, (radius - 8) ** 2, (radius + 8) ** 2
+    reach, inner, outer = radius + thickness, (radius - thickness // 2) ** 2, (radius + thickness // 2) ** 2
     weight = 0.6 / len(around)
 
     @sn.func
     def start(at):
         square = sn.cast(at, sn.i64).norm_sqr()
         if sn.i64(inner) <= square < sn.i64(outer):
-            mixed = at[0] * 7 + at[1] * 3 + at[dim - 1] * (dim - 2)
-            if (
-                sn.static(percent is None)
-                or (at[0] * 7919 + at[1] * 4513 + at[dim - 1] * 131 + at[0] * at[1] % 97) % 100 < percent
-            ):
-                a[at + middle] = mixed % 11
+            chance = (at[0] * 79 + at[1] * 13 + at[dim - 1] * 31 + at[0] % 89 * (at[1] % 97)) % 100
+            if chance < sn.static(percent or 100):
+                a[at + middle] = (at[0] * 7 + at[1] * 3 + at[dim - 1] * (dim - 2)) % 11
 
     @sn.kernel
     def fill():
@@ -125,9 +133,9 @@ def stencil(sn, radius=200, shape="star", dim=3, real="f32", leaf=8, percent=Non
     return Workload(step, answers, cells * (len(around) + 2), cells * (8 if real is sn.f32 else 16))
 
 
-def _cube(side, per_cell, dx, ordered):
+def _cube(side, per_cell, dx, ordered, corner=16):
     """Random points in a cube `side` cells wide. `ordered` sorts them by 4^3 block."""
-    points = np.random.default_rng(2).random((round(side**3 * per_cell), 3)) * side + 16
+    points = np.random.default_rng(2).random((round(side**3 * per_cell), 3)) * side + corner
     if ordered:
         points = points[np.lexsort(((points - 0.5) // 4).T[::-1])]
     return (points * dx).astype(np.float32)
@@ -140,7 +148,8 @@ def mpm(sn, side=40, material="fluid", binned=False, motion="spin", per_cell=8, 
     carried round a vortex that shears them past each other. Without bins, they start in order.
     """
     dx, dt, stiffness = 1 / 256, 2e-5, 400.0
-    start = _cube(side, per_cell, dx, ordered=not binned)
+    corner = 16.5 if side == 1 else 16 + side // 4 * (motion == "stir")
+    start, axis = _cube(side, per_cell, dx, not binned, corner), corner + side / 2
     count, elastic, width = len(start), material == "elastic", degree + 1
     shift = (degree - 1) / 2
     x, v = (sn.Vector.field(3, sn.f32, shape=count) for _ in range(2))
@@ -194,12 +203,12 @@ def mpm(sn, side=40, material="fluid", binned=False, motion="spin", per_cell=8, 
     @sn.func
     def stirred(at):
         """A turn about the cube's upright axis, by an angle that grows outward and upward."""
-        arm = at / dx - (16 + side / 2)
-        angle = (arm.y + side) / side**2 * 0.3 * (0.2 + (arm.x**2 + arm.z**2) / side**2)
+        arm = at / dx - axis
+        angle = (arm.y + side) / side**2 * 9 * (0.2 + (arm.x**2 + arm.z**2) / side**2)
         turn = sn.Vector([-arm.z, 0, arm.x]) * sn.sin(angle) - sn.Vector([arm.x, 0, arm.z]) * (
             1 - sn.cos(angle)
         )
-        return turn * dx * 3
+        return turn * dx
 
     @sn.func
     def gather(p, corner):
@@ -321,3 +330,70 @@ def launch(sn, calls=1000):
             bump(1.0)
 
     return Workload(step, lambda: {"value": a[0, 0]}, 512 * calls, 4096 * calls)
+
+
+def lone_block(sn, top=2, calls=200):
+    """Activates one block under a pointer node of `top`^3 cells, loops over it, and clears it."""
+    a = sn.field(sn.f32)
+    upper = sn.root.pointer(sn.ijk, top)
+    upper.dense(sn.ijk, 8).place(a)
+
+    @sn.kernel
+    def touch():
+        a[9, 9, 9] = 1
+        for at in sn.grouped(a):
+            a[at] += 1
+
+    def step():
+        for _ in range(calls):
+            upper.deactivate_all()
+            touch()
+
+    return Workload(step, lambda: {"value": a[9, 9, 9]}, 512 * calls, 4096 * calls)
+
+
+def items(sn, node="dense", calls=50):
+    """Loops over 2^20 items, in a `node` that is "dense" or "dynamic"."""
+    a = sn.field(sn.f32)
+    getattr(sn.root, node)(sn.i, 2**20).place(a)
+    a.from_numpy(np.ones(2**20, np.float32))
+
+    @sn.kernel
+    def bump():
+        for n in a:
+            a[n] += 1
+
+    def step():
+        for _ in range(calls):
+            bump()
+
+    return Workload(step, lambda: {"value": a[2**20 - 1]}, calls << 20, calls << 23)
+
+
+def unrolled(sn, copies=500):
+    """Each step compiles a kernel with a static loop of this many `copies`."""
+    a, made = sn.field(sn.f32, shape=64), itertools.count(2)
+
+    @sn.kernel
+    def mix(salt: sn.template()):
+        for n in a:
+            x = a[n]
+            for copy in sn.static(range(copies)):
+                x = x * 0.5 + (salt + copy) * a[(n + copy) % 64]
+            a[n] = sn.min(x, 0)
+
+    return Workload(lambda: mix(next(made)), lambda: {"value": a[0]}, 64 * copies, 512)
+
+
+def copy(sn, megabytes=256, wide=False):
+    """Copies one dense field to another, to measure the machine. A GPU is fastest with `wide` elements."""
+    width = 4 if wide else 1
+    a, b = (sn.Vector.field(width, sn.f32, shape=(megabytes << 18) // width) for _ in range(2))
+    a.fill(1)
+
+    @sn.kernel
+    def move():
+        for n in a:
+            b[n] = a[n]
+
+    return Workload(move, lambda: {"value": b[5][0]}, megabytes << 17, megabytes << 21)

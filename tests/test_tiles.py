@@ -245,3 +245,33 @@ def test_explain_says_why_an_access_has_no_tile_and_every_text_can_be_printed():
     assert (
         "lanes(" in run.source() and "<8 x float>" in run.source("llvm") and "__global__" in run.source("hip")
     )
+
+
+@pytest.mark.parametrize("spreads", [False, True])
+def test_a_stencil_over_a_pool_large_enough_to_be_sorted_visits_each_block_once(spreads):
+    a, b = sn.field(sn.i32), sn.field(sn.i32)
+    top = sn.root.pointer(sn.ijk, 64)
+    top.dense(sn.ijk, 8).place(a, b)
+
+    @sn.kernel
+    def fill(blocks: int):
+        for n in range(blocks):
+            at = n * 7919 % 32**3
+            a[16 * (at // 1024), 16 * (at // 32 % 32), 16 * (at % 32) + 6] = 1
+
+    @sn.kernel
+    def run() -> int:
+        total = 0
+        for i, j, k in a:
+            found = a[i, j, k] + a[i, j, k - 1] + a[i + 1, j, k]
+            total += found
+            if spreads and found > 0:
+                b[i, j + 8, k] += 1
+        return total
+
+    for blocks in (20_000, 30_000, 9):
+        if blocks == 9:
+            top.deactivate_all()
+        fill(blocks)
+        assert run() == run() == 2 * blocks
+        assert top.active_count() == blocks * (1 + spreads)

@@ -82,12 +82,11 @@ class CudaDriver:
         function = _check(cuda.cuModuleGetFunction(module, symbol.encode()))
         table, stream = ctypes.pointer(arguments), cuda.CUstream(0)
 
-        def launch() -> None:
+        given = (function, grid, 1, 1, team, 1, 1, 0, stream, ctypes.addressof(table), 0)
+
+        def launch(_keeps: object = table) -> None:
             self._enter()
-            returned = cuda.cuLaunchKernel(
-                function, grid, 1, 1, team, 1, 1, 0, stream, ctypes.addressof(table), 0
-            )
-            if returned[0]:
+            if (returned := cuda.cuLaunchKernel(*given))[0]:
                 _check(returned)
 
         return launch

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -18,6 +18,7 @@ from snodes.layout.actions import Activate, Deactivate, IsActive
 from snodes.layout.domains import Cells
 from snodes.layout.level import Level
 from snodes.passes.pipeline import Plan
+from snodes.runtime import pools
 from snodes.runtime.program import Program
 from snodes.runtime.session import LOCK, session
 from snodes.runtime.trees import Tree
@@ -34,13 +35,25 @@ def clear(level: Level) -> None:
         layout.check_alive()
         if not layout.sealed:
             return
-        if level not in layout.clearers:
-            plan = Plan(upkeep.clear(level, session().backend.target))
-            layout.clearers[level] = Program("deactivate_all", plan).run if plan.tasks else lambda: None
-        layout.clearers[level]()
-        for each in level.below():
-            if each.pooled and not session().unchecked:  # After an error on a GPU, the clear is skipped.
-                each.pool.occupancy = 0
+        if level not in layout.programs:
+            layout.programs[level] = _clearer(level)
+        layout.programs[level]()
+
+
+def _clearer(level: Level) -> Callable[[], None]:
+    here, emptied = session(), [each.pool for each in level.below() if each.pooled]
+    tasks = upkeep.clear(level, here.backend.target)
+    if not tasks:
+        return lambda: None
+    program = Program("deactivate_all", Plan(tasks))
+
+    def run() -> None:
+        program.run()
+        for pool in emptied:
+            pool.occupancy = 0
+            pools.forget_order(here, pool)
+
+    return run
 
 
 def _zeros(level: Level) -> tuple[int, ...]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import weakref
 from collections.abc import Callable, Collection, Hashable
 from functools import partial
@@ -22,7 +23,7 @@ def hold(thing: Any, on_death: Callable[[Any], object] | None = None) -> Callabl
     try:
         return weakref.ref(thing, on_death)
     except TypeError:
-        return lambda: thing
+        return itertools.repeat(thing).__next__
 
 
 def fingerprint(thing: Any, objects: list[Any]) -> Any:
@@ -44,26 +45,37 @@ def fingerprint(thing: Any, objects: list[Any]) -> Any:
 class Guard:
     """Holds while `read` gives what it gave when the kernel was compiled."""
 
-    __slots__ = ("_held", "_objects", "_print", "key", "read")
+    __slots__ = ("_objects", "_print", "held", "key", "read")
 
     def __init__(self, key: Hashable, read: Callable[[], Any], seen: Any) -> None:
         objects: list[Any] = []
         self.key, self.read, self._print = key, read, fingerprint(seen, objects)
         self._objects = [hold(each) for each in objects]
-        self._held = hold(_MISSING if objects and isinstance(seen, tuple | list) else seen)
+        self.held = hold(_MISSING if objects and isinstance(seen, tuple | list) else seen)
 
     def holds(self) -> bool:
         try:
             now = self.read()
         except Exception:  # Compiling again reports it, with the user's line.
             return False
-        if now is self._held() and now is not None:
+        if now is self.held() and now is not None:
             return True
         return fingerprint(now, []) == self._print and all(each() is not None for each in self._objects)
 
 
 def _kind(number: Any) -> DType | None:
     return value(number).dtype if isinstance(number, NUMBERS) else None
+
+
+def all_hold(guards: list[Guard]) -> bool:
+    """Nearly always every name still holds the very same object, which is quick to see."""
+    try:
+        for guard in guards:
+            if ((now := guard.read()) is not guard.held() or now is None) and not guard.holds():
+                return False
+    except Exception:
+        return False
+    return True
 
 
 class Hidden(Value):

@@ -48,7 +48,7 @@ MACHINE_OPS = {
     "scope": Form(0, 1),
     "exit": Form(0),  # attr: the enclosing for, loop or scope to leave
     "groups": Form(1, 1),  # count; shared out among teams; the op is the index
-    "lanes": Form(1, 1),  # count; shared out within a team; the op is the index
+    "lanes": Form(1, 1),  # count; shared out within a team; the op is the index; attr: a tile that it flushes
     "barrier": Form(0, effect=True),  # the team's members wait for each other
     "any": Form(1),  # in a Function: whether the condition holds on any thread in lockstep with this one
     "call": Form(None, effect=True),  # attr: a Function

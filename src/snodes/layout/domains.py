@@ -175,7 +175,7 @@ class Binned(Domain):
         return "bins"
 
     def batch_count(self) -> Value:
-        return self.batches.start.load(i32, steady=True)
+        return narrow(self.batches.start.load(i32, steady=True), 0, self.most_particles + 1)
 
     def batch(self, number: Value) -> tuple[Value, Value, Value]:
         """A batch's slot, part and number of parts."""

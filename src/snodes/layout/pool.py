@@ -79,6 +79,9 @@ class Pool(Region):
         """The most blocks that the device could hold, and as many as a task that unlinks none can need."""
         self.occupancy = 0.0
         """The host's upper bound on the blocks, or the keys, in use."""
+        self.order, self.ordered = Buffer(f"{name}.order"), Parameter(f"{name}.ordered", i32)
+        """A better order in which to visit the first slots, and how many it covers."""
+        self.has_changed, self.loops_until_sort = True, 0
         self.header_bytes = round_up(_ORIGIN + 4 * len(level.axes), 8)
 
     @property
@@ -99,6 +102,14 @@ class Pool(Region):
         """No slot past this one is live."""
         taken, peak = (self.counter(n).load(i32, steady=steady, coherent=not steady) for n in (TAKEN, PEAK))
         return minimum(maximum(maximum(taken, peak), 0), parameter(self.capacity))
+
+    def in_order(self, number: Value) -> Value:
+        """The slot to visit at this turn. There are `turns()` of them."""
+        is_listed = number < parameter(self.ordered)
+        return select(is_listed, self.order.start.at(number, 4).load(i32, is_listed, steady=True), number + 1)
+
+    def turns(self) -> Value:
+        return maximum(self.extent(), parameter(self.ordered))
 
     def birth(self, slot: Value, where: Scalar = True, steady: bool = True) -> Value:
         return (self._header(slot) + _BIRTH).load(i64, where, steady=steady, coherent=not steady)

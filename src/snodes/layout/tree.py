@@ -31,8 +31,8 @@ class Layout:
         self.counters = Buffer("counters")
         self.pools: list[Pool] = []
         self.sealed = self.destroyed = False
-        self.clearers: dict[Level, Callable[[], None]] = {}
-        """The compiled `deactivate_all` of each level that has needed one."""
+        self.programs: dict[Level | Pool, Callable[..., None]] = {}
+        """What clears a level, or sorts a pool, once it has been needed."""
 
     def check_open(self, parent: Level) -> None:
         self.check_alive()

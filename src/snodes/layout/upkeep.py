@@ -1,14 +1,16 @@
 """Tasks that look after a tree: clearing it, freeing unlinked blocks, and rebuilding a table."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from snodes.ir.builder import Builder
 from snodes.ir.nodes import Target, Task, alignment
 from snodes.ir.rewrite import prune
 from snodes.ir.statements import Pointer, barrier, groups, int32, lanes, when
 from snodes.ir.types import UNSIGNED, i32, i64
-from snodes.ir.values import Scalar, Value, cast, constant, minimum, value
+from snodes.ir.values import Scalar, Value, cast, constant, maximum, minimum, value
 from snodes.layout.domains import Cells
 from snodes.layout.level import Level
 from snodes.layout.pool import Pool
@@ -17,6 +19,9 @@ from snodes.layout.walk import Found, Walker, descend
 
 _PIECE_WORDS = 2048
 """How much one group clears, so that a few huge blocks still use every core."""
+
+Job = tuple[Value, Callable[[Value], None]]
+"""A number of groups, and what to do in one."""
 
 
 def task(name: str, team: int, build: Callable[[], None], skips_after_error: bool = False) -> Task:
@@ -55,55 +60,61 @@ def _zero_piece(start: Pointer, size: Scalar, word: int, piece: Scalar) -> None:
         start.at(first, word).at(lane, word).store(constant(UNSIGNED[8 * word], 0))
 
 
-def _wipe(pool: Pool, target: Target) -> Iterator[Task]:
-    """Unlinks and zeroes every block. Its children must be gone, and its parents still there."""
-    level = pool.level
-    holds_data = bool(level.places) or not all(child.only_links for child in level.children)
-
-    def unlink(slot: Value, live: Value) -> None:
-        with when(live):
-            found = _locate(pool, slot, live)
-            with when(found.slot == slot):
-                level.deactivate(found.container, found.step)
-
-    def zero_blocks() -> None:
-        size = cast(pool.extent(), i64) * pool.block_bytes
-        with groups((size + (8 * _PIECE_WORDS - 1)) // (8 * _PIECE_WORDS)) as piece:
-            _zero_piece(pool.block(1), size, 8, piece)
-
-    def forget_blocks() -> None:
-        with spread(target, pool.extent()) as number:
-            if level.only_links:
-                unlink(number + 1, pool.birth(number + 1, steady=False) != 0)
-            pool.forget(number + 1)
-
-    if holds_data:
-        yield task("zero_blocks", target.team, zero_blocks, skips_after_error=True)
-    yield task("forget_blocks", target.team, forget_blocks, skips_after_error=True)
-
-
-def _zero_containers(level: Level, target: Target) -> Task:
-    assert level.parent is not None
-    parent = Cells(level.parent) if level.parent.path else None
+def _together(name: str, jobs: Sequence[Callable[[], Job]], target: Target) -> Task:
+    """One launch for jobs that do not depend on each other."""
 
     def build() -> None:
-        size = level.container_bytes_now()
-        word = min(alignment(level.home.block(0).op, level.offset | level.container_bytes()), 8)
-        word = min([word, *(each.cell_bytes & -each.cell_bytes for each in level.path[:-1])])
-        word = min([word, *(each.offset & -each.offset or 8 for each in level.path)])
-        pieces = cast((value(size) + (word * _PIECE_WORDS - 1)) // (word * _PIECE_WORDS), i64)
-        blocks = cast(level.home.extent() if isinstance(level.home, Pool) else 1, i64)
-        containers = parent.count if parent else 1
-        with groups(blocks * containers * pieces) as group:
-            container = group // pieces
-            cell = level.home.block(container // containers + 1)
-            if parent:
-                visit = parent.visit(dict.fromkeys(parent.extents, int32(0)), container % containers)
-                for each, position in zip(parent.inner, visit.positions, strict=True):
-                    cell = each.cell(cell + each.offset, position)
-            _zero_piece(cell + level.offset, size, word, group % pieces)
+        parts = [job() for job in jobs]
+        with groups(functools.reduce(maximum, (cast(count, i64) for count, _ in parts))) as group:
+            for count, do in parts:
+                with when(group < count):
+                    do(group)
 
-    return task("zero_containers", target.team, build, skips_after_error=True)
+    return task(name, target.team, build, skips_after_error=True)
+
+
+def _zero_blocks(pool: Pool) -> Job:
+    size = cast(pool.extent(), i64) * pool.block_bytes
+    return (size + (8 * _PIECE_WORDS - 1)) // (8 * _PIECE_WORDS), partial(_zero_piece, pool.block(1), size, 8)
+
+
+def _forget_blocks(pool: Pool, target: Target) -> Job:
+    """Unlinks every block too, so the pool's parents must still be there."""
+    level, size = pool.level, 1024 if target.lockstep else target.team
+
+    def forget(group: Value) -> None:
+        with lanes(minimum(pool.extent() - int32(group) * size, size)) as lane:
+            slot = int32(group) * size + lane + 1
+            with when(live := level.only_links and pool.birth(slot, steady=False) != 0):
+                found = _locate(pool, slot, value(live))
+                with when(found.slot == slot):
+                    level.deactivate(found.container, found.step)
+            pool.forget(slot)
+
+    return (pool.extent() + (size - 1)) // size, forget
+
+
+def _zero_containers(level: Level) -> Job:
+    assert level.parent is not None
+    parent = Cells(level.parent) if level.parent.path else None
+    size = level.container_bytes_now()
+    word = min(alignment(level.home.block(0).op, level.offset | level.container_bytes()), 8)
+    word = min([word, *(each.cell_bytes & -each.cell_bytes for each in level.path[:-1])])
+    word = min([word, *(each.offset & -each.offset or 8 for each in level.path)])
+    pieces = cast((value(size) + (word * _PIECE_WORDS - 1)) // (word * _PIECE_WORDS), i64)
+    blocks = cast(level.home.extent() if isinstance(level.home, Pool) else 1, i64)
+    containers = parent.count if parent else 1
+
+    def zero(group: Value) -> None:
+        container = group // pieces
+        cell = level.home.block(container // containers + 1)
+        if parent:
+            visit = parent.visit(dict.fromkeys(parent.extents, int32(0)), container % containers)
+            for each, position in zip(parent.inner, visit.positions, strict=True):
+                cell = each.cell(cell + each.offset, position)
+        _zero_piece(cell + level.offset, size, word, group % pieces)
+
+    return blocks * containers * pieces, zero
 
 
 def _sparse_tops(level: Level) -> Iterator[Level]:
@@ -117,8 +128,13 @@ def _sparse_tops(level: Level) -> Iterator[Level]:
 def clear(level: Level, target: Target) -> list[Task]:
     """Deactivates everything at and below `level`. Under pointers, the cost follows the live blocks."""
     pools = [each.pool for each in level.below() if each.pooled][::-1]
-    tasks = [each for pool in pools for each in _wipe(pool, target)]
-    tasks += [_zero_containers(top, target) for top in _sparse_tops(level) if not top.only_links]
+    stages: list[list[Callable[[], Job]]] = [[] for _ in pools] or [[]]
+    for stage, pool in zip(stages, pools, strict=False):  # Children first: unlinking walks through parents.
+        stage.append(partial(_forget_blocks, pool, target))
+        if pool.level.places or not all(child.only_links for child in pool.level.children):
+            stage.append(partial(_zero_blocks, pool))
+    stages[-1] += [partial(_zero_containers, top) for top in _sparse_tops(level) if not top.only_links]
+    tasks = [_together("clear", stage, target) for stage in stages if stage]
     return [*tasks, _for_each(pools, Pool.restart, skips_after_error=True)] if pools else tasks
 
 

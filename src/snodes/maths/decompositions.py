@@ -32,31 +32,34 @@ def _prepared(a: Any, dt: Any, doing: str) -> tuple[Any, Any, DType]:
     return a * (1 / scale), scale, dtype
 
 
-def _until_settled(state: Any, sweep: Callable[[Any], tuple[Any, Any]]) -> Any:
-    """`sweep` gives the next state, and whether it is the last."""
+def _until_settled(
+    state: Any, unsettled: Callable[[Columns, int, int], Any], sweep: Callable[[Any], Any]
+) -> Any:
+    """Sweeps while any pair of the state's first columns is unsettled."""
+
+    def goes_on(columns: Columns) -> Any:
+        return Vector(
+            [unsettled(columns, *pair) for pair in itertools.combinations(range(len(columns)), 2)]
+        ).any()
+
     if not building():
         for _ in range(_MOST_SWEEPS):
-            state, settled = sweep(state)
-            if settled:
-                break
+            if goes_on(state[0]):
+                state = sweep(state)
         return state
     variables = declare(state)
     with serial(0, _MOST_SWEEPS) as loop:
-        state, settled = sweep(load(variables))
-        assign(variables, state)
-        with when(settled):
+        with when(~goes_on(load(variables[0]))):
             leave(loop)
+        assign(variables, sweep(load(variables)))
     return load(variables)
 
 
 def _rotation(first: Any, second: Any, between: Any, dtype: DType) -> tuple[Any, Any]:
     """The cosine and sine of the smaller turn that makes a symmetric 2x2 matrix diagonal."""
     gap, twice = second - first, 2 * between
-    along = (
-        abs(gap)
-        + ops.sqrt(gap * gap + twice * twice)
-        + ops.cast(1e-18 if dtype.bits == 32 else 1e-150, dtype)
-    )
+    square = gap * gap + twice * twice + ops.cast(1e-36 if dtype.bits == 32 else 1e-300, dtype)
+    along = abs(gap) + square * ops.rsqrt(square)
     norm = ops.rsqrt(along * along + twice * twice)
     return along * norm, ops.select(gap < 0, -twice, twice) * norm
 
@@ -99,19 +102,19 @@ def svd(A: Any, dt: Any = None) -> tuple[Any, Any, Any]:
     a, scale, dtype = _prepared(A, dt, "svd")
     size, tolerance = a.n, 1e-7 if dtype.bits == 32 else 1e-16
 
-    def sweep(state: tuple[Columns, Columns]) -> tuple[Any, Any]:
+    def sweep(state: tuple[Columns, Columns]) -> Any:
         b, v = map(list, state)
-        settled = True
         for p, q in itertools.combinations(range(size), 2):
             first, second, between = b[p].norm_sqr(), b[q].norm_sqr(), b[p].dot(b[q])
             cosine, sine = _rotation(first, second, between, dtype)
             _turn(b, p, q, cosine, sine)
             _turn(v, p, q, cosine, sine)
-            # What a turn leaves behind for the other pairs is about its sine times their products.
-            settled &= ops.logical_not(between * between > 16 * tolerance**2 * first * second)
-        return (b, v), settled
+        return (b, v)
 
-    b, v = _until_settled((list(a.transpose()), list(Matrix.identity(dtype, size))), sweep)
+    def unsettled(b: Columns, p: int, q: int) -> Any:
+        return b[p].dot(b[q]) ** 2 > 16 * tolerance**2 * b[p].norm_sqr() * b[q].norm_sqr()
+
+    b, v = _until_settled((list(a.transpose()), list(Matrix.identity(dtype, size))), unsettled, sweep)
     _sort([column.norm_sqr() for column in b], b, v)
     u = [_unit(b[0], Vector.unit(size, 0, dtype), dtype)]
     if size == 2:
@@ -137,19 +140,19 @@ def sym_eig(A: Any, dt: Any = None) -> tuple[Any, Any]:
     a, scale, dtype = _prepared(A, dt, "sym_eig")
     size, tolerance = a.n, 1e-7 if dtype.bits == 32 else 1e-16
 
-    def sweep(state: tuple[Columns, Columns]) -> tuple[Any, Any]:
+    def sweep(state: tuple[Columns, Columns]) -> Any:
         m, v = map(list, state)
-        settled = True
         for p, q in itertools.combinations(range(size), 2):
-            settled &= ops.logical_not(abs(m[p][q]) > tolerance)
             cosine, sine = _rotation(m[p][p], m[q][q], m[p][q], dtype)
             _turn(m, p, q, cosine, sine)
             m = list(Matrix.cols(m))
             _turn(m, p, q, cosine, sine)
             _turn(v, p, q, cosine, sine)
-        return (m, v), settled
+        return (m, v)
 
-    m, v = _until_settled((list(a), list(Matrix.identity(dtype, size))), sweep)
+    m, v = _until_settled(
+        (list(a), list(Matrix.identity(dtype, size))), lambda m, p, q: abs(m[p][q]) > tolerance, sweep
+    )
     values = [m[n][n] * scale for n in range(size)]
     _sort(values, v)
     order = 1 if size == 2 else -1

@@ -22,6 +22,7 @@ from snodes.passes.lower import lower
 from snodes.passes.merge import merge_accesses
 from snodes.passes.randomness import seed_streams
 from snodes.passes.reductions import find_reductions
+from snodes.passes.relative import TilePlan
 from snodes.passes.schedule import schedule, team_size
 from snodes.passes.simplify import forward_variables, share_reads
 from snodes.passes.split import split
@@ -85,19 +86,23 @@ def plan_kernel(body: Block, target: Target, results: int = 0, passive: Collecti
 def _most_blocks(body: Block, activates: dict[Function, Level]) -> dict[Pool, float]:
     demand: dict[Pool, float] = defaultdict(float)
 
-    def count(block: Block, repeats: float) -> None:
+    def count(block: Block, repeats: float, tile: TilePlan | None) -> None:
         for op in block:
             if op.code == "call" and op.attr in activates:
-                path = activates[op.attr].path
-                one_block = all(level.implied_by_blocks for level in path)  # A list may fill a gap too.
-                for level in path:
+                last = activates[op.attr]
+                one_block = all(level.implied_by_blocks for level in last.path)  # A list may fill a gap too.
+                for level in last.path:
                     if level.pooled:
-                        demand[level.pool] += repeats if one_block else math.inf
-            trips = 1 if op.code not in LOOPS else math.inf if op.code == "loop" else op.high - op.low + 1
-            for inner in op.blocks:
-                count(inner, repeats * trips)
+                        blocks = math.inf if not one_block else tile.most_overlapped(level) if tile else 1
+                        demand[level.pool] += repeats * blocks
+            elif op.code == "lanes" and op.attr:
+                count(op.blocks[0], repeats, op.attr)
+            else:
+                trips = 1 if op.code not in LOOPS else math.inf if op.code == "loop" else op.high - op.low + 1
+                for inner in op.blocks:
+                    count(inner, repeats * trips, tile)
 
-    count(body, 1)
+    count(body, 1, None)
     return dict(demand)
 
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from snodes.ir.nodes import Block, Op, walk
 from snodes.ir.types import i32
+from snodes.layout.level import Level
 from snodes.layout.storage import Place
 from snodes.passes.effects import ACCESSES, Effects, indices_of, storage_of
 
@@ -83,6 +84,17 @@ class TilePlan:
     @property
     def most_bytes(self) -> int:
         return self.count * (sum(place.dtype.size for place in self.places) * 4 // 3 + 4 * self.accumulates)
+
+    def most_overlapped(self, level: Level) -> int:
+        """The most cells of one of the fields' ancestors that the tile can overlap."""
+        place, total = self.places[0], 1
+        for axis, shift, low, size, step in zip(
+            place.level.axes, place.shift, self.low, self.shape, self.extents, strict=True
+        ):
+            width = place.level.span(axis) // level.span(axis)
+            grain = math.gcd(step, width)
+            total *= (width - grain + (low - shift) % grain + size - 1) // width + 1
+        return total
 
     def constant_offset(self, op: Op) -> int | None:
         """How many cells into the tile an access is from the block's first cell, if that is fixed."""

@@ -24,23 +24,26 @@ from snodes.passes.relative import TilePlan
 Box = list[tuple[int, int]]
 """A start and a stop along each axis."""
 
+_BANKS = 32
+
 Moves = list[tuple[Pointer, Value]]
 
 
 class Tile:
     """With `interleaved`, a cell's channels are adjacent, which suits particles; else each is a plane."""
 
-    def __init__(self, plan: TilePlan, interleaved: bool) -> None:
-        self.plan = plan
+    def __init__(self, plan: TilePlan, interleaved: bool, strides: Sequence[int] = ()) -> None:
+        self.plan, self._strides = plan, strides or plan.strides
+        count = max(size * stride for size, stride in zip(plan.shape, self._strides, strict=True))
         channels, size = len(plan.places), plan.places[0].dtype.size
         padded = channels + -channels % 4 if channels > 2 else channels
         self._cell_bytes = padded * size if interleaved else size
-        channel_bytes = size if interleaved else plan.count * size
+        channel_bytes = size if interleaved else count * size
         self._channels: dict[Storage, int] = {place: n * channel_bytes for n, place in enumerate(plan.places)}
-        self._memory = scratch(plan.count * size * (padded if interleaved else channels))
+        self._memory = scratch(count * size * (padded if interleaved else channels))
 
     def linear(self, coordinates: Sequence[Scalar]) -> Value:
-        steps = zip(coordinates, self.plan.strides, strict=True)
+        steps = zip(coordinates, self._strides, strict=True)
         return sum((x * int32(stride) for x, stride in steps), int32(0))
 
     def address(self, cell: Value, place: Storage) -> Pointer:
@@ -61,34 +64,73 @@ class Tile:
         return [first + digit + int32(low) for first, digit, low in parts]
 
 
+def _across_banks(plan: TilePlan) -> list[int]:
+    """Strides that put the rows that a warp reads in different banks, if that takes little padding."""
+    *outer, _, columns = plan.shape
+    strides = [math.prod(outer[axis + 1 :]) * columns for axis in range(len(outer))]
+    slab = math.prod(outer) * columns
+    padded = slab + (plan.extents[-1] - slab) % _BANKS
+    return [*strides, padded, 1] if 3 * padded <= 4 * slab else []
+
+
 class GatherTile(Tile):
+    def __init__(self, plan: TilePlan, interleaved: bool, target: Target) -> None:
+        is_plain = interleaved or target.lockstep or len(plan.shape) < 2
+        super().__init__(plan, interleaved, () if is_plain else _across_banks(plan))
+        self._cells, boxes = Cells(plan.places[0].level), self._boxes()
+        aligned = isinstance(self._cells.region, Pool) and list(self._cells.extents.values()) == list(
+            plan.extents
+        )
+        is_compact = len(boxes) <= 32 and all(max(axis) - min(axis) < 4 for axis in zip(*boxes, strict=True))
+        self.neighbours = boxes if aligned and is_compact else {}
+        """The blocks to copy from. With none, each cell is found by a walk of its own."""
+
     def read(self, op: Op, cell: Value) -> Value:
         return self.address(cell, op.attr).load(op.type, region=self)
 
-    def fill(self, origin: Sequence[Value], target: Target, team: int) -> None:
-        """The caller puts a barrier before and after."""
-        cells = Cells(self.plan.places[0].level)
-        boxes = self._boxes()
-        aligned = isinstance(cells.region, Pool) and list(cells.extents.values()) == list(self.plan.extents)
-        if (
-            aligned
-            and len(boxes) <= 32
-            and all(max(axis) - min(axis) < 4 for axis in zip(*boxes, strict=True))
-        ):
-            slots = self._find_blocks(cells, origin, list(boxes))
-            jobs = [
-                (
-                    math.prod(stop - start for start, stop in box),
-                    partial(self._from_block, cells, slots + 4 * n, at, box),
+    def find_blocks(self, count: int, origin_of: Callable[[Value], Sequence[Value]]) -> None:
+        """Walks once to each neighbour of `count` blocks. The caller puts a barrier before and after."""
+        if not self.neighbours:
+            return
+        cells, blocks = self._cells, list(self.neighbours)
+        assert isinstance(cells.region, Pool)
+        owner, self._slots = cells.region.level, scratch(4 * len(blocks) * count)
+        with lanes(len(blocks) * count) as lane:
+            which, neighbour = unravel(lane, [count, len(blocks)]) if count > 1 else (int32(0), lane)
+            goal = {}
+            by_axis = zip(cells.extents.items(), origin_of(which), zip(*blocks, strict=True), strict=True)
+            for (
+                axis,
+                size,
+            ), first, steps in by_axis:  # The offsets are packed into constants, two bits each.
+                packed = constant(u64, sum((step - min(steps)) << 2 * n for n, step in enumerate(steps)))
+                goal[axis] = (
+                    first // int32(size) + cast((packed >> neighbour * 2) & 3, i32) + int32(min(steps))
                 )
-                for n, (at, box) in enumerate(boxes.items())
-            ]
-            _copy(jobs, self, target, team)
-        else:
-            _copy([(self.plan.count, partial(self._from_fields, origin))], self, target, team)
+            corner = {axis: x * int32(cells.extents[axis]) for axis, x in goal.items()}
+            found = Walker(Reporter()).find(owner, {axis: goal[axis] for axis in owner.axes})
+            self._slots.at(lane, 4).store(
+                found.slot * cast(cells.level.contains(corner), i32), region=self._slots
+            )
 
-    def _from_fields(self, origin: Sequence[Value], cell: Value, _where: Scalar) -> Moves:
-        indices = tuple(x.op for x in self.indices(origin, cell))
+    def fill(self, origin: Sequence[Value], which: Scalar, target: Target, team: int) -> None:
+        """For one of the blocks given to `find_blocks`. The caller puts a barrier before and after."""
+        if not self.neighbours:
+            _copy([(self.plan.count, partial(self._from_fields, origin))], self, target, team)
+            return
+        slots = self._slots.at(which, 4 * len(self.neighbours))
+        jobs = [
+            (
+                math.prod(stop - start for start, stop in box),
+                partial(self._from_block, self._cells, slots + 4 * n, at, box),
+            )
+            for n, (at, box) in enumerate(self.neighbours.items())
+        ]
+        _copy(jobs, self, target, team)
+
+    def _from_fields(self, origin: Sequence[Value], number: Value, _where: Scalar) -> Moves:
+        indices = tuple(x.op for x in self.indices(origin, number))
+        cell = self.linear(unravel(number, self.plan.shape))
         return [
             (self.address(cell, place), Value(current().pure("read", place.dtype, indices, place)))
             for place in self.plan.places
@@ -109,23 +151,6 @@ class GatherTile(Tile):
                     (min(a[0], b[0]), max(a[1], b[1])) for a, b in zip(box, boxes.get(at, box), strict=True)
                 ]
         return boxes
-
-    def _find_blocks(self, cells: Cells, origin: Sequence[Value], blocks: list[tuple[int, ...]]) -> Pointer:
-        """One walk for each block. Their offsets are packed into constants, two bits each."""
-        assert isinstance(cells.region, Pool)
-        owner, slots = cells.region.level, scratch(4 * len(blocks))
-        with lanes(len(blocks)) as lane:
-            goal = {}
-            for (axis, size), first, steps in zip(
-                cells.extents.items(), origin, zip(*blocks, strict=True), strict=True
-            ):
-                packed = constant(u64, sum((step - min(steps)) << 2 * n for n, step in enumerate(steps)))
-                goal[axis] = first // int32(size) + cast((packed >> lane * 2) & 3, i32) + int32(min(steps))
-            corner = {axis: x * int32(cells.extents[axis]) for axis, x in goal.items()}
-            found = Walker(Reporter()).find(owner, {axis: goal[axis] for axis in owner.axes})
-            slots.at(lane, 4).store(found.slot * cast(cells.level.contains(corner), i32), region=slots)
-        barrier()
-        return slots
 
     def _from_block(
         self, cells: Cells, slot: Pointer, at: tuple[int, ...], box: Box, number: Value, where: Scalar
@@ -237,6 +262,7 @@ class SumTile(Tile):
     def flush(self, origin: Sequence[Value]) -> None:
         current().span = next(iter(self.plan.accesses)).span
         with lanes(self.plan.count) as cell:
+            cell.op.attr = self.plan
             touched = value(constant(u8, 0))
             for offsets, marks in self._marks.items():
                 for offset in sorted(offsets):

@@ -15,6 +15,7 @@ from snodes.ir.types import DType, in_memory
 from snodes.layout.storage import SharedCell
 from snodes.passes.pipeline import plan_kernel, written_parameters
 from snodes.runtime.arguments import Argument, Call, argument
+from snodes.runtime.ordering import keep_ordered
 from snodes.runtime.program import Program
 from snodes.runtime.session import LOCK, session
 
@@ -51,6 +52,7 @@ class Compiled:
         self._written = frozenset(each for task in plan.tasks for each in written_parameters(task))
         inputs = [slot for _, slots, _ in declared for slot in slots]
         self.program = Program(name, plan, [*inputs, *builder.watcher.hidden])
+        self._ordered = [pool for pool in here.memory.pools if pool.ordered in self.program.slots]
 
     def __call__(self, given: Sequence[Any]) -> Any:
         """The caller holds the lock."""
@@ -60,6 +62,8 @@ class Compiled:
         for compute in self._hidden:
             call.inputs.append(compute())
         try:
+            for pool in self._ordered:
+                keep_ordered(self.program.session, pool)
             self.program.run(call.inputs)
         finally:
             for step in call.afterwards:

@@ -6,6 +6,7 @@ first. Should a pool run out, the copy is put back, the pool grows, and the task
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
@@ -39,24 +40,42 @@ def _fits(pool: Pool, demand: Demand) -> bool:
     return pool.occupancy + demand.blocks <= pool.capacity.value or not may_run_out(pool, demand)
 
 
+def _is_cheap(session: Session, pool: Pool, demand: Demand) -> bool:
+    """Whether to make room for the worst case, and so spare the copy and the wait."""
+    blocks = demand.blocks if demand.unlinks else min(demand.blocks, pool.plenty)
+    trifle = 0 if session.memory_limit else session.backend.total_memory >> 10
+    return blocks <= pool.capacity.value // 4 or (
+        demand.blocks < math.inf and blocks * pool.block_bytes <= trifle
+    )
+
+
+def claim_room(demand: Mapping[Pool, Demand]) -> bool:
+    """If the worst case is known to fit, counts it as taken."""
+    for pool, wanted in demand.items():
+        if not _fits(pool, wanted):
+            return False
+    for pool, wanted in demand.items():
+        pool.occupancy += wanted.blocks
+    return True
+
+
 def run_with_room(
     session: Session, demand: Mapping[Pool, Demand], written: list[Buffer], launch: Callable[[], None]
 ) -> None:
-    if not all(_fits(*item) for item in demand.items()):
+    if not claim_room(demand):
         rows = _look(session, demand)
         for pool, wanted in demand.items():
-            if not _fits(pool, wanted) and wanted.blocks <= pool.capacity.value // 4:
-                pools.grow(session, pool, 2)
-        if not all(_fits(*item) for item in demand.items()):
+            if not _fits(pool, wanted) and _is_cheap(session, pool, wanted):
+                pools.grow(session, pool, max((pool.occupancy + wanted.blocks) / pool.capacity.value, 2))
+        if not claim_room(demand):
             _run_until_fed(session, rows, written, launch)
             return
     launch()
-    for pool, wanted in demand.items():
-        pool.occupancy += wanted.blocks
 
 
 def _run_until_fed(session: Session, rows: Rows, written: list[Buffer], launch: Callable[[], None]) -> None:
     memory, factor = session.memory, 2
+    before = {pool: int(pool.capacity.value) for pool in rows}
     while True:
         used: dict[Buffer, int] = {}
         for pool, row in rows.items():
@@ -71,8 +90,11 @@ def _run_until_fed(session: Session, rows: Rows, written: list[Buffer], launch: 
         for buffer, (at, size) in places.items():
             memory.copy(spare + at, int(buffer.value), size)
         launch()
-        starved = [pool for pool, row in _look(session, rows).items() if row[STARVED]]
+        rows = _look(session, rows)
+        starved = [pool for pool, row in rows.items() if row[STARVED]]
         if not starved:
+            for pool in rows if factor > 2 else ():
+                pools.trim(session, pool, rows[pool], before[pool])
             return
         error = session.reports.error_in(session.reports.read())
         for buffer, (at, size) in places.items():

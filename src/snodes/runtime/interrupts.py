@@ -1,6 +1,6 @@
 """Holds Ctrl-C back while a tree is between two consistent states."""
 
-import signal
+import _signal as signal  # type: ignore[import-not-found]  # The wrapper costs more than a launch.
 import threading
 from typing import Any
 

@@ -13,7 +13,7 @@ from snodes.errors import ArgumentError, CompilationError, KernelSyntaxError, Ke
 from snodes.frontend.compound import Type, as_type, convert
 from snodes.frontend.source import Source, template
 from snodes.frontend.statements import Interpreter
-from snodes.frontend.watch import hold
+from snodes.frontend.watch import all_hold, hold
 from snodes.ir.builder import building
 from snodes.ir.nodes import parameters
 from snodes.ir.printer import show
@@ -34,12 +34,8 @@ class _Versions:
 
     def find(self) -> Compiled | None:
         for each in self.compiled:
-            for guard in each.guards:
-                if not guard.holds():
-                    break
-            else:
-                if each.program.is_usable():
-                    return each
+            if all_hold(each.guards) and each.program.is_usable():
+                return each
         if self.compiled:
             self.changing |= {guard.key for guard in self.compiled[0].guards if not guard.holds()}
         return None

@@ -11,7 +11,7 @@ from snodes.ir.statements import Pointer, parameter
 from snodes.ir.types import i64, pointer, u64
 from snodes.ir.values import constant
 from snodes.layout import upkeep
-from snodes.layout.pool import CLOCK, Buffer, round_up
+from snodes.layout.pool import CLOCK, Buffer, Pool, round_up
 from snodes.passes.merge import merge_accesses
 from snodes.runtime.backend import Arguments, Backend, Executable
 
@@ -27,7 +27,10 @@ class Memory:
         self._arguments = (ctypes.c_int64 * 4)()
         self.epoch = 0
         """Goes up whenever an address or a capacity changes."""
+        self.pools: set[Pool] = set()
         self.pool_bytes = 0
+        self.bytes = 0
+        """In all buffers."""
 
     def allocate(self, buffer: Buffer, size: int, zeroed: bool = True) -> None:
         """Replaces the buffer's memory. If that fails, it keeps what it had."""
@@ -36,6 +39,7 @@ class Memory:
     def resize(self, buffer: Buffer, size: int, keep: int, zeroed: bool = True) -> None:
         size, keep = round_up(max(size, 1), _PIECE), round_up(keep, _PIECE)
         address = self._backend.allocate(size + PADDING)
+        self.bytes += size
         self.copy(address, int(buffer.value), keep)
         if zeroed and not self._backend.on_host:
             self.zero(address + keep, size - keep)
@@ -52,6 +56,7 @@ class Memory:
     def release(self, *buffers: Buffer) -> None:
         for buffer in buffers:
             if buffer.size:
+                self.bytes -= buffer.size
                 address, buffer.value, buffer.size = int(buffer.value), 0, 0
                 self.epoch += 1
                 self._backend.free(address)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import math
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,6 +49,8 @@ def open_pool(session: Session, pool: Pool) -> None:
     level, backend = pool.level, session.backend
     pool.ceiling = max(min(MOST_BLOCKS, backend.total_memory // _bytes_a_block(pool)), 1)
     pool.plenty = min(level.most_cells, pool.ceiling)
+    session.memory.allocate(pool.order, 0)
+    session.memory.pools.add(pool)
     if min(level.reserve, level.most_cells) > _room(session, pool):
         raise OutOfMemoryError(f"there is no room for `capacity={level.reserve}` on a {level.head.kind} node")
     if backend.on_host and session.memory_limit is None and not level.relinks:
@@ -63,7 +66,15 @@ def open_pool(session: Session, pool: Pool) -> None:
 def close_pool(session: Session, pool: Pool) -> None:
     session.memory.pool_bytes -= int(pool.capacity.value) * _bytes_a_block(pool)
     pool.capacity.value = 0
-    session.memory.release(pool.data, pool.headers)
+    session.memory.release(pool.data, pool.headers, pool.order)
+    session.memory.pools.discard(pool)
+
+
+def forget_order(session: Session, pool: Pool) -> None:
+    pool.loops_until_sort = 0
+    if pool.ordered.value:
+        pool.ordered.value = 0
+        session.memory.epoch += 1
 
 
 def read_counters(session: Session, counters: Buffer) -> NDArray[np.int32]:
@@ -77,6 +88,14 @@ def extent(pool: Pool, row: NDArray[np.int32]) -> int:
     return min(int(max(row[TAKEN], row[PEAK])), int(pool.capacity.value))
 
 
+def trim(session: Session, pool: Pool, row: NDArray[np.int32], least: int) -> None:
+    """Gives back what growing by leaps overshot."""
+    blocks = max(extent(pool, row) * 5 // 4, least)
+    if not pool.level.relinks and (pool.capacity.value - blocks) * pool.block_bytes > 4 * _FIRST_BYTES:
+        with contextlib.suppress(OutOfMemoryError):
+            _set_capacity(session, pool, blocks, extent(pool, row))
+
+
 def _relink(session: Session, pool: Pool) -> None:
     task = upkeep.relink(pool, session.backend.target)
     slots = list(dict.fromkeys([CLOCK, *parameters(task.body)]))
@@ -84,12 +103,13 @@ def _relink(session: Session, pool: Pool) -> None:
     session.link([task], slots, arguments).launch(0, 1)
 
 
-def grow(session: Session, pool: Pool, factor: int) -> bool:
+def grow(session: Session, pool: Pool, factor: float) -> bool:
     """Whether the pool now has more room than it had."""
     rows, capacity = read_counters(session, pool.counters), int(pool.capacity.value)
     row = rows[pool.number]
     stale = pool.level.relinks and row[KEYS] > max(2 * row[TAKEN], capacity // 2)
-    wanted = min(capacity * factor, pool.plenty) if capacity < pool.plenty else capacity * factor
+    wanted = math.ceil(capacity * factor)
+    wanted = min(wanted, pool.plenty) if capacity < pool.plenty else wanted
     blocks = capacity if stale else min(wanted, _room(session, pool))
     if blocks <= capacity and not row[KEYS] > row[TAKEN]:
         return False

@@ -16,7 +16,7 @@ from snodes.layout.pool import CLOCK, Buffer
 from snodes.layout.status import FIRST_MESSAGE, LOG, LOG_WORDS
 from snodes.passes.pipeline import Plan, written_parameters
 from snodes.passes.randomness import DRAW
-from snodes.runtime.growth import may_run_out, run_with_room
+from snodes.runtime.growth import claim_room, may_run_out, run_with_room
 from snodes.runtime.interrupts import uninterrupted
 from snodes.runtime.session import session
 
@@ -43,6 +43,7 @@ class Program:
         self._epoch = -1
         self._launch = self.session.link(self.tasks, self.slots, self._arguments).launch
         self._count = len(self.tasks)
+        self._fills = {pool for demand in plan.demand.values() for pool in demand}
         self._unwatched = [
             pool
             for task, demand in plan.demand.items()
@@ -87,10 +88,12 @@ class Program:
     def _run_in_stages(self, inputs: Sequence[Number]) -> None:
         first = 0
         for number, demand, written in self._hungry:
-            self._run(first, number, inputs)
+            if first < number:
+                self._run(first, number, inputs)
             run_with_room(self.session, demand, written, partial(self._run, number, number + 1, inputs))
             first = number + 1
-        self._run(first, self._count, inputs)
+        if first < self._count:
+            self._run(first, self._count, inputs)
 
     def run(self, inputs: Sequence[Number] = ()) -> None:
         """Launches, and on the host raises any error at once. The caller holds the lock."""
@@ -98,11 +101,13 @@ class Program:
         began = 0.0 if here.timings is None else time.perf_counter()
         if self._draws:
             here.draw = (here.draw + 1) % 2**64
-        for pool in self._unwatched:
-            pool.occupancy = math.inf
+        for pool in self._fills:
+            pool.has_changed = True
+            if pool in self._unwatched:
+                pool.occupancy = math.inf
         head = here.reports.head
         here.unchecked = True
-        if self._hungry or self._count > 1:
+        if self._count > 1 or (self._hungry and not claim_room(self._hungry[0][1])):
             with uninterrupted:
                 self._run_in_stages(inputs)
         else:

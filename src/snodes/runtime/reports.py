@@ -58,7 +58,7 @@ class Reports:
     def collect(self, results: int = 0) -> NDArray[np.int64]:
         """Waits for every launch, and gives the first shared cells."""
         words = self.read(results)
-        logged, error = int(words[status.LOG_LENGTH // 8]), self.error_in(words)
+        logged, error = words.item(status.LOG_LENGTH // 8), self.error_in(words)
         if logged or error:
             self._backend.upload(int(STATUS.value), np.zeros(status.ERROR_VALUES // 8, np.int64))
         if logged:

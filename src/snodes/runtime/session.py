@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import enum
 import importlib
+import math
 import operator
 import os
 import sys
@@ -83,7 +84,12 @@ class Session:
 
     def collect(self, results: int = 0) -> NDArray[Any]:
         self.unchecked = False
-        return self.reports.collect(results)
+        try:
+            return self.reports.collect(results)
+        except RunError:  # Clears that were queued behind the error did nothing.
+            for pool in self.memory.pools:
+                pool.occupancy = math.inf
+            raise
 
     def sync(self) -> None:
         if self.unchecked:

@@ -34,7 +34,7 @@ def _release_tree(layout: Layout) -> None:
                 pools.close_pool(Session.current, pool)
             release_buffers(layout.counters, *(top.home.data for top in layout.root.children))
         layout.sealed = False
-        layout.clearers.clear()
+        layout.programs.clear()
 
 
 def _destroy_tree(layout: Layout) -> None:

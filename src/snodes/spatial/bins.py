@@ -15,7 +15,7 @@ from snodes.fields.scopes import in_either_scope
 from snodes.fields.transfer import shorten_lists
 from snodes.frontend import ops
 from snodes.frontend.arrays import flat_key
-from snodes.frontend.compound import MatrixType, TupleType
+from snodes.frontend.compound import MatrixType
 from snodes.frontend.context import compilation, report
 from snodes.frontend.loops import Iterable, Iteration, ndrange
 from snodes.frontend.matrix import Vector, is_sequence
@@ -80,6 +80,7 @@ class Bins(Iterable):
         rank = len(x._components) if isinstance(x, Field) else 0
         if rank not in _BLOCKS or x.shape is None or len(x.shape) != 1 or not x.dtype.is_float:
             raise LayoutError("`Bins` takes a field with one index, of float vectors with 1 to 3 entries")
+        self._length: int = x.shape[0]
         self._x, self._rank, self._point = x, rank, MatrixType(rank, None, x.dtype)
         self._size = _per_axis("cell_size", cell_size, rank, positive=True)
         self._origin, self._shift = _per_axis("origin", origin, rank), _per_axis("shift", shift, rank)
@@ -144,7 +145,7 @@ class Bins(Iterable):
     def _particles(self, count: Any) -> int:
         x = self._x
         if count is None:
-            return int(x[()].length() if isinstance(x.snode._level.head, Dynamic) else x.shape[0])
+            return int(x[()].length() if isinstance(x.snode._level.head, Dynamic) else self._length)
         if isinstance(count, Field) and count.shape == ():
             count = count[None]
         if not isinstance(count, NUMBERS) or isinstance(count, float) or not 0 <= count <= x.shape[0]:
@@ -165,7 +166,7 @@ class Bins(Iterable):
         sorter, run = self._sorter, self._routines.run
 
         def enter_all(n: Value) -> None:
-            with Box().parallel([self._extent(n)]) as [particle]:
+            with sorter.each_particle(self._extent(n)) as particle:
                 self._enter(particle, keep)
 
         with LOCK, uninterrupted:
@@ -174,10 +175,10 @@ class Bins(Iterable):
             sorter.clear(total)
             run(("update", *(keep._places() if keep else ())), enter_all, (i32, total))
             sorter.make_room_for_batches(total)
-            scan = lambda n: sorter.scan_and_place(self._extent(n))  # noqa: E731
-            self._count, disorder = run("sort", scan, (i32, total), returns=TupleType([i32, i32]))
+            run("sort", lambda n: sorter.scan_and_place(self._extent(n)), (i32, total))
+            self._count, disorder = sorter.totals()
             self._disorder += disorder
-            if self._carrier and (self._count < total or self._disorder > self._count):
+            if self._carrier and (self._count < total or self._disorder > self._count // 2):
                 self._carrier.reorder(sorter, self._count)
                 self._disorder = 0
             if self._carrier and self._count < total:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -10,9 +11,9 @@ from snodes.errors import LayoutError
 from snodes.fields.field import Field
 from snodes.fields.nodes import SNode
 from snodes.ir.statements import int32
-from snodes.ir.types import i32
-from snodes.ir.values import Value, maximum, narrow
-from snodes.layout.domains import Box
+from snodes.ir.types import UNSIGNED, i32, i64
+from snodes.ir.values import Value, cast, maximum, narrow
+from snodes.layout.domains import Box, Cells
 from snodes.layout.kinds.dynamic import Dynamic
 from snodes.layout.level import Level
 from snodes.layout.pool import Buffer
@@ -61,6 +62,14 @@ class Carrier:
 
         first = int32(self._first[0])
         for level in self._levels:
+            if (
+                Cells(level).is_box
+                and len(level.path) == 1
+                and not level.children
+                and not session().backend.target.lockstep
+            ):
+                self._move_words(sorter, level, count)
+                continue
             with entries() as [entry]:
                 source, row = (
                     sorter.domain.particle(entry) + first,
@@ -74,3 +83,14 @@ class Carrier:
                     place.write([entry + first], (row + place.offset).load(place.dtype, region=self._spare))
         with entries() as [entry]:
             sorter.write_entry(entry, entry)
+
+    def _move_words(self, sorter: Sorter, level: Level, count: Value) -> None:
+        """On a GPU, threads that take adjacent words of a plain array share their transactions."""
+        word = UNSIGNED[8 * math.gcd(level.cell_bytes, 8)]
+        words, array = level.cell_bytes // word.size, level.home.data.start
+        extent = narrow(maximum(count, int32(0)), 0, self._length + 1)
+        with Box().parallel([extent, int32(words)]) as [entry, part]:
+            x = array.at(sorter.domain.particle(entry), level.cell_bytes).at(part, word.size).load(word)
+            self._spare.start.at(entry, level.cell_bytes).at(part, word.size).store(x)
+        with Box().parallel([cast(extent, i64) * words]) as [at]:
+            array.at(at, word.size).store(self._spare.start.at(at, word.size).load(word))

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+
+import numpy as np
 
 from snodes.errors import OutOfMemoryError
 from snodes.fields import topology
 from snodes.frontend.context import report
-from snodes.frontend.references import Local
 from snodes.ir.statements import Pointer, Variable, int32, serial, when
 from snodes.ir.types import i32, i64
 from snodes.ir.values import Scalar, Value, cast, constant, maximum, select
@@ -18,7 +21,7 @@ from snodes.layout.kinds.dense import Dense
 from snodes.layout.kinds.hash import Hash
 from snodes.layout.pool import Buffer
 from snodes.layout.status import Message
-from snodes.layout.storage import Place
+from snodes.layout.storage import Place, SharedCell
 from snodes.layout.walk import Walker, shifted
 from snodes.runtime.session import session
 from snodes.runtime.trees import Tree, release_buffers, when_dropped
@@ -26,6 +29,13 @@ from snodes.runtime.trees import Tree, release_buffers, when_dropped
 _PARTICLES_A_PART = 64
 """A batch takes at most about this many particles from any one cell, so that a crowded cell is shared out."""
 _TICKET_BYTES = 8
+_PLACED, _CHANGES, _BATCHES = (SharedCell(i32, number) for number in range(3))
+"""One launch zeroes these and the next adds to them, which spares a launch for each."""
+
+
+def _zero_totals() -> None:
+    for total in (_PLACED, _CHANGES, _BATCHES):
+        total.write([], 0)
 
 
 @dataclass(frozen=True)
@@ -69,6 +79,15 @@ class Sorter:
     def _ticket(self, particle: Value) -> Pointer:
         return self._tickets.start.at(particle, _TICKET_BYTES)
 
+    @contextmanager
+    def each_particle(self, particles: Value, once: Callable[[], None] = _zero_totals) -> Iterator[Value]:
+        """A parallel loop that also does one thing once, even with no particles."""
+        with Box().parallel([maximum(particles, int32(1))]) as [particle]:
+            with when(particle == 0):
+                once()
+            with when(particle < particles):
+                yield particle
+
     def enter(self, particle: Value, cell: Callable[[], Sequence[Value]], is_kept: Scalar) -> None:
         ticket = Variable(constant(i64, -1))
         with when(is_kept):
@@ -78,31 +97,43 @@ class Sorter:
     def _cell(self, key: Value) -> Pointer:
         return self._pool.data.start.at(key, self.level.cell_bytes)
 
-    def scan_and_place(self, particles: Value) -> tuple[Value, Value]:
-        """Gives how many particles were entered, and how often memory order changes block needlessly."""
+    @contextmanager
+    def _counts(self, first: Value) -> Iterator[list[tuple[Pointer, Value]]]:
+        """Loops over a block's cells and their counts, several at a time so that the loads overlap."""
+        size, run = self.level.cell_bytes, math.gcd(self.level.count, 8)
+        with serial(0, self.level.count // run) as turn:
+            start = self._pool.data.start.at(first // run + turn, run * size)
+            cells = [start + n * size for n in range(run)]
+            yield [(cell, (cell + Binned.STOP).load(i32, region=self)) for cell in cells]
+
+    def totals(self) -> tuple[int, int]:
+        """How many particles were placed, and how often their order in memory changes block needlessly."""
+        placed, changes = session().collect(2).view(np.int32)[::2].tolist()
+        return placed, max(changes, 0)
+
+    def scan_and_place(self, particles: Value) -> None:
         cells, batches = self.level.count, self.domain.batches.start
-        total, changes = Local(int32(0)), Local(int32(0))
-        batches.store(int32(0))
         too_many = Message(("the particles are spread over too many blocks of cells",), OutOfMemoryError)
-        report(too_many, [], self._pool.extent() >= i32.high // cells)
         with Box().parallel([self._pool.extent()]) as [number]:
+            report(too_many, [], number == i32.high // cells - 1)
+            _CHANGES.update([], "add", -1)
             first, count, most = (number + 1) * cells, Variable(int32(0)), Variable(int32(0))
-            with serial(0, cells) as position:
-                here = (self._cell(first + position) + Binned.STOP).load(i32)
-                count.set(count + here)
-                most.set(maximum(most, here))
-            cursor = Variable(total.modify("add", count))
-            with serial(0, cells) as position:
-                cell = self._cell(first + position)
-                (cell + Binned.START).store(cursor.get())
-                cursor.set(cursor + (cell + Binned.STOP).load(i32))
-                (cell + Binned.STOP).store(cursor.get())
+            with self._counts(first) as counts:
+                for _, here in counts:
+                    count.set(count + here)
+                    most.set(maximum(most, here))
+            cursor = Variable(_PLACED.update([], "add", count))
+            with self._counts(first) as counts:
+                for cell, here in counts:
+                    (cell + Binned.START).store(cursor.get(), region=self)
+                    cursor.set(cursor + here)
+                    (cell + Binned.STOP).store(cursor.get(), region=self)
             parts = (most + (_PARTICLES_A_PART - 1)) // _PARTICLES_A_PART
-            before = batches.atomic("add", parts)
+            before = _BATCHES.update([], "add", parts)
             with serial(0, parts) as part:
                 for word, x in enumerate((number + 1, part, parts)):
                     (batches.at(before + part + 1, Binned.BATCH_BYTES) + 4 * word).store(int32(x))
-        with Box().parallel([particles]) as [particle]:
+        with self.each_particle(particles, lambda: batches.store(_BATCHES.read([]))) as particle:
             ticket, previous = (
                 self._ticket(p).load(i64, region=self._tickets) for p in (particle, maximum(particle - 1, 0))
             )
@@ -110,8 +141,7 @@ class Sorter:
             with when(key >= 0):
                 entry = (self._cell(key) + Binned.START).load(i32) + int32(ticket)
                 self.write_entry(entry, particle, key % cells)
-                changes.modify("add", select(key // cells != int32(previous >> 32) // cells, 1, 0))
-        return total.get(), maximum(changes - self._pool.extent(), 0)
+                _CHANGES.update([], "add", select(key // cells != int32(previous >> 32) // cells, 1, 0))
 
     def write_entry(self, entry: Value, particle: Value, position: Value | None = None) -> None:
         at = self.domain.order.start.at(entry, Binned.ENTRY_BYTES)

@@ -1,0 +1,128 @@
+"""What is measured. A pair is a setting for a CPU, then one for a GPU."""
+
+from typing import NamedTuple
+
+
+class Case(NamedTuple):
+    name: str
+    workload: str
+    options: dict
+    target: tuple[float, float] = (0.9, 0.9)
+    """Taichi's time over ours."""
+    like: str | None = None
+    """The case whose cost an access this one is compared with."""
+    steps: int = 10
+    """With more than 10 the mean step counts, not the median, so that sorting does too."""
+    right: tuple[dict, dict] | None = None
+
+    def settings(self, on_gpu):
+        given = SIZES.get(self.workload, {}) | self.options
+        return {key: x[on_gpu] if isinstance(x, tuple) else x for key, x in given.items()}
+
+
+SIZES = {
+    "activate": {"points": (1_000_000, 16_000_000)},
+    "stencil": {"radius": (200, 900)},
+    "mpm": {"side": (40, 100)},
+    "neighbours": {"side": (32, 100)},
+    "copy": {"megabytes": (256, 2048), "wide": (False, True)},
+}
+BINNED = {"binned": True}
+FLUID = (
+    {"kinetic": 0.0970013, "fall": -0.002156, "spin": -0.0162453},
+    {"kinetic": 0.609684, "spin": -0.101675},
+)
+DRIFT = (
+    {"kinetic": 0.0937545, "fall": -0.009996, "spin": -0.0162451},
+    {"kinetic": 0.604990, "spin": -0.101675},
+)
+ELASTIC = {"kinetic": 0.0967421, "spin": -0.0162451}, {"kinetic": 0.609414, "spin": -0.101675}
+DENSITY = {"density": 5.995026, "moment": 1517.276}, {"density": 6.068292, "moment": 15108.42}
+COUNTS = {"total": 1_000_000, "active": 15_665_152}, {"total": 16_000_000, "active": 251_067_392}
+ENERGY = {"energy": 1.704416e8, "active": 13_342_720}, {"energy": 3.451231e9, "active": 269_891_072}
+
+SPEED = [
+    Case("activate", "activate", {}, (3, 2), right=COUNTS),
+    Case("stencil", "stencil", {}, (10, 2.8), right=ENERGY),
+    Case("mpm", "mpm", {}, (1.5, 4), right=FLUID),
+    Case("mpm binned", "mpm", BINNED, (5, 9), right=FLUID),
+    Case("mpm binned, drifting", "mpm", BINNED | {"motion": "drift"}, (4.5, 8), steps=50, right=DRIFT),
+    Case("mpm binned, elastic", "mpm", BINNED | {"material": "elastic"}, (7, 8), right=ELASTIC),
+    Case("neighbours", "neighbours", {}, (1.5, 2), right=DENSITY),
+    Case("neighbours binned", "neighbours", BINNED, (4, 8), right=DENSITY),
+    Case("1000 launches", "launch", {}, (5, 4), right=({"value": 11001},) * 2),
+    Case("mpm binned, 4096 particles", "mpm", BINNED | {"side": 8, "repeat": 20}, (3, 3)),
+    Case("stencil, 27 points", "stencil", {"shape": "box"}, like="stencil", steps=5),
+    Case("stencil, radius 2", "stencil", {"shape": "wide"}, like="stencil", steps=5),
+    Case(
+        "stencil, 2D",
+        "stencil",
+        {"dim": 2, "radius": (20_000, 100_000), "thickness": (100, 400)},
+        like="stencil",
+        steps=5,
+    ),
+    Case("stencil, f64", "stencil", {"real": "f64"}, like="stencil", steps=5),
+    Case("stencil, 4^3 leaves", "stencil", {"leaf": 4}, like="stencil", steps=5),
+    Case("stencil, 6^3 leaves", "stencil", {"leaf": 6}, like="stencil", steps=5),
+    *(
+        Case(f"stencil, bitmasked {n}%", "stencil", {"percent": n}, like="stencil", steps=5)
+        for n in (1, 10, 100)
+    ),
+    Case("stencil, hash root", "stencil", {"root": "hash"}, like="stencil", steps=5),
+    Case("mpm binned, cubic", "mpm", BINNED | {"degree": 3}, like="mpm binned", steps=5),
+    Case(
+        "mpm binned, 1 a cell", "mpm", BINNED | {"per_cell": 1, "side": (80, 200)}, like="mpm binned", steps=5
+    ),
+    Case(
+        "mpm binned, 64 a cell",
+        "mpm",
+        BINNED | {"per_cell": 64, "side": (20, 50)},
+        like="mpm binned",
+        steps=5,
+    ),
+    Case(
+        "mpm binned, 10^6 in one cell",
+        "mpm",
+        BINNED | {"per_cell": 10**6, "side": 1},
+        like="mpm binned",
+        steps=5,
+    ),
+    Case("mpm binned, stirred", "mpm", BINNED | {"motion": "stir"}, like="mpm binned", steps=40),
+]
+
+START_UP = [
+    Case("first step, cold", "mpm", {"material": "elastic", "side": 8}, (4, 3), steps=1),
+    Case("first step, cached", "mpm", {"material": "elastic", "side": 8, "cache": True}, (1.5, 1.5), steps=1),
+]
+
+
+class Change(NamedTuple):
+    """A case, what to change in it, and the most that its time and its memory may grow by."""
+
+    case: Case
+    change: dict
+    time: float
+    memory: float | None = None
+
+
+SCALING = [
+    Change(Case("10x the particles", "mpm", BINNED | {"side": (50, 64)}), {"side": (108, 138)}, 13, 11),
+    Change(Case("10x the cells", "stencil", {"radius": (250, 400)}), {"radius": (791, 1265)}, 13, 11),
+    Change(Case("1000x the empty space, stencil", "stencil", {}), {"top": 320}, 1.1),
+    Change(Case("1000x the empty space, mpm", "mpm", BINNED), {"top": 160}, 1.1),
+    Change(Case("one block under 128^3 pointers, not 2^3", "lone_block", {}), {"top": 128}, 2),
+    Change(Case("2^20 items in a list, not an array", "items", {}), {"node": "dynamic"}, 2),
+    Change(
+        Case("compiling 10x the unrolled code", "unrolled", {"copies": 200}, steps=3), {"copies": 2000}, 20
+    ),
+]
+
+LAYOUTS = {
+    "pointer > pointer > dense 2^3": {"leaf": 2, "top": 64},
+    "pointer > pointer > dense 4^3": {"leaf": 4},
+    "pointer > pointer > dense 6^3": {"leaf": 6},
+    "pointer > pointer > dense 8^3": {},
+    "pointer > pointer > dense 16^3": {"leaf": 16},
+    "pointer > pointer > bitmasked 8^3": {"percent": 100},
+    "hash > dense 8^3": {"root": "hash"},
+}

@@ -113,7 +113,7 @@ SCALING = [
     Change(Case("one block under 128^3 pointers, not 2^3", "lone_block", {}), {"top": 128}, 2),
     Change(Case("2^20 items in a list, not an array", "items", {}), {"node": "dynamic"}, 2),
     Change(
-        Case("compiling 10x the unrolled code", "unrolled", {"copies": 200}, steps=3), {"copies": 2000}, 20
+        Case("compiling 10x the unrolled code", "unrolled", {"copies": 200}, steps=1), {"copies": 2000}, 20
     ),
 ]
 

@@ -8,9 +8,10 @@ It answers each line of input, "step" or "finish", with a line of JSON.
 import importlib
 import json
 import os
-import resource
+import re
 import sys
 import time
+from pathlib import Path
 
 import workloads
 
@@ -39,7 +40,7 @@ def main():
             workload.step()
         sn.sync()
         print(json.dumps((time.perf_counter() - began) / repeat), file=replies)
-    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    memory = 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
     if arch != "cpu":
         memory = sn.runtime.session.session().memory.bytes if engine == "snodes" else None
     answers = {key: float(x) for key, x in workload.answers().items()}

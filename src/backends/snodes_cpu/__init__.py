@@ -24,6 +24,8 @@ TARGET = Target(team=8, lockstep=True, scratch_bytes=96 << 10)
 _TASK = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 _NO_RESERVE = 0x4000 if os.uname().sysname == "Linux" else 0
 _HUGE_PAGE = 2 << 20
+_HUGE_LINES = 60_000
+"""Past this, LLVM's good register allocator takes far more than linear time."""
 
 
 def create(arch: str, threads: int | None) -> CpuBackend:
@@ -69,18 +71,19 @@ class CpuBackend:
         self.total_memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
         self._maps: dict[int, mmap.mmap] = {}
 
-    def _machine(self) -> Any:
+    def _machine(self, effort: int = 2) -> Any:
         target = llvm.Target.from_triple(llvm.get_process_triple())
         # The JIT may put constants more than 2 GiB from their code, so the small code model will not do.
         return target.create_target_machine(
-            self._cpu, self._features, opt=2, reloc="static", codemodel="large", jit=True
+            self._cpu, self._features, opt=effort, reloc="static", codemodel="large", jit=True
         )
 
     def source(self, tasks: Sequence[Task], parameters: Sequence[Parameter]) -> str:
         return print_module(tasks, parameters)
 
     def compile(self, source: str) -> bytes:
-        machine, module = self._machine(), llvm.parse_assembly(source, llvm.create_context())
+        effort = 2 if source.count("\n") < _HUGE_LINES else 0
+        machine, module = self._machine(effort), llvm.parse_assembly(source, llvm.create_context())
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
         options = llvm.create_pipeline_tuning_options(speed_level=1)

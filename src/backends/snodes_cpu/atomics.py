@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from snodes.ir.nodes import Op, alignment
 from snodes.ir.types import DType
-from snodes_cpu.memory import is_private, moved, running, store
+from snodes_cpu.memory import is_private, moved, prefetch, running, store
 from snodes_cpu.writer import Writer, scalar_type, vector_type
 
 
@@ -27,8 +27,7 @@ def atomic(out: Writer, op: Op, is_used: bool) -> str:
         if op.args[0] in out.shapes.varying:  # An atomic waits for its line, so ask for all the lines first.
             for lane in range(out.width):
                 address = out.pure(f"extractelement <{out.width} x ptr> {out.vector(op.args[0])}, i32 {lane}")
-                hints = ("i32", "1"), ("i32", "3"), ("i32", "1")
-                out.intrinsic("prefetch.p0", "void", ("ptr", moved(out, address, op.attr.offset)), *hints)
+                prefetch(out, moved(out, address, op.attr.offset), nearest=True)
         return out.lane_by_lane(running(out, op), operands, op.type if is_used else None, on_one_lane)
     element = scalar_type(op.type)
     old = out.stack(element)

@@ -85,9 +85,7 @@ class Table(NamedTuple):
             tag, total = self._entry(out, out.let(f"lshr i64 {mixed}, {64 - _BITS}"))
             held = out.let(f"load ptr, ptr {tag}")
             with out.when(out.let(f"icmp ne ptr {held}, {address}")):
-                out.intrinsic(
-                    "prefetch.p0", "void", ("ptr", address), ("i32", "1"), ("i32", "2"), ("i32", "1")
-                )
+                memory.prefetch(out, address)
                 self._evict(out, held, total)
                 out.do(f"store ptr {address}, ptr {tag}")
                 out.do(f"store {row_kind} zeroinitializer, ptr {total}")

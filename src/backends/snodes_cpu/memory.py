@@ -34,6 +34,12 @@ def sink(out: Writer) -> str:
     return out.stack(f"[{SPARE_BYTES} x i8]", "sink")
 
 
+def prefetch(out: Writer, address: str, nearest: bool = False) -> None:
+    out.intrinsic(
+        "prefetch.p0", "void", ("ptr", address), ("i32", "0"), ("i32", "3" if nearest else "2"), ("i32", "1")
+    )
+
+
 def moved(out: Writer, address: str, size: int) -> str:
     return out.pure(f"getelementptr i8, ptr {address}, i64 {size}") if size else address
 

@@ -128,6 +128,7 @@ class _Printer:
         with out.scope():
             for op in block:
                 self._op(op)
+                out.keep_blocks_short()
                 if op in self._shapes.narrowing and op is not block[-1]:
                     out.mask = out.both(out.mask, self._lanes_inside(self._targets[-1]))
                     out.jump_unless(out.any(out.mask), end := end or out.label())
@@ -166,6 +167,9 @@ class _Printer:
                 self._groups(op)
             case "lanes":
                 self._lanes(op)
+            case "prefetch":
+                if op not in self._shapes.varying:
+                    memory.prefetch(out, out.scalar(op.args[0]))
             case "barrier":
                 pass
             case "any":

@@ -14,6 +14,8 @@ from snodes_cpu.uniformity import Uniformity
 _ATTRIBUTES = 'nounwind "prefer-vector-width"="256" "min-legal-vector-width"="256"'
 """A few 512-bit instructions would slow all the others."""
 
+_LONGEST_BLOCK = 1500
+
 Mask = str | None
 """The lanes that are running; None for all of them."""
 
@@ -53,7 +55,7 @@ class Writer:
         self.mask: Mask = None
         self.mask_type = f"<{width} x i1>"
         self._declarations = declarations
-        self._numbers = count()
+        self._numbers, self._last_break = count(), 0
         self._recent: dict[str, str] = {}
         self._slots: dict[str, str] = {}
 
@@ -102,6 +104,12 @@ class Writer:
     def start(self, label: str) -> None:
         """Falls through into a new basic block."""
         self.lines += [f"br label %{label}", f"{label}:"]
+
+    def keep_blocks_short(self) -> None:
+        """LLVM's time grows with the square of a basic block, so a long one gets a branch that it cannot remove."""
+        if len(self.lines) - self._last_break > _LONGEST_BLOCK:
+            self._last_break, onward = len(self.lines), self.label()
+            self.lines += [f'callbr void asm sideeffect "", ""() to label %{onward} []', f"{onward}:"]
 
     def jump(self, label: str) -> None:
         self.lines += [f"br label %{label}", f"{self.label()}:"]

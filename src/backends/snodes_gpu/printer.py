@@ -127,6 +127,8 @@ class _Printer:
                 return f"{args[0]} = {args[1]};"
             case "exit":
                 return f"goto after_{self._name(op.attr)};"
+            case "prefetch":
+                return ";"
             case "barrier":
                 return "__syncthreads();"
             case "scratch":

@@ -42,6 +42,7 @@ MACHINE_OPS = {
     "store": Form(None, effect=True),  # pointer, condition, values
     "atomic": Form(None, effect=True),  # pointer, condition, values; gives the old value if there is one
     "cas": Form(4, effect=True),  # pointer, condition, expected, new; gives the old value
+    "prefetch": Form(1, effect=True),  # pointer, of the first lane; any address will do
     "if": Form(1, 2),
     "for": Form(2, 1),  # start, stop; the op is the index
     "loop": Form(0, 1, effect=True),

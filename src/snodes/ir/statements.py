@@ -158,6 +158,9 @@ class Pointer:
         args, access = self._operands(where, Access(region, operator=operator, unordered=unordered), operand)
         return Value(current().emit("atomic", operand.dtype, args, access))
 
+    def prefetch(self) -> None:
+        current().emit("prefetch", void, (self.op,))
+
     def compare_and_swap(self, expected: Value, new: Value) -> Value:
         return Value(current().emit("cas", new.dtype, *self._operands(True, Access(), expected, new)))
 

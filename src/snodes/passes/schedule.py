@@ -26,6 +26,7 @@ _GROUP_COST = 1 << 15
 """On a CPU, roughly how many operations make a group worth handing out."""
 _MOST_REGISTER_WORDS = 128
 _ENOUGH_GROUPS = 4096
+_BLOCKS_AHEAD = 24
 _SMALL_TEAM, _LARGE_TEAM, _SHORT_BODY = 64, 1024, 200
 _TILED_BLOCK_CELLS = range(16, 4097)
 
@@ -188,7 +189,17 @@ class _Scheduler(Rewriter):
                         self._tiled(cells, slot, which),
                         lanes(cells.count) as flat,
                     ):
+                        if self._target.lockstep:
+                            self._prefetch(cells, pool.in_order(group + _BLOCKS_AHEAD), flat)
                         self._at_cell(cells, slot, flat)
+
+    def _prefetch(self, cells: Cells, slot: Value, flat: Value) -> None:
+        """Asks for the same cell of a later block, so that memory works while this one is computed."""
+        accessed = (storage_of(op) for op in self._relative if op in self._own or op in self._tiles)
+        for level in dict.fromkeys(place.level for place in accessed if isinstance(place, Place)):
+            theirs = Cells(level)
+            if theirs.region is cells.region and theirs.count == cells.count and len(theirs.inner) == 1:
+                level.cell(cells.region.block(slot) + level.offset, flat).prefetch()
 
     def _find_neighbours(self, count: int, origin_of: Callable[[Value], Sequence[Value]]) -> None:
         if self._gathers:

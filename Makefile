@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 ARCH ?= cpu
+AMD_TARGETS ?= gfx90a gfx942
+AMD_SEEDS ?= 1
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-amd lint bench
 
 demo: .venv/examples.installed
 	$(BIN)/snodes example mpm
@@ -18,6 +20,19 @@ lint: .venv/dev.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The whole suite as AMD machine code, for each target and seed. AMD_TESTS narrows it.
+test-amd: .venv/dev.installed .venv/hip.installed .rocm/libhsa-layer.so
+	set -e; for target in $(AMD_TARGETS); do for seed in $(AMD_SEEDS); do \
+	    SNODES_CACHE_DIR=$(CURDIR)/.rocm/cache SNODES_NEED_COMPILERS=1 tests/amd/run $$target $$seed \
+	    $(BIN)/pytest -q -n auto --maxprocesses 8 --arch hip $(AMD_TESTS); done; done
+
+.rocm/lib/libhiprtc.so:
+	micromamba create --quiet --yes --prefix $(CURDIR)/.rocm --channel conda-forge hip-runtime-amd=6.3.3
+
+.rocm/libhsa-layer.so: $(wildcard tests/amd/hsa/*) | .rocm/lib/libhiprtc.so
+	$(CXX) -std=c++20 -O1 -Wall -shared -fPIC -pthread -DLITTLEENDIAN_CPU -isystem .rocm/include \
+	    -static-libstdc++ -Wl,--exclude-libs,ALL $(filter %.cpp,$^) -o $@
 
 # Installs the project with one of its extras.
 .venv/%.installed: pyproject.toml | $(BIN)/pip

@@ -41,6 +41,17 @@ DENSITY = {"density": 5.995026, "moment": 1517.276}, {"density": 6.068292, "mome
 COUNTS = {"total": 1_000_000, "active": 15_665_152}, {"total": 16_000_000, "active": 251_067_392}
 ENERGY = {"energy": 1.704416e8, "active": 13_342_720}, {"energy": 3.451231e9, "active": 269_891_072}
 
+STENCILS = {
+    **{f"bitmasked {n}%": {"percent": n} for n in (1, 10, 100)},
+    "4^3 leaves": {"leaf": 4},
+    "6^3 leaves": {"leaf": 6},
+    "2D": {"dim": 2, "radius": (20_000, 40_000), "thickness": (100, 200)},
+    "f64": {"real": "f64"},
+    "27 points": {"shape": "box"},
+    "radius 2": {"shape": "wide"},
+    "hash root": {"root": "hash"},
+}
+
 SPEED = [
     Case("activate", "activate", {}, (3, 2), right=COUNTS),
     Case("stencil", "stencil", {}, (10, 2.8), right=ENERGY),
@@ -52,23 +63,10 @@ SPEED = [
     Case("neighbours binned", "neighbours", BINNED, (4, 8), right=DENSITY),
     Case("1000 launches", "launch", {}, (5, 4), right=({"value": 11001},) * 2),
     Case("mpm binned, 4096 particles", "mpm", BINNED | {"side": 8, "repeat": 20}, (3, 3)),
-    Case("stencil, 27 points", "stencil", {"shape": "box"}, like="stencil", steps=5),
-    Case("stencil, radius 2", "stencil", {"shape": "wide"}, like="stencil", steps=5),
-    Case(
-        "stencil, 2D",
-        "stencil",
-        {"dim": 2, "radius": (20_000, 100_000), "thickness": (100, 400)},
-        like="stencil",
-        steps=5,
-    ),
-    Case("stencil, f64", "stencil", {"real": "f64"}, like="stencil", steps=5),
-    Case("stencil, 4^3 leaves", "stencil", {"leaf": 4}, like="stencil", steps=5),
-    Case("stencil, 6^3 leaves", "stencil", {"leaf": 6}, like="stencil", steps=5),
     *(
-        Case(f"stencil, bitmasked {n}%", "stencil", {"percent": n}, like="stencil", steps=5)
-        for n in (1, 10, 100)
+        Case(f"stencil, {name}", "stencil", {"radius": (200, 400)} | options, like="stencil", steps=5)
+        for name, options in STENCILS.items()
     ),
-    Case("stencil, hash root", "stencil", {"root": "hash"}, like="stencil", steps=5),
     Case("mpm binned, cubic", "mpm", BINNED | {"degree": 3}, like="mpm binned", steps=5),
     Case(
         "mpm binned, 1 a cell", "mpm", BINNED | {"per_cell": 1, "side": (80, 200)}, like="mpm binned", steps=5

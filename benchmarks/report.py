@@ -49,12 +49,30 @@ def _chart(rows, title, path):
     figure.savefig(path, dpi=100)
 
 
-def _put(page, arch, text):
-    """Replaces this back end's section, or adds one."""
-    start, end = f"<!-- {arch} -->", f"<!-- end {arch} -->"
-    old, section = page.read_text(), f"{start}\n{text}\n{end}"
-    new, found = re.subn(f"{start}.*{end}", lambda _: section, old, flags=re.DOTALL)
-    page.write_text(new if found else f"{old}\n{section}\n")
+def _read_tables(text):
+    """The tables of a section, by title."""
+    found = {}
+    for title, body in re.findall(r"^### (.*)\n\n((?:\|.*\n?)+)", text, re.MULTILINE):
+        headings, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in body.splitlines())
+        found[title] = [dict(zip(headings, row, strict=True)) for row in rows]
+    return found
+
+
+def _update(page, arch, machine, tables):
+    """Rewrites this back end's section. Rows from the same machine that were not measured again stay."""
+    start, end, text = f"<!-- {arch} -->", f"<!-- end {arch} -->", page.read_text()
+    before, _, rest = text.partition(f"\n{start}\n")
+    old, _, after = rest.partition(f"{end}\n")
+    kept = _read_tables(old) if old.startswith(f"## {machine}\n") else {}
+    for title, rows in tables.items():
+        by_name = {next(iter(row.values())): row for row in kept.get(title, []) * (title != "Machine") + rows}
+        kept[title] = list(by_name.values())
+    parts = [f"## {machine}"]
+    if compared := [row for row in kept.get("Reference cases", []) if row["Ratio"]]:
+        _chart(compared, machine, DOCS / f"performance-{arch}.png")
+        parts.append(f"![Ratios on {machine}](performance-{arch}.png)")
+    parts += [f"### {title}\n\n{table(rows)}" for title, rows in kept.items()]
+    page.write_text(f"{before}\n{start}\n" + "\n\n".join(parts) + f"\n\n{end}\n{after}")
 
 
 def write_docs(arch, tables):
@@ -65,14 +83,6 @@ def write_docs(arch, tables):
         machine = f"{model[1] if model else machine}, {len(os.sched_getaffinity(0))} cores"
     tables = dict(tables)
     if layouts := tables.pop("Layouts", None):
-        _put(DOCS / "choosing-a-layout.md", arch, f"## {machine}\n\n{table(layouts)}")
-    parts = [f"## {machine}"]
-    if compared := [row for row in tables.get("Reference cases", []) if row["Ratio"]]:
-        _chart(compared, machine, DOCS / f"performance-{arch}.png")
-        parts.append(f"![Ratios on {machine}](performance-{arch}.png)")
+        _update(DOCS / "choosing-a-layout.md", arch, machine, {"Layouts": layouts})
     if tables:
-        _put(
-            DOCS / "performance.md",
-            arch,
-            "\n\n".join(parts + [f"### {title}\n\n{table(rows)}" for title, rows in tables.items()]),
-        )
+        _update(DOCS / "performance.md", arch, machine, tables)

@@ -102,8 +102,8 @@ def stencil(
     def fill():
         for row in sn.grouped(sn.ndrange(*[(-reach, reach)] * (dim - 1))):
             flat = sn.cast(row, sn.f64).norm_sqr()
-            near = int(sn.sqrt(sn.max(sn.f64(inner) - flat, 0)))
-            far = int(sn.sqrt(sn.max(sn.f64(outer) - flat, 0))) + 2
+            near = int(sn.sqrt(sn.max(sn.f64(inner * 1.0) - flat, 0)))
+            far = int(sn.sqrt(sn.max(sn.f64(outer * 1.0) - flat, 0))) + 2
             for last in range(near, far):
                 start(sn.Vector([row[0], row[dim - 2], last][3 - dim :]))
                 start(sn.Vector([row[0], row[dim - 2], -last][3 - dim :]))

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import snodes as sn
+from amd import device
 from snodes.passes import pipeline
 
 pipeline.verifying = True
@@ -48,6 +49,35 @@ def pytest_generate_tests(metafunc):
     for name, option in (("tree_seed", "trees"), ("kernel_seed", "kernels")):
         if name in metafunc.fixturenames:
             metafunc.parametrize(name, range(metafunc.config.getoption(option)))
+
+
+def pytest_collection_modifyitems(config, items):
+    """The emulator gets the tests that run on it, and are small enough."""
+    if device.current:
+        chosen = [
+            item
+            for item in items
+            if ("arch" in item.fixturenames or item.get_closest_marker("core"))
+            and not item.get_closest_marker("large")
+        ]
+        config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
+        items[:] = chosen
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    finally:
+        if device.current:
+            device.current.raise_fault()
+
+
+def pytest_sessionfinish(session):
+    """Under emulation a skip means that something is missing, so it fails the run."""
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if device.current and reporter and reporter.stats.get("skipped"):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 
 @pytest.fixture

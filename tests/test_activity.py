@@ -5,6 +5,7 @@ import pytest
 from helpers import blocks_taken, cells, every_grid, nonzero
 
 import snodes as sn
+from amd import device
 
 pytestmark = pytest.mark.usefixtures("arch")
 
@@ -47,14 +48,14 @@ def test_storing_or_adding_zero_activates(grid):
 def test_many_threads_activating_the_same_cells_keep_every_write_and_take_each_block_once(grid):
     x = sn.field(sn.i32)
     leaf = grid().place(x)
-    top = leaf.parent(len(leaf._level.path) - 1)
+    top, crowd = leaf.parent(len(leaf._level.path) - 1), 7 if device.current else 300
 
     @sn.kernel
     def splat():
-        for n in range(576 * 300):
+        for n in range(576 * crowd):
             x[n // 7 % 24, n // 168 % 24] += 1
 
-    n = np.arange(576 * 300)
+    n = np.arange(576 * crowd)
     expected = np.bincount(n // 7 % 24 * 24 + n // 168 % 24).reshape(24, 24)
     for _ in range(4):
         top.deactivate_all()

@@ -77,6 +77,7 @@ def test_a_scatter_and_a_gather_agree_with_a_plain_loop_at_any_offset(leaf):
     assert np.allclose(gathered.to_numpy()[:, 0], gathered.to_numpy()[:, 1], atol=1e-3)
 
 
+@pytest.mark.large
 def test_a_cell_holds_any_number_of_particles():
     _, x, _ = cloud(count=100_000, low=3.1, high=3.9)
     grid = sn.field(sn.i32)
@@ -93,6 +94,7 @@ def test_a_cell_holds_any_number_of_particles():
     assert nonzero(grid) == {(4, 4): 100_000}
 
 
+@pytest.mark.large
 def test_particles_far_apart_make_the_table_grow():
     points, x, _ = cloud(count=30_000, rank=3, low=-1e6, high=1e6)
     bins = sn.Bins(x, 1.0)

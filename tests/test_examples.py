@@ -31,11 +31,13 @@ def test_the_command_lists_every_example(capsys):
         ("inverse_squares", 10**6, "1.64493307 "),
     ],
 )
+@pytest.mark.large
 def test_a_taichi_program_gives_its_answer(arch, capsys, name, size, answer):
     assert main(["example", name, "--arch", arch, "--size", str(size)]) == 0
     assert capsys.readouterr().out.startswith(answer)
 
 
+@pytest.mark.large
 def test_mpm_drops_a_mesh_and_writes_a_gif(arch, tmp_path):
     trimesh.creation.icosphere().export(mesh := tmp_path / "ball.stl")
     options = [
@@ -55,6 +57,7 @@ def test_mpm_drops_a_mesh_and_writes_a_gif(arch, tmp_path):
 
 
 @pytest.mark.usefixtures("arch")
+@pytest.mark.large
 def test_an_elastic_body_falls_squashes_and_springs_back():
     mpm = import_file(examples()["mpm"])
     points = mpm.box((0.4, 0.3, 0.2), (0.6, 0.6, 0.4), 1 / 64)

@@ -264,6 +264,7 @@ def test_swapped_fields_compile_once_each_way(compilations):
     assert (pair.old[0], len(compilations)) == (7, 2)
 
 
+@pytest.mark.large
 def test_random_numbers_depend_on_the_seed_alone(init):
     def draw(**options):
         init(**options)

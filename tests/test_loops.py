@@ -104,6 +104,7 @@ def test_a_struct_for_over_a_node_uses_its_coordinates():
     assert where().to_list() == [2, 4]
 
 
+@pytest.mark.large
 def test_each_outermost_loop_ends_before_the_next_and_locals_cross():
     x = sn.field(sn.i32, shape=50_000)
 
@@ -217,6 +218,7 @@ def test_wrong_hints_change_nothing():
     assert (y.to_numpy().tolist(), len(cells(x))) == ([20, 20, 0, 0], 8)
 
 
+@pytest.mark.large
 def test_every_atomic_operator_on_fields_and_on_shared_locals():
     x = sn.field(sn.i32, shape=8)
     x.from_numpy([0, 0, 1, -1, 0, 0, 999, -999])
@@ -246,6 +248,7 @@ def test_every_atomic_operator_on_fields_and_on_shared_locals():
     assert run().to_list() == x.to_numpy().tolist() == expected
 
 
+@pytest.mark.large
 def test_an_atomic_gives_each_thread_a_different_old_value():
     order = sn.field(sn.i32, shape=40_000)
 
@@ -281,6 +284,7 @@ def test_a_serial_loop_checks_ranges_when_either_end_needs_it():
 
 
 @pytest.mark.parametrize("chunk", [8, 32])
+@pytest.mark.large
 def test_each_lane_walks_a_list_of_its_own_length(chunk):
     x, found = sn.field(sn.i32), sn.field(sn.i32, shape=50)
     sn.root.dense(sn.i, 50).dynamic(sn.j, 4000, chunk).place(x)

@@ -17,6 +17,7 @@ def capacity(node):
 
 
 @pytest.mark.parametrize("root", ["pointer", "hash"])
+@pytest.mark.large
 def test_one_launch_that_needs_a_hundred_times_the_pool_keeps_every_write_once(init, root):
     init(memory_limit=ROOMY)
     x, items = sn.field(sn.i32), sn.field(sn.i32)
@@ -70,6 +71,7 @@ def test_past_the_limit_raises_and_the_tree_is_usable(init):
     assert session().memory.pool_bytes <= 1 << 20
 
 
+@pytest.mark.large
 def test_capacity_reserves_ahead(init):
     init(memory_limit=1 << 24)
     node = sn.root.pointer(sn.i, 10**6, capacity=50_000).place(x := sn.field(sn.i32))
@@ -81,6 +83,7 @@ def test_capacity_reserves_ahead(init):
 
 
 @pytest.mark.parametrize("root", ["pointer", "hash"])
+@pytest.mark.large
 def test_cycling_an_upper_cell_reuses_its_blocks(init, root):
     init(memory_limit=ROOMY)
     x = sn.field(sn.i32)

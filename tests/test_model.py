@@ -252,6 +252,7 @@ def machine_for(root, twins):
 
 
 @pytest.mark.usefixtures("arch")
+@pytest.mark.large
 def test_a_generated_tree_behaves_as_the_model_does(tree_seed, request, init):
     init(memory_limit=[None, 1 << 24][tree_seed % 2])
     root, twins = model.Node("root", {}, None), {}

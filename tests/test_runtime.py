@@ -74,6 +74,7 @@ def test_a_read_only_cache_is_still_read(tmp_path, monkeypatch):
     assert cache.compile("old") == b"a old"
 
 
+@pytest.mark.large
 def test_kernels_can_be_called_from_several_threads(arch):
     x = sn.field(sn.i32)
     sn.root.hash(sn.i).dense(sn.i, 4).place(x)
@@ -89,6 +90,7 @@ def test_kernels_can_be_called_from_several_threads(arch):
     assert nonzero(x) == {(n,): 8000 * (n % 2 + 1) for n in range(50)}
 
 
+@pytest.mark.large
 def test_ctrl_c_leaves_a_usable_tree(arch, tmp_path):
     script = f"""
         import snodes as sn

@@ -22,6 +22,7 @@ EXPECTED = {
 
 
 @pytest.mark.parametrize(("name", "expected"), EXPECTED.items(), ids=EXPECTED)
+@pytest.mark.large
 def test_the_results_are_taichis(init, name, expected):
     init(kernel_profiler=True)
     assert import_file(REPOSITORY / "tests" / "programs" / f"{name}.py").run(sn) == pytest.approx(

@@ -164,6 +164,7 @@ def test_nothing_is_hoisted_where_the_task_deactivates():
     assert seen.to_numpy().tolist() == [7, 100]
 
 
+@pytest.mark.large
 def test_an_atomic_at_the_own_index_stays_one_if_another_access_can_meet_it():
     a = sn.field(sn.i32, shape=200_000)
 
@@ -178,6 +179,7 @@ def test_an_atomic_at_the_own_index_stays_one_if_another_access_can_meet_it():
     assert a.to_numpy().tolist() == [4, 2] * 100_000
 
 
+@pytest.mark.large
 def test_a_bins_cell_is_never_a_threads_own():
     a = sn.field(sn.i32, shape=(48, 48))
     bins, counts = particles(count=50_000)
@@ -248,6 +250,7 @@ def test_explain_says_why_an_access_has_no_tile_and_every_text_can_be_printed():
 
 
 @pytest.mark.parametrize("spreads", [False, True])
+@pytest.mark.large
 def test_a_stencil_over_a_pool_large_enough_to_be_sorted_visits_each_block_once(spreads):
     a, b = sn.field(sn.i32), sn.field(sn.i32)
     top = sn.root.pointer(sn.ijk, 64)

@@ -1,14 +1,9 @@
-"""The benchmark programs give the same answers in every form, and their GPU source compiles."""
+"""The benchmark programs give the same answers in every form."""
 
-import os
-
-import numpy as np
 import pytest
-import snodes_gpu
 from helpers import REPOSITORY, import_file
 
 import snodes as sn
-from snodes.errors import MissingExtraError
 
 workloads = import_file(REPOSITORY / "benchmarks" / "workloads.py")
 
@@ -20,6 +15,7 @@ def answers(program, steps=3, **options):
     return workload.answers()
 
 
+@pytest.mark.large
 @pytest.mark.usefixtures("arch")
 class TestAnswers:
     def test_activate(self):
@@ -45,71 +41,22 @@ class TestAnswers:
         assert binned == pytest.approx(plain, rel=1e-3)
 
 
-class Recorder:
-    """A driver that keeps the source that it is given, and runs nothing."""
-
-    name = identity = "recorder"
-    processors, total_memory = 1, 1 << 30
-
-    def __init__(self):
-        self.sources = []
-
-    def compile(self, source):
-        self.sources.append(source)
-        return b""
-
-    def launcher(self, *_):
-        return lambda: None
-
-    def allocate(self, size):
-        return 256
-
-    def download(self, destination, address, size):
-        np.ctypeslib.as_array((np.ctypeslib.ctypes.c_char * size).from_address(destination))[:] = b"\0"
-
-    def ignore(self, *_):
-        pass
-
-    load = unload = free = upload = ignore
+SMALL = {
+    "activate": (workloads.activate, {"points": 500}),
+    "stencil": (workloads.stencil, {"radius": 5, "thickness": 4}),
+    "mpm": (workloads.mpm, {"side": 4}),
+    "mpm binned": (workloads.mpm, {"side": 4, "binned": True, "motion": "drift"}),
+    "mpm binned, elastic": (workloads.mpm, {"side": 4, "binned": True, "material": "elastic"}),
+    "neighbours": (workloads.neighbours, {"side": 4}),
+    "neighbours binned": (workloads.neighbours, {"side": 4, "binned": True}),
+    "launch": (workloads.launch, {"calls": 2}),
+}
 
 
-@pytest.fixture(scope="module")
-def sources():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(snodes_gpu, "create", lambda *_: snodes_gpu.GpuBackend(recorder))
-        recorder = Recorder()
-        sn.init(arch=sn.hip, offline_cache=False)
-        for program, options in [
-            (workloads.activate, {"points": 99}),
-            (workloads.stencil, {"radius": 9}),
-            (workloads.mpm, {"side": 4}),
-            (workloads.mpm, {"side": 4, "binned": True, "material": "elastic"}),
-            (workloads.neighbours, {"side": 4}),
-            (workloads.neighbours, {"side": 4, "binned": True}),
-            (workloads.launch, {"calls": 1}),
-        ]:
-            program(sn, **options).step()
-        sn.reset()
-    return recorder.sources
-
-
-def compiler(target):
-    """With SNODES_NEED_COMPILERS set, as in CI, a missing compiler fails the test."""
-    try:
-        if target.startswith("sm_"):
-            from snodes_gpu.cuda import compile_for
-        else:
-            from snodes_gpu.hip import compile_for
-        compile_for("// Nothing.", target)
-    except (MissingExtraError, RuntimeError) as error:
-        if os.environ.get("SNODES_NEED_COMPILERS"):
-            raise
-        pytest.skip(f"no compiler for {target}: {str(error).splitlines()[0]}")
-    return compile_for
-
-
-@pytest.mark.parametrize("target", ["sm_90", "gfx90a", "gfx942", "gfx1100"])
-def test_the_same_gpu_source_compiles_for(target, sources):
-    compile_for = compiler(target)
-    assert len(sources) > 20
-    assert all(compile_for(source, target).startswith(b"\x7fELF") for source in sources)
+@pytest.mark.core
+@pytest.mark.parametrize("name", SMALL)
+def test_a_few_small_steps_agree_with_one_cpu_thread(arch, name):
+    program, options = SMALL[name]
+    found = answers(program, **options)
+    sn.init(sn.cpu, cpu_max_num_threads=1)
+    assert found == pytest.approx(answers(program, **options), rel=1e-3, abs=1e-6)

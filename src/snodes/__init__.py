@@ -84,6 +84,8 @@ from snodes.runtime.session import Arch as _Arch
 from snodes.runtime.session import init, reset, sync
 from snodes.spatial.bins import Bins
 
+__version__ = "0.1.0"
+
 cpu, gpu, hip, cuda = _Arch
 i, j, k, l = map(axes, range(4))  # noqa: E741
 ij, ik, il, jk, jl, kl = axes(0, 1), axes(0, 2), axes(0, 3), axes(1, 2), axes(1, 3), axes(2, 3)

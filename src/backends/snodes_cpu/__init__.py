@@ -7,6 +7,7 @@ import ctypes
 import functools
 import mmap
 import os
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -28,7 +29,7 @@ _HUGE_LINES = 60_000
 """Past this, LLVM's good register allocator takes far more than linear time."""
 
 
-def create(arch: str, threads: int | None) -> CpuBackend:
+def create(arch: str, threads: int | None, device: int) -> CpuBackend:
     return CpuBackend(threads)
 
 
@@ -102,6 +103,11 @@ class CpuBackend:
         if self._threads > 1 and any(map(may_be_shared, tasks)):
             _on_every_thread()
         return _Executable(module, len(tasks), arguments, self._threads)
+
+    def timed(self, work: Callable[[], None]) -> float:
+        began = time.perf_counter()
+        work()
+        return time.perf_counter() - began
 
     def allocate(self, size: int) -> int:
         try:

@@ -106,7 +106,7 @@ class Writer:
         self.lines += [f"br label %{label}", f"{label}:"]
 
     def keep_blocks_short(self) -> None:
-        """LLVM's time grows with the square of a basic block, so a long one gets a branch that it cannot remove."""
+        """LLVM's time is quadratic in a basic block, so a long one gets a branch that must stay."""
         if len(self.lines) - self._last_break > _LONGEST_BLOCK:
             self._last_break, onward = len(self.lines), self.label()
             self.lines += [f'callbr void asm sideeffect "", ""() to label %{onward} []', f"{onward}:"]

@@ -19,17 +19,20 @@ _THREADS_A_PROCESSOR = 8192
 """Several times what fits at once, so that the hardware evens out groups of unequal cost."""
 
 
-def create(arch: str, threads: int | None) -> GpuBackend:
+def create(arch: str, threads: int | None, device: int) -> GpuBackend:
+    if arch == "hip":
+        from snodes_gpu.hip import HipDriver
+
+        return GpuBackend(HipDriver(device))
+    from snodes_gpu.cuda import CudaDriver
+
     try:
-        if arch == "hip":
-            from snodes_gpu.hip import HipDriver
-
-            return GpuBackend(HipDriver())
-        from snodes_gpu.cuda import CudaDriver
-
-        return GpuBackend(CudaDriver())
-    except RuntimeError as error:  # Both bindings raise this when the vendor's libraries are absent.
-        raise BackendError(str(error).strip().splitlines()[0]) from None
+        return GpuBackend(CudaDriver(device))
+    except BackendError:
+        raise
+    except RuntimeError as error:
+        cause = str(error).strip().splitlines()[0]
+        raise BackendError(f"NVIDIA's driver or NVRTC cannot be loaded; install them ({cause})") from None
 
 
 class _Module:
@@ -75,6 +78,9 @@ class GpuBackend:
             for number, task in enumerate(tasks)
         ]
         return _Executable(module, launchers, arguments)
+
+    def timed(self, work: Callable[[], None]) -> float:
+        return self._driver.timed(work)
 
     def allocate(self, size: int) -> int:
         return self._driver.allocate(size)

@@ -7,6 +7,7 @@ from typing import Any
 
 from snodes.errors import BackendError, MissingExtraError, OutOfMemoryError
 from snodes.runtime.backend import Arguments
+from snodes_gpu.driver import check_device
 
 try:
     from cuda.bindings import driver as cuda
@@ -41,9 +42,10 @@ def compile_for(source: str, arch: str) -> bytes:
 
 
 class CudaDriver:
-    def __init__(self) -> None:
+    def __init__(self, number: int) -> None:
         _check(cuda.cuInit(0))
-        device = _check(cuda.cuDeviceGet(0))
+        check_device(number, _check(cuda.cuDeviceGetCount()))
+        device = _check(cuda.cuDeviceGet(number))
         self._context = _check(cuda.cuDevicePrimaryCtxRetain(device))
         self._thread = threading.local()
 
@@ -90,6 +92,19 @@ class CudaDriver:
                 _check(returned)
 
         return launch
+
+    def timed(self, work: Callable[[], None]) -> float:
+        self._enter()
+        start, stop = (_check(cuda.cuEventCreate(0)) for _ in range(2))
+        try:
+            _check(cuda.cuEventRecord(start, 0))
+            work()
+            _check(cuda.cuEventRecord(stop, 0))
+            _check(cuda.cuEventSynchronize(stop))
+            return float(_check(cuda.cuEventElapsedTime(start, stop))) / 1000
+        finally:
+            for event in (start, stop):
+                _check(cuda.cuEventDestroy(event))
 
     def allocate(self, size: int) -> int:
         self._enter()

@@ -3,7 +3,13 @@
 from collections.abc import Callable
 from typing import Protocol
 
+from snodes.errors import BackendError
 from snodes.runtime.backend import Arguments
+
+
+def check_device(device: int, count: int) -> None:
+    if device >= count:
+        raise BackendError(f"there is no device {device}: {count} can be seen, numbered from 0")
 
 
 class Driver(Protocol):
@@ -23,6 +29,9 @@ class Driver(Protocol):
         self, module: object, symbol: str, grid: int, team: int, arguments: Arguments
     ) -> Callable[[], None]:
         """A function that queues the kernel, with a copy of the arguments as they are when it is called."""
+
+    def timed(self, work: Callable[[], None]) -> float:
+        """The seconds between events recorded before and after the work."""
 
     def allocate(self, size: int) -> int: ...
 

@@ -1,50 +1,66 @@
 """AMD cards, through hip-python and hipRTC."""
 
+import contextlib
 import ctypes
+import threading
 from collections.abc import Callable
 from typing import Any
 
 from snodes.errors import BackendError, MissingExtraError, OutOfMemoryError
 from snodes.runtime.backend import Arguments
+from snodes_gpu.driver import check_device
 
 try:
     from hip import hip, hiprtc
 except ImportError:
     raise MissingExtraError("hip-python", "hip") from None
 
+_RESTART = "a kernel crashed, and the GPU cannot be used until the process restarts; please report this"
+_ADVICE = {
+    "hipErrorNoDevice": "no AMD GPU is visible; check `rocminfo`, HIP_VISIBLE_DEVICES and access to /dev/kfd",
+    "hipErrorInsufficientDriver": "the amdgpu driver is older than this ROCm",
+    "hipErrorNoBinaryForGpu": "this ROCm does not support the card",
+    "hipErrorIllegalAddress": _RESTART,
+    "hipErrorLaunchFailure": _RESTART,
+}
 
-def _check(returned: tuple[Any, ...]) -> Any:
-    status, *values = returned
+
+def _call(function: Any, *arguments: Any) -> Any:
+    """hip-python gives a status, and then any results."""
+    try:
+        status, *values = function(*arguments)
+    except RuntimeError as error:
+        raise BackendError(f"ROCm cannot be loaded; install it, or set ROCM_PATH ({error})") from None
     if status.name == "hipErrorOutOfMemory":
         raise OutOfMemoryError("the GPU is out of memory")
     if int(status):
-        raise BackendError(f"HIP failed with {status.name}")
+        advice = f": {_ADVICE[status.name]}" if status.name in _ADVICE else ""
+        raise BackendError(f"{function.__name__} failed with {status.name}{advice}")
     return values[0] if len(values) == 1 else values
 
 
 def compile_for(source: str, arch: str) -> bytes:
     """A code object for an `arch` such as gfx942. This needs no card."""
-    program = _check(hiprtc.hiprtcCreateProgram(source.encode(), b"snodes.hip", 0, [], []))
+    program = _call(hiprtc.hiprtcCreateProgram, source.encode(), b"snodes.hip", 0, [], [])
     try:
         options = [f"--offload-arch={arch}".encode(), b"-O3", b"-std=c++17", b"-munsafe-fp-atomics", b"-w"]
         if int(hiprtc.hiprtcCompileProgram(program, len(options), options)[0]):
-            log = bytearray(_check(hiprtc.hiprtcGetProgramLogSize(program)) + 1)
-            _check(hiprtc.hiprtcGetProgramLog(program, log))
-            raise BackendError(f"hipRTC failed:\n{log.decode(errors='replace')}")
-        binary = bytearray(_check(hiprtc.hiprtcGetCodeSize(program)))
-        _check(hiprtc.hiprtcGetCode(program, binary))
+            log = bytearray(_call(hiprtc.hiprtcGetProgramLogSize, program) + 1)
+            _call(hiprtc.hiprtcGetProgramLog, program, log)
+            raise BackendError(f"hipRTC failed for {arch}:\n{log.rstrip(bytes(1)).decode(errors='replace')}")
+        binary = bytearray(_call(hiprtc.hiprtcGetCodeSize, program))
+        _call(hiprtc.hiprtcGetCode, program, binary)
         return bytes(binary)
     finally:
-        hiprtc.hiprtcDestroyProgram(program.createRef())
+        _call(hiprtc.hiprtcDestroyProgram, program.createRef())
 
 
-def _properties() -> Any:
-    try:
-        return _check(hip.hipGetDeviceProperties(0))
-    except TypeError:  # Before hip-python 10.0, the caller supplies the structure.
-        properties = hip.hipDeviceProp_t()
-        _check(hip.hipGetDeviceProperties(properties, 0))
-        return properties
+def _properties(device: int) -> Any:
+    with contextlib.suppress(TypeError):
+        return _call(hip.hipGetDeviceProperties, device)
+    properties = hip.hipDeviceProp_t()  # Before hip-python 10.0, the caller supplies the structure.
+    _call(hip.hipGetDeviceProperties, properties, device)
+    return properties
 
 
 def _text(name: bytes | str) -> str:
@@ -52,49 +68,69 @@ def _text(name: bytes | str) -> str:
 
 
 class HipDriver:
-    def __init__(self) -> None:
-        _check(hip.hipGetDeviceCount())
-        properties = _properties()
+    def __init__(self, device: int) -> None:
+        check_device(device, int(_call(hip.hipGetDeviceCount)))
+        self._device, self._thread = device, threading.local()
+        properties = _properties(device)
         self._arch = _text(properties.gcnArchName)
         self.name = _text(properties.name)
-        self.identity = f"hip {_check(hip.hipRuntimeGetVersion())} {self._arch}"
+        self.identity = f"hip {_call(hip.hipRuntimeGetVersion)} {self._arch}"
         self.processors = int(properties.multiProcessorCount)
         self.total_memory = int(properties.totalGlobalMem)
+
+    def _on_device(self, function: Any, *arguments: Any) -> Any:
+        """Each thread has its own current device."""
+        if not hasattr(self._thread, "entered"):
+            _call(hip.hipSetDevice, self._device)
+            self._thread.entered = True
+        return _call(function, *arguments)
 
     def compile(self, source: str) -> bytes:
         return compile_for(source, self._arch)
 
     def load(self, binary: bytes) -> object:
-        return _check(hip.hipModuleLoadData(binary))
+        return self._on_device(hip.hipModuleLoadData, binary)
 
     def unload(self, module: object) -> None:
-        _check(hip.hipDeviceSynchronize())
-        _check(hip.hipModuleUnload(module))
+        self._on_device(hip.hipDeviceSynchronize)
+        _call(hip.hipModuleUnload, module)
 
     def launcher(
         self, module: object, symbol: str, grid: int, team: int, arguments: Arguments
     ) -> Callable[[], None]:
-        function = _check(hip.hipModuleGetFunction(module, symbol.encode()))
+        function = self._on_device(hip.hipModuleGetFunction, module, symbol.encode())
 
         class Block(ctypes.Structure):  # hip-python packs one structure rightly, but not a tuple of values.
             _fields_ = (("words", type(arguments)),)
 
-        extra = (Block.from_buffer(arguments),)
+        given = (function, grid, 1, 1, team, 1, 1, 0, None, None, (Block.from_buffer(arguments),))
 
         def launch() -> None:
-            _check(hip.hipModuleLaunchKernel(function, grid, 1, 1, team, 1, 1, 0, None, None, extra))
+            self._on_device(hip.hipModuleLaunchKernel, *given)
 
         return launch
 
+    def timed(self, work: Callable[[], None]) -> float:
+        start, stop = (self._on_device(hip.hipEventCreate) for _ in range(2))
+        try:
+            _call(hip.hipEventRecord, start, None)
+            work()
+            _call(hip.hipEventRecord, stop, None)
+            _call(hip.hipEventSynchronize, stop)
+            return float(_call(hip.hipEventElapsedTime, start, stop)) / 1000
+        finally:
+            for event in (start, stop):
+                _call(hip.hipEventDestroy, event)
+
     def allocate(self, size: int) -> int:
-        return int(_check(hip.hipMalloc(size)))
+        return int(self._on_device(hip.hipMalloc, size))
 
     def free(self, address: int) -> None:
-        _check(hip.hipDeviceSynchronize())
-        _check(hip.hipFree(address))
+        self._on_device(hip.hipDeviceSynchronize)
+        _call(hip.hipFree, address)
 
     def upload(self, address: int, source: int, size: int) -> None:
-        _check(hip.hipMemcpyHtoD(address, source, size))
+        self._on_device(hip.hipMemcpyHtoD, address, source, size)
 
     def download(self, destination: int, address: int, size: int) -> None:
-        _check(hip.hipMemcpyDtoH(destination, address, size))
+        self._on_device(hip.hipMemcpyDtoH, destination, address, size)

@@ -1,7 +1,6 @@
 """What a task reads, writes and activates. Most passes begin by asking."""
 
 from collections import defaultdict
-from collections.abc import Collection
 
 from snodes.ir.nodes import Block, Op, used, walk
 from snodes.layout.level import Level
@@ -29,7 +28,7 @@ def loop_indices(loop: Op) -> dict[int, Op]:
 
 
 class Effects:
-    def __init__(self, body: Block, ignoring: Collection[Op] = ()) -> None:
+    def __init__(self, body: Block) -> None:
         self.accesses: dict[object, list[Op]] = defaultdict(list)
         """By alias. An append counts as an access to the fields that it fills."""
         self.written: set[object] = set()
@@ -41,7 +40,7 @@ class Effects:
         self._used = used(body)
         self._accumulates: dict[tuple[Storage, str], bool] = {}
         for op in walk(body):
-            if op.code in ACCESSES and op not in ignoring:
+            if op.code in ACCESSES:
                 self._access(op, storage_of(op))
             elif op.code in ("load", "store", "atomic") and isinstance(op.attr.region, Storage):
                 self.accesses[op.attr.region].append(op)  # At a loop's own cell, so it activates nothing.

@@ -7,7 +7,7 @@ from snodes.ir.nodes import Op, Task, walk
 from snodes.ir.rewrite import Rewriter
 from snodes.ir.statements import Pointer, Variable, barrier, lanes, scratch, serial, when
 from snodes.ir.types import DType, u8
-from snodes.ir.values import COMBINE, Value, cast, constant
+from snodes.ir.values import COMBINE, Value, constant
 from snodes.passes.effects import Effects, indices_of, parallel_loop
 
 _MOST_TOTALS = 32
@@ -61,7 +61,7 @@ class _Reducer(Rewriter):
             return self.copy(op)
         for update in self._updates:
             self._totals[_key(update)] = Variable(_identity(update.attr[1], update.type)), Variable(False)
-        memory = scratch(9 * self._team)
+        memory = scratch(8 * self._team + 1)
         loop = self.copy(op)
         for update in self._updates:
             current().span = update.span
@@ -71,16 +71,16 @@ class _Reducer(Rewriter):
     def _flush(self, update: Op, values: Pointer) -> None:
         (storage, operator), dtype = update.attr, update.type
         total, touched = self._totals[_key(update)]
-        flags = values + 8 * self._team
+        flag = values + 8 * self._team
+        with lanes(1):  # The same lane read the last total, so it needs no barrier.
+            flag.store(constant(u8, 0))
         barrier()
         with lanes(self._team) as lane:
             values.at(lane, dtype.size).store(total.get())
-            flags.at(lane, 1).store(cast(touched, u8))
+            flag.store(constant(u8, 1), touched)
         barrier()
-        with lanes(1):
-            combined, any_touched = Variable(_identity(operator, dtype)), Variable(False)
+        with lanes(1), when(flag.load(u8)):
+            combined = Variable(_identity(operator, dtype))
             with serial(0, self._team) as lane:
                 combined.set(COMBINE[operator](combined, values.at(lane, dtype.size).load(dtype)))
-                any_touched.set(any_touched | (flags.at(lane, 1).load(u8) != 0))
-            with when(any_touched):
-                storage.update(self.operands(update)[:-1], operator, combined)
+            storage.update(self.operands(update)[:-1], operator, combined)

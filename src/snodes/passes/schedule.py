@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from snodes.ir.builder import Builder
 from snodes.ir.nodes import LOOPS, Op, Target, Task, cost, walk
 from snodes.ir.rewrite import Rewriter
 from snodes.ir.statements import Pointer, barrier, groups, int32, lanes, serial, when
 from snodes.ir.types import DType, i32, i64
-from snodes.ir.values import Scalar, Value, cast, constant, maximum, minimum, narrow, select
+from snodes.ir.values import Scalar, Value, cast, constant, minimum, narrow
 from snodes.layout.domains import Binned, Cells, Visit, unravel
 from snodes.layout.pool import Pool
 from snodes.layout.status import Reporter
@@ -25,7 +25,6 @@ from snodes.passes.tiles import GatherTile, SumTile
 _GROUP_COST = 1 << 15
 """On a CPU, roughly how many operations make a group worth handing out."""
 _MOST_REGISTER_WORDS = 128
-_ENOUGH_GROUPS = 4096
 _BLOCKS_AHEAD = 24
 _SMALL_TEAM, _LARGE_TEAM, _SHORT_BODY = 64, 1024, 200
 _TILED_BLOCK_CELLS = range(16, 4097)
@@ -140,7 +139,7 @@ class _Scheduler(Rewriter):
         if pool and cells.count in _TILED_BLOCK_CELLS and self._indices:
             self._make_tiles(cells, fewest=3, interleaved=False)
         self._own = {op for op, deltas in self._relative.items() if self._is_own(op, deltas, cells)}
-        size = max(self._group_size, 2 * self._task.team)
+        size = cells.count if self._tiles else max(self._group_size, 2 * self._task.team)
         if pool and not self._tiles and cells.count < (self._task.team if self._target.lockstep else size):
             blocks = size // cells.count
             with groups(_pieces(pool.extent(), blocks)) as group:  # noqa: SIM117
@@ -149,49 +148,18 @@ class _Scheduler(Rewriter):
                     with when(pool.was_live(slot)):
                         self._at_cell(cells, slot, lane % cells.count)
             return
-        if pool and self._tiles:
-            self._over_tiled_blocks(cells, pool)
-            return
         count = constant(i32 if cells.count <= i32.high else i64, cells.count)
         pieces = -(-cells.count // size)
         in_order = pool if len(self._relative) > len(self._own) else None
         blocks_there = in_order.turns() if in_order else pool.extent() if pool else int32(1)
         with groups(cast(blocks_there, i32 if pieces == 1 else i64) * pieces) as group:
             slot = in_order.in_order(int32(group // pieces)) if in_order else int32(group // pieces) + 1
-            with when(pool.was_live(slot) if pool else True):  # noqa: SIM117
+            cells.origin(slot)  # Loaded here, it does not wait for the test.
+            with when(pool.was_live(slot) if pool else True), self._tiled(cells, slot):  # noqa: SIM117
                 with self._lanes_of_piece(group % pieces, count, size) as flat:
+                    if in_order and self._tiles and self._target.lockstep:
+                        self._prefetch(cells, in_order.in_order(group + _BLOCKS_AHEAD), flat)
                     self._at_cell(cells, slot, flat)
-
-    def _over_tiled_blocks(self, cells: Cells, pool: Pool) -> None:
-        """Finding neighbours is a chain of loads, so a team with threads to spare does it for several blocks."""
-        widest = max([len(gather.neighbours) for gather in self._gathers], default=0)
-        # While the pool fills, threads disagree on its extent, and only a live block may bring a barrier.
-        may_fill = cells.level.path[0] in Effects(self._loop.blocks[0], ignoring=self._own).changing
-        most = (
-            1
-            if self._target.lockstep or may_fill or not widest
-            else min(max(self._task.team // widest, 1), 8)
-        )
-        turns = pool.turns()
-        count = maximum(_pieces(turns, most), minimum(turns, _ENOUGH_GROUPS)) if most > 1 else turns
-        with groups(count) as group:
-
-            def slot_of(which: Scalar) -> Value:
-                turn = group + which * count
-                return select(turn < turns, pool.in_order(turn), int32(0))
-
-            with when(most > 1 or pool.was_live(slot_of(0))):
-                self._find_neighbours(most, lambda which: list(cells.origin(slot_of(which)).values()))
-                with serial(0, most) if most > 1 else nullcontext(int32(0)) as which:
-                    slot = slot_of(which)
-                    with (
-                        when(pool.was_live(slot)),
-                        self._tiled(cells, slot, which),
-                        lanes(cells.count) as flat,
-                    ):
-                        if self._target.lockstep:
-                            self._prefetch(cells, pool.in_order(group + _BLOCKS_AHEAD), flat)
-                        self._at_cell(cells, slot, flat)
 
     def _prefetch(self, cells: Cells, slot: Value, flat: Value) -> None:
         """Asks for the same cell of a later block, so that memory works while this one is computed."""
@@ -200,12 +168,6 @@ class _Scheduler(Rewriter):
             theirs = Cells(level)
             if theirs.region is cells.region and theirs.count == cells.count and len(theirs.inner) == 1:
                 level.cell(cells.region.block(slot) + level.offset, flat).prefetch()
-
-    def _find_neighbours(self, count: int, origin_of: Callable[[Value], Sequence[Value]]) -> None:
-        if self._gathers:
-            barrier()
-            for gather in self._gathers:
-                gather.find_blocks(count, origin_of)
 
     def _at_cell(self, cells: Cells, slot: Value, flat: Value) -> None:
         self._block, self._visit = cells.region.block(slot), cells.visit(cells.origin(slot), flat)
@@ -259,8 +221,7 @@ class _Scheduler(Rewriter):
                 self._visit = cells.visit(origin, position)
                 self._body([bins.particle(entry), *self._visit.coordinates.values()])
 
-            self._find_neighbours(1, lambda _: list(origin.values()))
-            with self._tiled(cells, slot, 0):
+            with self._tiled(cells, slot):
                 if thread_a_cell:
                     self._task.notes.append("a thread for each cell, summing in registers")
                     for tile in self._sums:
@@ -296,13 +257,13 @@ class _Scheduler(Rewriter):
             self._task.notes.append(f"{verb} a {shape} tile of {len(plan.places)} x {plan.places[0].dtype}")
 
     @contextmanager
-    def _tiled(self, cells: Cells, slot: Value, which: Scalar) -> Iterator[None]:
+    def _tiled(self, cells: Cells, slot: Value) -> Iterator[None]:
         """Prepares the tiles of one block, and flushes them afterwards."""
         origin = list(cells.origin(slot).values())
         if self._tiles:
             barrier()
             for gather in self._gathers:
-                gather.fill(origin, which, self._target, self._task.team)
+                gather.fill(origin, self._target, self._task.team)
             for tile in self._sums:
                 tile.clear()
             barrier()

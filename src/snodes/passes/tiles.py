@@ -82,49 +82,40 @@ class GatherTile(Tile):
             plan.extents
         )
         is_compact = len(boxes) <= 32 and all(max(axis) - min(axis) < 4 for axis in zip(*boxes, strict=True))
-        self.neighbours = boxes if aligned and is_compact else {}
+        self._neighbours = boxes if aligned and is_compact else {}
         """The blocks to copy from. With none, each cell is found by a walk of its own."""
 
     def read(self, op: Op, cell: Value) -> Value:
         return self.address(cell, op.attr).load(op.type, region=self)
 
-    def find_blocks(self, count: int, origin_of: Callable[[Value], Sequence[Value]]) -> None:
-        """Walks once to each neighbour of `count` blocks. The caller puts a barrier before and after."""
-        if not self.neighbours:
-            return
-        cells, blocks = self._cells, list(self.neighbours)
+    def _find_blocks(self, origin: Sequence[Value]) -> Pointer:
+        """One walk for each block. Their offsets are packed into constants, two bits each."""
+        cells, blocks = self._cells, list(self._neighbours)
         assert isinstance(cells.region, Pool)
-        owner, self._slots = cells.region.level, scratch(4 * len(blocks) * count)
-        with lanes(len(blocks) * count) as lane:
-            which, neighbour = unravel(lane, [count, len(blocks)]) if count > 1 else (int32(0), lane)
-            goal = {}
-            by_axis = zip(cells.extents.items(), origin_of(which), zip(*blocks, strict=True), strict=True)
-            for (
-                axis,
-                size,
-            ), first, steps in by_axis:  # The offsets are packed into constants, two bits each.
+        owner, slots = cells.region.level, scratch(4 * len(blocks))
+        with lanes(len(blocks)) as lane:
+            goal, by_axis = {}, zip(cells.extents.items(), origin, zip(*blocks, strict=True), strict=True)
+            for (axis, size), first, steps in by_axis:
                 packed = constant(u64, sum((step - min(steps)) << 2 * n for n, step in enumerate(steps)))
-                goal[axis] = (
-                    first // int32(size) + cast((packed >> neighbour * 2) & 3, i32) + int32(min(steps))
-                )
+                goal[axis] = first // int32(size) + cast((packed >> lane * 2) & 3, i32) + int32(min(steps))
             corner = {axis: x * int32(cells.extents[axis]) for axis, x in goal.items()}
             found = Walker(Reporter()).find(owner, {axis: goal[axis] for axis in owner.axes})
-            self._slots.at(lane, 4).store(
-                found.slot * cast(cells.level.contains(corner), i32), region=self._slots
-            )
+            slots.at(lane, 4).store(found.slot * cast(cells.level.contains(corner), i32), region=slots)
+        barrier()
+        return slots
 
-    def fill(self, origin: Sequence[Value], which: Scalar, target: Target, team: int) -> None:
-        """For one of the blocks given to `find_blocks`. The caller puts a barrier before and after."""
-        if not self.neighbours:
+    def fill(self, origin: Sequence[Value], target: Target, team: int) -> None:
+        """The caller puts a barrier before and after."""
+        if not self._neighbours:
             _copy([(self.plan.count, partial(self._from_fields, origin))], self, target, team)
             return
-        slots = self._slots.at(which, 4 * len(self.neighbours))
+        slots = self._find_blocks(origin)
         jobs = [
             (
                 math.prod(stop - start for start, stop in box),
                 partial(self._from_block, self._cells, slots + 4 * n, at, box),
             )
-            for n, (at, box) in enumerate(self.neighbours.items())
+            for n, (at, box) in enumerate(self._neighbours.items())
         ]
         _copy(jobs, self, target, team)
 

@@ -1,10 +1,10 @@
 """What the runtime asks of a back end.
 
-A back end is a package with `create(arch, threads)`, and a `TARGET` and `print_module` that need no device.
+A back end is a package with `create(arch, threads, device)`, a `TARGET` and a `print_module`.
 """
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from numpy.typing import NDArray
@@ -40,6 +40,9 @@ class Backend(Protocol):
         """A module, which the back end unloads when nothing refers to it."""
 
     def bind(self, module: Any, tasks: Sequence[Task], arguments: Arguments) -> Executable: ...
+
+    def timed(self, work: Callable[[], None]) -> float:
+        """The seconds that the device spends on what `work` launches."""
 
     def allocate(self, size: int) -> int:
         """An address aligned to 256 bytes. Raises `OutOfMemoryError`."""

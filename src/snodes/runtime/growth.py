@@ -63,7 +63,8 @@ def run_with_room(
     session: Session, demand: Mapping[Pool, Demand], written: list[Buffer], launch: Callable[[], None]
 ) -> None:
     if not claim_room(demand):
-        rows = _look(session, demand)
+        is_empty = not any(pool.occupancy for pool in demand)  # As after a clear, which spares a wait.
+        rows = dict.fromkeys(demand, np.zeros(4, np.int32)) if is_empty else _look(session, demand)
         for pool, wanted in demand.items():
             if not _fits(pool, wanted) and _is_cheap(session, pool, wanted):
                 pools.grow(session, pool, max((pool.occupancy + wanted.blocks) / pool.capacity.value, 2))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import math
 import struct
-import time
 from collections.abc import Sequence
 from functools import partial
 
@@ -98,7 +97,15 @@ class Program:
     def run(self, inputs: Sequence[Number] = ()) -> None:
         """Launches, and on the host raises any error at once. The caller holds the lock."""
         here = self.session
-        began = 0.0 if here.timings is None else time.perf_counter()
+        if here.timings is None:
+            self._start(inputs)
+        else:
+            here.timings[self.name].append(here.backend.timed(partial(self._start, inputs)))
+        if here.unchecked and here.backend.on_host:
+            here.collect()
+
+    def _start(self, inputs: Sequence[Number]) -> None:
+        here = self.session
         if self._draws:
             here.draw = (here.draw + 1) % 2**64
         for pool in self._fills:
@@ -114,8 +121,3 @@ class Program:
             self._run(0, self._count, inputs)
         if head is not None:
             here.unchecked = bool(head[0] or head[2])
-        if here.timings is not None:
-            here.sync()
-            here.timings[self.name].append(time.perf_counter() - began)
-        elif head is not None and here.unchecked:
-            here.collect()

@@ -125,19 +125,21 @@ def _arches(chosen: Any) -> list[Arch]:
     return [Arch.hip, Arch.cuda] if name == Arch.gpu else [Arch(name)]
 
 
-def _open(arches: list[Arch], threads: int | None, fall_back: bool) -> tuple[Arch, Backend]:
+def open_backend(
+    arches: list[Arch], threads: int | None, device: int, fall_back: bool
+) -> tuple[Arch, Backend]:
     reasons = []
     for arch in arches:
         try:
             return arch, importlib.import_module("snodes_cpu" if arch == Arch.cpu else "snodes_gpu").create(
-                arch, threads
+                arch, threads, device
             )
         except (BackendError, MissingExtraError) as error:
             reasons.append(f"{arch}: {error}")
     if not fall_back or Arch.cpu in arches:
         raise BackendError("no GPU can be used. " + " ".join(reasons))
     warnings.warn("using the CPU, because no GPU can be used. " + " ".join(reasons), stacklevel=3)
-    return _open([Arch.cpu], threads, False)
+    return open_backend([Arch.cpu], threads, 0, False)
 
 
 def _positive(name: str, number: Any) -> int | None:
@@ -158,6 +160,7 @@ def init(
     cpu_max_num_threads: int | None = None,
     kernel_profiler: bool = False,
     memory_limit: int | None = None,
+    device: int = 0,
     **ignored: Any,
 ) -> None:
     """Starts afresh. `SNODES_ARCH` overrides `arch`, and `memory_limit` caps the pools, in bytes."""
@@ -169,10 +172,12 @@ def init(
         _positive("memory_limit", memory_limit),
     )
     seed, arches = operator.index(random_seed), _arches(os.environ.get("SNODES_ARCH") or arch or Arch.cpu)
+    if not isinstance(device, int) or device < 0:
+        raise ArgumentError(f"`device` must be a GPU's number, from 0, not {device!r}")
     if ignored:
         warnings.warn(f"these options of `init` have no effect in snodes: {', '.join(ignored)}", stacklevel=2)
     with LOCK:
-        opened = _open(arches, threads, enable_fallback)
+        opened = open_backend(arches, threads, device, enable_fallback)
         if Session.current:
             reset()
         new = Session(*opened, default_folder() if offline_cache else None)

@@ -1,0 +1,181 @@
+"""Loads, stores and atomics on global, shared and private memory. Each takes effect at once."""
+
+import operator
+import re
+
+import numpy as np
+
+from amd.wave import LANE_NUMBERS, LANES, Fault, register, scalar_reader, vector_reader, vector_writer
+
+_CACHING = ("glc", "slc", "sc0", "sc1", "nt")
+_SIZES = {"byte": 1, "short": 2, "dword": 4} | {f"dwordx{n}": 4 * n for n in (2, 3, 4, 8, 16)}
+_SIZES |= {f"{letter}{8 * n}": n for letter in "bui" for n in (1, 2, 4, 8, 12, 16)}
+ATOMICS = {
+    "add": ("u", operator.add),
+    "sub": ("u", operator.sub),
+    "and": ("u", operator.and_),
+    "or": ("u", operator.or_),
+    "xor": ("u", operator.xor),
+    "smin": ("i", np.minimum),
+    "smax": ("i", np.maximum),
+    "umin": ("u", np.minimum),
+    "umax": ("u", np.maximum),
+    "min": ("f", np.fmin),
+    "max": ("f", np.fmax),
+    "swap": ("u", lambda _, new: new),
+    "cmpswap": ("u", lambda old, new, expected: new if old == expected else old),
+}
+
+
+class Space:
+    """Bytes that start at `base`. `edges` holds the start and the end of each allocation, in order."""
+
+    def __init__(self, name, data, base=0, edges=None):
+        self.name, self.data, self.base = name, data, base
+        self.edges = np.array([base, base + len(data)]) if edges is None else edges
+
+    def positions(self, addresses, size):
+        """A row of indices into `data` for each address."""
+        addresses = addresses.astype(np.int64)
+        first, last = (np.searchsorted(self.edges, x, "right") for x in (addresses, addresses + (size - 1)))
+        if (outside := (first != last) | (first % 2 == 0)).any():
+            raise Fault(
+                f"{size} bytes at {addresses[outside][0]:#x} are outside any allocation of {self.name} memory"
+            )
+        return (addresses - self.base)[:, None] + np.arange(size)
+
+
+def _sum(*readers):
+    return lambda wave: (
+        sum(np.asarray(read(wave)).astype(np.int64) for read in readers) + np.zeros(LANES, np.int64)
+    )
+
+
+def _addressing(family, texts, offset):
+    """A function from a wave to a space, and an address for each lane."""
+    parts = [lambda _: offset]
+    if family == "buffer":  # Only ever the stack, whose pointer counts bytes of the whole wave.
+        texts, stack = texts[:1], scalar_reader(texts[2], "u32")
+        parts.append(lambda wave: stack(wave) // LANES)
+    parts += [vector_reader(text, f"u{32 * register(text).words}") for text in texts if text != "off"]
+    total = _sum(*parts)
+    if family == "ds":
+        return lambda wave: (wave.shared, total(wave) % 2**32)
+    if family in ("global", "flat"):
+        return lambda wave: (wave.memory, total(wave))
+
+    def private(wave):
+        size = wave.private.shape[1]
+        if ((at := total(wave) % 2**32)[wave.active] >= size).any():
+            raise Fault("an access is outside the lane's private memory")
+        return Space("private", wave.private.reshape(-1)), LANE_NUMBERS * size + at
+
+    return private
+
+
+def _bytes_of(wave, named):
+    return np.ascontiguousarray(wave.v[named.first : named.first + named.words, wave.active].T).view(np.uint8)
+
+
+def _load(named, size, signed, *places):
+    def run(wave):
+        spots = [place(wave) for place in places]
+        found = np.hstack([space.data[space.positions(at[wave.active], size)] for space, at in spots])
+        words = found.view(f"{'i' if signed else 'u'}{min(size, 4)}").astype(np.uint32)
+        wave.v[named.first : named.first + named.words, wave.active] = words.T
+
+    return run
+
+
+def _store(size, skipped, *pairs):
+    def run(wave):
+        for named, place in pairs:
+            space, at = place(wave)
+            space.data[space.positions(at[wave.active], size)] = _bytes_of(wave, named)[
+                :, skipped : skipped + size
+            ]
+
+    return run
+
+
+def _atomic(function, kind, size, named, place, result):
+    write, dtype = result and vector_writer(result, f"b{8 * size}"), np.dtype(f"{kind}{size}")
+
+    def run(wave):
+        space, at = place(wave)
+        if (at[wave.active] % size).any():
+            raise Fault("an atomic is not aligned")
+        starts, old = space.positions(at[wave.active], size)[:, 0] // size, np.zeros(LANES, dtype)
+        words = space.data[: len(space.data) // size * size].view(dtype)
+        for lane, start, given in zip(
+            np.flatnonzero(wave.active), starts, _bytes_of(wave, named).view(dtype), strict=True
+        ):
+            old[lane] = words[start]
+            words[start] = function(old[lane], *given)
+        if write:
+            write(wave, old.view(f"u{size}"))
+
+    return run
+
+
+def _scalar_load(instruction, size):
+    destination, base, more = instruction.operands
+    start, further = scalar_reader(base, "u64"), scalar_reader(more, "u32" if register(more) else "i32")
+    first, offset = register(destination).first, int(instruction.options.get("offset", "0"), 0)
+
+    def run(wave):
+        address = np.array([start(wave) + further(wave) + offset & ~3])
+        wave.s[first : first + size // 4] = (
+            wave.memory.data[wave.memory.positions(address, size)[0]].view(np.uint32).tolist()
+        )
+
+    return run
+
+
+def _shared(instruction):
+    operands, options = instruction.operands, instruction.options
+    if found := re.fullmatch(r"ds_(read|write)(2|2st64)?_([bui]\d+)(_d16_hi)?", instruction.name):
+        size, stride = _SIZES[found[3]], 64 if found[2] == "2st64" else 1
+        offsets = (
+            [int(options.get(f"offset{n}", 0)) * size * stride for n in range(2)]
+            if found[2]
+            else [int(options.get("offset", 0))]
+        )
+        places = [_addressing("ds", [operands[found[1] == "read"]], offset) for offset in offsets]
+        if found[1] == "write":
+            return _store(size, 2 * bool(found[4]), *zip(map(register, operands[1:]), places, strict=True))
+        return None if found[4] else _load(register(operands[0]), size, found[3][0] == "i", *places)
+    if found := re.fullmatch(r"ds_add_([uf])(32|64)", instruction.name):
+        place = _addressing("ds", operands[:1], int(options.get("offset", 0)))
+        return _atomic(operator.add, found[1], int(found[2]) // 8, register(operands[1]), place, None)
+    return None
+
+
+def decode(instruction):
+    instruction.allow("offset", "offset0", "offset1", "offen", *_CACHING)
+    family, _, name = instruction.name.partition("_")
+    operands, offset = instruction.operands, int(instruction.options.get("offset", "0"), 0)
+    if family == "ds":
+        return _shared(instruction)
+    if found := re.fullmatch(r"load_([us]?)(byte|short|dword\w*)", name):
+        if family == "s":
+            return _scalar_load(instruction, _SIZES[found[2]])
+        return _load(
+            register(operands[0]),
+            _SIZES[found[2]],
+            found[1] == "s",
+            _addressing(family, operands[1:], offset),
+        )
+    if found := re.fullmatch(r"store_(byte|short|dword|dwordx\d)(_d16_hi)?", name):
+        data = operands[family != "buffer"]
+        address = operands[1:] if family == "buffer" else operands[:1] + operands[2:]
+        return _store(
+            _SIZES[found[1]], 2 * bool(found[2]), (register(data), _addressing(family, address, offset))
+        )
+    if (found := re.fullmatch(r"atomic_([a-z]+)(_x2|_f32|_f64)?", name)) and found[1] in ATOMICS:
+        result = operands[0] if {"glc", "sc0"} & instruction.options.keys() else None
+        address, data, *base = operands[bool(result) :]
+        (kind, function), suffix = ATOMICS[found[1]], found[2] or ""
+        size, place = 8 if suffix in ("_x2", "_f64") else 4, _addressing(family, [address, *base], offset)
+        return _atomic(function, "f" if "f" in suffix else kind, size, register(data), place, result)
+    return None

@@ -12,7 +12,7 @@ import snodes as sn
 from snodes.runtime.session import session
 
 # Kernels take our types as annotations, which mypy cannot read.
-# mypy: disable-error-code="untyped-decorator, index, no-untyped-call"
+# mypy: disable-error-code="attr-defined, untyped-decorator, index, no-untyped-call"
 
 
 def activation(size: int) -> list[Any]:

@@ -44,6 +44,7 @@ def test_storing_or_adding_zero_activates(grid):
     assert [sn.is_active(leaf, at) for at in ([1, 1], [22, 13], [12, 12])] == [True, True, False]
 
 
+@pytest.mark.core
 @every_grid
 def test_many_threads_activating_the_same_cells_keep_every_write_and_take_each_block_once(grid):
     x = sn.field(sn.i32)

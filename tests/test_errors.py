@@ -129,6 +129,7 @@ def test_out_of_range_reads_give_zero_and_writes_are_errors(grid, init):
         read(outside[-1])
 
 
+@pytest.mark.core
 def test_the_first_errors_task_finishes_and_later_work_is_skipped():
     x, later = sn.field(sn.i32, shape=1000), sn.field(sn.i32)
     top = sn.root.pointer(sn.i, 2).place(later)

@@ -107,6 +107,7 @@ def test_popping_an_empty_list_is_an_error():
     assert x[2].length() == 0
 
 
+@pytest.mark.core
 def test_a_full_list_stores_nothing_and_is_an_error():
     x, _ = lists(most=10)
     refused = sn.field(sn.i32, shape=())

@@ -44,6 +44,8 @@ def compile_for(source: str, arch: str) -> bytes:
     program = _call(hiprtc.hiprtcCreateProgram, source.encode(), b"snodes.hip", 0, [], [])
     try:
         options = [f"--offload-arch={arch}".encode(), b"-O3", b"-std=c++17", b"-munsafe-fp-atomics", b"-w"]
+        if arch.startswith("gfx1"):  # With the scheduler on, a gather from a tile spills on RDNA.
+            options += [b"-mllvm", b"-enable-misched=0"]
         if int(hiprtc.hiprtcCompileProgram(program, len(options), options)[0]):
             log = bytearray(_call(hiprtc.hiprtcGetProgramLogSize, program) + 1)
             _call(hiprtc.hiprtcGetProgramLog, program, log)

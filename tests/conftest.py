@@ -65,7 +65,9 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_call():
+def pytest_runtest_call(item):
+    if device.current:  # So that a test's interleaving does not depend on the tests before it.
+        device.current.machine.random.seed(f"{os.environ.get('AMD_SEED')} {item.name}")
     try:
         return (yield)
     finally:

@@ -72,8 +72,8 @@ def reductions(size: int) -> list[Any]:
     def summarise() -> tuple[int, float]:
         odd, highest = 0, 0.0
         for n in range(size):
-            odd += n % 2
             sn.atomic_max(highest, float(n % 1000))
+            odd += n % 2
         return odd, highest
 
     return list(summarise())

@@ -13,6 +13,7 @@ from snodes.ir.statements import Variable, block, int32, leave, when
 from snodes.layout.kinds import pointer
 from snodes.runtime.session import session
 
+INTERLEAVINGS = 5
 pytestmark = [
     pytest.mark.core,
     pytest.mark.skipif(not device.current, reason="no emulated GPU; run `make test-amd`"),
@@ -63,12 +64,12 @@ def test_a_32_bit_ballot_mask_is_caught(monkeypatch):
     edit_source(
         monkeypatch, lambda source: source.replace("__any(condition)", "(u32)__ballot(condition) != 0")
     )
-    assert outcome(selftest.activation) != "agrees"
+    assert any(outcome(selftest.activation) != "agrees" for _ in range(INTERLEAVINGS))
 
 
 def test_a_dropped_barrier_is_caught(monkeypatch):
     edit_source(monkeypatch, lambda source: "".join(source.rpartition("__syncthreads();")[::2]))
-    assert outcome(selftest.reductions) == "wrong"
+    assert any(outcome(selftest.reductions) == "wrong" for _ in range(INTERLEAVINGS))
 
 
 def test_an_access_outside_any_allocation_names_the_kernel(monkeypatch):

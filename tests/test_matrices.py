@@ -138,3 +138,12 @@ def test_eig(given):
     values, vectors = values[:, 0] + 1j * values[:, 1], vectors[::2] + 1j * vectors[1::2]
     assert np.allclose(given @ vectors, vectors * values, atol=1e-5)
     assert abs(np.linalg.det(vectors)) > 0.1
+
+
+def test_a_diagonal_matrix_and_its_shape():
+    @sn.kernel
+    def run(x: float) -> sm.mat2:
+        made = sn.Matrix.diag(2, x)
+        return made * made.get_shape()[1]
+
+    assert np.array(run(3)).tolist() == [[6, 0], [0, 6]]

@@ -278,3 +278,28 @@ def test_a_stencil_over_a_pool_large_enough_to_be_sorted_visits_each_block_once(
         fill(blocks)
         assert run() == run() == 2 * blocks
         assert top.active_count() == blocks * (1 + spreads)
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("passive", [False, True])
+def test_a_write_to_a_bitmasked_sibling_activates_in_the_loops_own_block(passive):
+    a, b, seen = sn.field(sn.i32), sn.field(sn.i32), sn.field(sn.i32, shape=(48, 48))
+    top = sn.root.pointer(sn.ij, 6)
+    top.bitmasked(sn.ij, 8).place(a)
+    (leaf := top.bitmasked(sn.ij, 8)).place(b)
+    a[1, 2], a[1, 3], a[20, 30], a[40, 7], b[1, 3] = 1, 2, 3, -1, 10
+
+    @sn.kernel
+    def run():
+        if sn.static(passive):
+            sn.no_activate(leaf)
+        for i, j in a:
+            before = sn.is_active(leaf, [i, j])
+            if a[i, j] > 0:
+                b[i, j] += a[i, j]
+            seen[i, j] = 1 + 2 * before + 4 * sn.is_active(leaf, [i, j])
+
+    run()
+    assert cells(b) == ({(1, 3): 12} if passive else {(1, 2): 1, (1, 3): 12, (20, 30): 3})
+    assert [seen[1, 2], seen[1, 3], seen[40, 7]] == [1 if passive else 5, 7, 1]
+    assert "walks the tree" not in run.explain()

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 from snodes.ir.builder import current
-from snodes.ir.statements import when
+from snodes.ir.statements import Pointer, when
 from snodes.ir.types import DType, void
-from snodes.ir.values import Value
-from snodes.layout.level import Coordinates, Level
+from snodes.ir.values import Value, value
+from snodes.layout.level import Coordinates, Level, Step
 from snodes.layout.walk import Walker, out_of_range, shifted
 
 if TYPE_CHECKING:
@@ -54,6 +54,25 @@ class IsActive(NodeAction):
 class Activate(NodeAction):
     def emit(self, walker: Walker, operands: Sequence[Value]) -> None:
         walker.reach(self.level, operands, self.shift)
+
+
+@dataclass(frozen=True)
+class ActivateInBlock(NodeAction):
+    """Takes a live block and a position for each of the `inner` levels. Gives whether it can be written."""
+
+    inner: tuple[Level, ...] = ()
+
+    def emit(self, walker: Walker, operands: Sequence[Value]) -> Value:
+        cell, exists = Pointer(operands[0].op), value(True)
+        is_passive = any(level in walker.passive for level in self.level.path)
+        for level, position in zip(self.inner, operands[1:], strict=True):
+            container, step = cell + level.offset, Step(level, position, {}, {})
+            if is_passive:
+                exists &= level.lookup(container, step, walker.loader(level, True)) != 0
+            else:
+                level.activate(container, step)
+            cell = level.cell(container, position)
+        return exists
 
 
 class Deactivate(NodeAction):

@@ -10,8 +10,9 @@ from snodes.ir.builder import Builder
 from snodes.ir.nodes import LOOPS, Op, Target, Task, cost, walk
 from snodes.ir.rewrite import Rewriter
 from snodes.ir.statements import Pointer, barrier, groups, int32, lanes, serial, when
-from snodes.ir.types import DType, i32, i64
-from snodes.ir.values import Scalar, Value, cast, constant, minimum, narrow
+from snodes.ir.types import DType, i32, i64, u1
+from snodes.ir.values import Scalar, Value, cast, constant, minimum, narrow, value
+from snodes.layout.actions import ActivateInBlock
 from snodes.layout.domains import Binned, Cells, Visit, unravel
 from snodes.layout.pool import Pool
 from snodes.layout.status import Reporter
@@ -175,7 +176,7 @@ class _Scheduler(Rewriter):
             self._body(list(self._visit.coordinates.values()))
 
     def _is_own(self, op: Op, deltas: list[Delta], cells: Cells) -> bool:
-        """Whether the access is to the same position in the same block, and needs no activation."""
+        """Whether the access is to the same position in the same block, and so needs no walk."""
         place = storage_of(op)
         assert isinstance(place, Place)
         theirs = Cells(place.level)
@@ -183,21 +184,28 @@ class _Scheduler(Rewriter):
             all(not d.terms and d.constant == shift for d, shift in zip(deltas, place.shift, strict=True))
             and theirs.region is cells.region
             and [level.sizes for level in theirs.inner] == [level.sizes for level in cells.inner]
-            and (op.code == "read" or all(level in cells.inner for level in theirs.inner if level.sparse))
+            and (
+                op.code == "read"
+                or all(level in cells.inner or level.implied_by_blocks for level in theirs.inner)
+            )
             and not self._effects.may_vanish(place)
         )
 
     def _at_own_cell(self, op: Op) -> Op | None:
         place, address = storage_of(op), self._block
         assert isinstance(place, Place)
-        for level, position in zip(Cells(place.level).inner, self._visit.positions, strict=True):
+        inner, exists = Cells(place.level).inner, value(True)
+        if op.code != "read" and any(level.sparse and level not in self._loop.attr.inner for level in inner):
+            action = ActivateInBlock(place.level, place.shift, inner=tuple(inner))
+            exists = action.request("change", u1, [Value(address.op), *self._visit.positions])
+        for level, position in zip(inner, self._visit.positions, strict=True):
             address = level.cell(address + level.offset, position)
         address += place.offset
         if op.code == "read":
             return address.load(op.type, region=place, steady=op.pure).op
         if op.code == "update":
-            return address.atomic(op.attr[1], self.operands(op)[-1], region=place).op
-        address.store(self.operands(op)[-1], region=place)
+            return address.atomic(op.attr[1], self.operands(op)[-1], exists, region=place).op
+        address.store(self.operands(op)[-1], exists, region=place)
         return None
 
     def _over_bins(self, bins: Binned) -> None:

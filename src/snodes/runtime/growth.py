@@ -75,7 +75,7 @@ def run_with_room(
 
 
 def _run_until_fed(session: Session, rows: Rows, written: list[Buffer], launch: Callable[[], None]) -> None:
-    memory, factor = session.memory, 2
+    memory, has_retried = session.memory, False
     before = {pool: int(pool.capacity.value) for pool in rows}
     while True:
         used: dict[Buffer, int] = {}
@@ -94,17 +94,17 @@ def _run_until_fed(session: Session, rows: Rows, written: list[Buffer], launch: 
         rows = _look(session, rows)
         starved = [pool for pool, row in rows.items() if row[STARVED]]
         if not starved:
-            for pool in rows if factor > 2 else ():
+            for pool in rows if has_retried else ():
                 pools.trim(session, pool, rows[pool], before[pool])
             return
         error = session.reports.error_in(session.reports.read())
         for buffer, (at, size) in places.items():
             memory.copy(int(buffer.value), spare + at, size)
             memory.zero(int(buffer.value) + size, buffer.size - size)
-        if not all([pools.grow(session, pool, factor) for pool in starved]):
+        if not all([pools.grow(session, pool, 4 if has_retried else 2) for pool in starved]):
             _look(session, rows)
             if error is None:  # Stale keys were only making a table slow.
                 launch()
                 return
             raise error
-        rows, factor = _look(session, rows), 4
+        rows, has_retried = _look(session, rows), True

@@ -11,9 +11,9 @@ from functools import partial
 from snodes.errors import LayoutError
 from snodes.ir.nodes import Parameter, parameters
 from snodes.ir.types import Number, u1
-from snodes.layout.pool import CLOCK, Buffer
+from snodes.layout.pool import CLOCK, Buffer, Pool
 from snodes.layout.status import FIRST_MESSAGE, LOG, LOG_WORDS
-from snodes.passes.pipeline import Plan, written_parameters
+from snodes.passes.pipeline import Demand, Plan, written_parameters
 from snodes.passes.randomness import DRAW
 from snodes.runtime.growth import claim_room, may_run_out, run_with_room
 from snodes.runtime.interrupts import uninterrupted
@@ -42,23 +42,17 @@ class Program:
         self._epoch = -1
         self._launch = self.session.link(self.tasks, self.slots, self._arguments).launch
         self._count = len(self.tasks)
-        self._fills = {pool for demand in plan.demand.values() for pool in demand}
-        self._unwatched = [
-            pool
-            for task, demand in plan.demand.items()
-            for pool in demand
-            if not any(may_run_out(*item) for item in demand.items())
-        ]
-        """Pools that this takes blocks from without counting."""
-        self._hungry = [
-            (
-                number,
-                demand,
-                [p for p in written_parameters(task) if isinstance(p, Buffer) and not p.transient],
-            )
-            for number, task in enumerate(self.tasks)
-            if (demand := plan.demand.get(task)) and any(may_run_out(*item) for item in demand.items())
-        ]
+        self._fills: dict[Pool, bool] = {}
+        """The pools that this takes blocks from, and whether some task does so without counting."""
+        self._hungry: list[tuple[int, dict[Pool, Demand], list[Buffer]]] = []
+        """Each task that may run out of blocks: its number, its demand, and what to copy beforehand."""
+        for number, task in enumerate(self.tasks):
+            demand = plan.demand.get(task, {})
+            is_hungry = any(may_run_out(*item) for item in demand.items())
+            self._fills |= {pool: self._fills.get(pool, False) or not is_hungry for pool in demand}
+            if is_hungry:
+                written = [p for p in written_parameters(task) if isinstance(p, Buffer) and not p.transient]
+                self._hungry.append((number, demand, written))
 
     def is_usable(self) -> bool:
         """Whether all the memory that it works on is still there."""
@@ -108,9 +102,9 @@ class Program:
         here = self.session
         if self._draws:
             here.draw = (here.draw + 1) % 2**64
-        for pool in self._fills:
+        for pool, is_uncounted in self._fills.items():
             pool.has_changed = True
-            if pool in self._unwatched:
+            if is_uncounted:
                 pool.occupancy = math.inf
         head = here.reports.head
         here.unchecked = True

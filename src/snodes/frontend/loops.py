@@ -33,6 +33,9 @@ class Iterable:
     def _iterate(self, parallel: bool) -> AbstractContextManager[Iteration]:
         raise NotImplementedError
 
+    def __iter__(self) -> Iterator[Any]:
+        raise KernelTypeError("only a kernel's plain `for` can loop over this")
+
 
 def _bound(x: Any) -> Value:
     return as_index(cast(x, value(0).dtype) if value(x).dtype.is_float else x)

@@ -7,7 +7,7 @@ import builtins
 import inspect
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
-from typing import Any
+from typing import Annotated, Any, get_origin
 
 from snodes.errors import CompilationError, KernelNameError, KernelSyntaxError, KernelTypeError, Span
 from snodes.frontend.context import compilation
@@ -49,13 +49,14 @@ class Source:
                     continue
 
     def annotation(self, name: str) -> Any:
-        found = self._annotations.get(name)
+        """`Annotated[hint, ours]` lets a type checker read the hint, while the compiler reads the rest."""
+        found: Any = self._annotations.get(name)
         if isinstance(found, str):
             try:
-                return eval(found, self.function.__globals__)
+                found = eval(found, self.function.__globals__)
             except NameError as error:
                 raise self.located(KernelNameError(f"in the annotation of `{name}`, {error}")) from None
-        return found
+        return found.__metadata__[0] if get_origin(found) is Annotated else found
 
     @cached_property
     def tree(self) -> ast.FunctionDef:

@@ -230,3 +230,19 @@ def test_bins_can_be_searched_from_another_set_and_looped_over_serially():
 def test_nonsense_is_refused(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         sn.Bins(cloud()[1], **{"cell_size": 1.0} | options)
+
+
+@pytest.mark.parametrize("room", [1, 2])
+def test_a_loop_over_no_particles_does_nothing(room):
+    x = sn.Vector.field(2, sn.f32, shape=room)
+    bins = sn.Bins(x, 1.0)
+
+    @sn.kernel
+    def move():
+        for p, _ in bins:
+            x[p] += 1
+
+    for count in (0, 1, 0):
+        bins.update(count)
+        move()
+    assert x[0].to_list() == [1, 1]

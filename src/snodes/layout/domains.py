@@ -170,6 +170,8 @@ class Binned(Domain):
         self.batches = Buffer("batches", transient=True)
         """The number of batches, then the batches."""
         self.most_particles = MOST_CELLS
+        self.batches_now = 0
+        """As the host last saw it, which is at the end of each sort."""
 
     def __repr__(self) -> str:
         return "bins"
@@ -178,9 +180,9 @@ class Binned(Domain):
         return narrow(self.batches.start.load(i32, steady=True), 0, self.most_particles + 1)
 
     def batch(self, number: Value) -> tuple[Value, Value, Value]:
-        """A batch's slot, part and number of parts."""
+        """A batch's slot, part and number of parts. The loads are not steady: with no batch they are junk."""
         at = self.batches.start.at(number + 1, self.BATCH_BYTES)
-        slot, part, parts = ((at + 4 * word).load(i32, steady=True) for word in range(3))
+        slot, part, parts = ((at + 4 * word).load(i32) for word in range(3))
         return slot, part, parts
 
     def limit(self, slot: Value, position: Scalar, which: int) -> Value:

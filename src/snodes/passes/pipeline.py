@@ -11,13 +11,14 @@ from typing import NamedTuple
 from snodes.ir.nodes import LOOPS, Block, Function, Parameter, Target, Task, functions, root, walk
 from snodes.ir.verifier import verify
 from snodes.layout import upkeep
+from snodes.layout.domains import Binned
 from snodes.layout.level import Level
 from snodes.layout.pool import Pool
 from snodes.layout.status import Message, Reporter
 from snodes.passes.checks import hoist_range_checks
 from snodes.passes.chunks import split_chunk_loops
 from snodes.passes.demote import demote_atomics
-from snodes.passes.effects import Effects
+from snodes.passes.effects import Effects, parallel_loop
 from snodes.passes.lower import lower
 from snodes.passes.merge import merge_accesses
 from snodes.passes.randomness import seed_streams
@@ -34,10 +35,18 @@ verifying = False
 class Demand(NamedTuple):
     """What a task may ask of one pool."""
 
-    blocks: float
+    fixed: float
     """Infinite where no bound is known."""
+    each_batch: float
+    """More, for each batch of `bins`."""
+    bins: Binned | None
     unlinks: bool
     """Whether it may deactivate a cell and take another block for it, as often as it likes."""
+
+    @property
+    def blocks(self) -> float:
+        """The most that it can take if it is launched now."""
+        return self.fixed + self.each_batch * max(self.bins.batches_now, 1) if self.bins else self.fixed
 
 
 @dataclass
@@ -63,7 +72,8 @@ def plan_kernel(body: Block, target: Target, results: int = 0, passive: Collecti
         piece = _checked(share_reads(piece))  # Before demotion, which compares indices by identity.
         task = Task(_checked(demote_atomics(piece)))
         task.team = team_size(task, target)
-        unlinked = Effects(task.body).unlinked
+        unlinked, loop = Effects(task.body).unlinked, parallel_loop(task.body)
+        bins = loop.attr if loop and isinstance(loop.attr, Binned) else None
         find_reductions(task)  # Before tiles, which would take these updates otherwise.
         _checked(task.body)
         schedule(task, target)  # Before lowering, while accesses still have indices.
@@ -76,17 +86,20 @@ def plan_kernel(body: Block, target: Target, results: int = 0, passive: Collecti
         merge_accesses(task.body)  # Last, because a wide access is opaque to the other passes.
         _checked(task.body, lowered=True)
         pools = dict.fromkeys(each.pool for level in unlinked for each in level.below() if each.pooled)
-        most = _most_blocks(task.body, walker.activates)
-        plan.demand[task] = {pool: Demand(blocks, pool in pools) for pool, blocks in most.items()}
+        most = _most_blocks(task.body, walker.activates, bins is not None)
+        plan.demand[task] = {pool: Demand(*blocks, bins, pool in pools) for pool, blocks in most.items()}
         plan.tasks += [task, *upkeep.reclaim(list(pools), target)]
     plan.messages = list(reporter.messages)
     return plan
 
 
-def _most_blocks(body: Block, activates: dict[Function, Level]) -> dict[Pool, float]:
-    demand: dict[Pool, float] = defaultdict(float)
+def _most_blocks(
+    body: Block, activates: dict[Function, Level], has_batches: bool
+) -> dict[Pool, tuple[float, float]]:
+    """For each pool, a fixed number of blocks, and a number for each batch."""
+    demand: dict[tuple[Pool, bool], float] = defaultdict(float)
 
-    def count(block: Block, repeats: float, tile: TilePlan | None) -> None:
+    def count(block: Block, repeats: float, tile: TilePlan | None, in_batch: bool) -> None:
         for op in block:
             if op.code == "call" and op.attr in activates:
                 last = activates[op.attr]
@@ -94,16 +107,18 @@ def _most_blocks(body: Block, activates: dict[Function, Level]) -> dict[Pool, fl
                 for level in last.path:
                     if level.pooled:
                         blocks = math.inf if not one_block else tile.most_overlapped(level) if tile else 1
-                        demand[level.pool] += repeats * blocks
+                        demand[level.pool, in_batch] += repeats * blocks
             elif op.code == "lanes" and op.attr:
-                count(op.blocks[0], repeats, op.attr)
+                count(op.blocks[0], repeats, op.attr, in_batch)
+            elif op.code == "groups" and has_batches:
+                count(op.blocks[0], repeats, tile, True)
             else:
                 trips = 1 if op.code not in LOOPS else math.inf if op.code == "loop" else op.high - op.low + 1
                 for inner in op.blocks:
-                    count(inner, repeats * trips, tile)
+                    count(inner, repeats * trips, tile, in_batch)
 
-    count(body, 1, None)
-    return dict(demand)
+    count(body, 1, None, False)
+    return {pool: (demand[pool, False], demand[pool, True]) for pool, _ in list(demand)}
 
 
 def written_parameters(task: Task) -> list[Parameter]:

@@ -28,7 +28,13 @@ _GROUP_COST = 1 << 15
 _MOST_REGISTER_WORDS = 128
 _BLOCKS_AHEAD = 24
 _SMALL_TEAM, _LARGE_TEAM, _SHORT_BODY = 64, 1024, 200
+_SEARCHING_TEAM = 256
 _TILED_BLOCK_CELLS = range(16, 4097)
+
+
+def _searches(loop: Op) -> bool:
+    """Whether a loop over bins looks through the particles of other cells."""
+    return any(op.code == "read" and op.attr in loop.attr.cells.level.places for op in walk(loop.blocks[0]))
 
 
 def team_size(task: Task, target: Target) -> int:
@@ -41,9 +47,9 @@ def team_size(task: Task, target: Target) -> int:
         deltas = relative_accesses(loop.blocks[0], list(loop_indices(loop).values())).values()
         has_neighbours = len({tuple((d.low, d.high) for d in each) for each in deltas}) > 2
         return _SMALL_TEAM if has_neighbours and loop.attr.count <= 512 else target.team
-    if isinstance(loop.attr, Binned):
-        return loop.attr.cells.count
     # Neighbouring iterations that search tend to read the same data, and only one team shares a cache.
+    if isinstance(loop.attr, Binned):
+        return _SEARCHING_TEAM if _searches(loop) else loop.attr.cells.count
     body = list(walk(loop.blocks[0]))
     searches = any(op.code == "read" for inner in body if inner.code in LOOPS for op in walk([inner]))
     is_long = math.prod(extent.high for extent in loop.args) >= _LARGE_TEAM << 8
@@ -209,12 +215,11 @@ class _Scheduler(Rewriter):
         return None
 
     def _over_bins(self, bins: Binned) -> None:
-        cells, body = bins.cells, self._loop.blocks[0]
+        cells = bins.cells
         self._make_tiles(cells, fewest=1, interleaved=True)
         # The one choice of strategy. AMD cards add floats in shared memory; NVIDIA cards do not.
         words = sum(tile.register_words() for tile in self._sums)
         thread_a_cell = not self._target.lockstep and 0 < words <= _MOST_REGISTER_WORDS
-        searches = any(op.code == "read" and op.attr in cells.level.places for op in walk(body))
         with groups(bins.batch_count()) as batch:
             slot, part, parts = bins.batch(batch)
             origin = cells.origin(slot)
@@ -240,7 +245,7 @@ class _Scheduler(Rewriter):
                             at_particle(entry, position)
                     for tile in self._sums:
                         tile.spill(cells.count, lambda at: list(cells.visit(origin, at).local.values()))
-                elif searches and self._target.lockstep:
+                elif _searches(self._loop) and self._target.lockstep:
                     self._task.notes.append("lanes keep to one cell, so they share each neighbour")
                     with serial(0, cells.count) as position:
                         start, count = share(position, position)

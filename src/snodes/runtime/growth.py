@@ -40,10 +40,12 @@ def _fits(pool: Pool, demand: Demand) -> bool:
     return pool.occupancy + demand.blocks <= pool.capacity.value or not may_run_out(pool, demand)
 
 
-def _is_cheap(session: Session, pool: Pool, demand: Demand) -> bool:
+def _is_cheap(session: Session, pool: Pool, demand: Demand, written: list[Buffer]) -> bool:
     """Whether to make room for the worst case, and so spare the copy and the wait."""
     blocks = demand.blocks if demand.unlinks else min(demand.blocks, pool.plenty)
-    trifle = 0 if session.memory_limit else session.backend.total_memory >> 10
+    pooled = {buffer for each in session.memory.pools for buffer in (each.data, each.headers)}
+    copied = sum(buffer.size for buffer in written if buffer not in pooled)
+    trifle = 0 if session.memory_limit else max(session.backend.total_memory >> 10, copied)
     return blocks <= pool.capacity.value // 4 or (
         demand.blocks < math.inf and blocks * pool.block_bytes <= trifle
     )
@@ -66,7 +68,7 @@ def run_with_room(
         is_empty = not any(pool.occupancy for pool in demand)  # As after a clear, which spares a wait.
         rows = dict.fromkeys(demand, np.zeros(4, np.int32)) if is_empty else _look(session, demand)
         for pool, wanted in demand.items():
-            if not _fits(pool, wanted) and _is_cheap(session, pool, wanted):
+            if not _fits(pool, wanted) and _is_cheap(session, pool, wanted, written):
                 pools.grow(session, pool, max((pool.occupancy + wanted.blocks) / pool.capacity.value, 2))
         if not claim_room(demand):
             _run_until_fed(session, rows, written, launch)

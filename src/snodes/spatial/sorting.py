@@ -108,7 +108,7 @@ class Sorter:
 
     def totals(self) -> tuple[int, int]:
         """How many particles were placed, and how often their order in memory changes block needlessly."""
-        placed, changes = session().collect(2).view(np.int32)[::2].tolist()
+        placed, changes, self.domain.batches_now = session().collect(3).view(np.int32)[::2].tolist()
         return placed, max(changes, 0)
 
     def scan_and_place(self, particles: Value) -> None:

@@ -1,6 +1,9 @@
-"""Meshes in, and pictures out. These need the `examples` extra."""
+"""Meshes in; pictures, time series and point clouds out. These need the `examples` extra."""
 
+from snodes.io.command_line import CommandLine
 from snodes.io.film import Film
 from snodes.io.meshes import Mesh
+from snodes.io.ply import write_ply
+from snodes.io.series import Series
 
-__all__ = ["Film", "Mesh"]
+__all__ = ["CommandLine", "Film", "Mesh", "Series", "write_ply"]

@@ -1,50 +1,69 @@
-"""Draws particles as lit surfaces over a floor, and saves the frames as a GIF."""
+"""Draws particles, flat in 2D and as lit surfaces over a floor in 3D, and saves the frames as a GIF."""
 
 from __future__ import annotations
 
+import functools
+import itertools
 import os
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from snodes.errors import ArgumentError
+from snodes.io.clouds import Array, in_space
 from snodes.io.extras import optional
 
-Array = NDArray[Any]
 _SKY, _FLOOR = np.array([246.0, 247.0, 250.0]), np.array([222.0, 224.0, 230.0])
 _LIGHT = np.array([-0.35, 0.85, 0.4]) / np.linalg.norm([-0.35, 0.85, 0.4])
+_FLAT_SAMPLES = 2
+"""A flat frame is drawn this many times too large, to smooth its edges."""
+_LARGEST_RADIUS = 16
 
 
 def _blurred(image: Array, radius: int) -> Array:
-    for axis in (0, 1, 0, 1):
-        image = np.mean([np.roll(image, step, axis) for step in range(-radius, radius + 1)], axis=0)
+    for _ in range(4):
+        sums = np.cumsum(np.pad(image, [(0, 0), (radius + 1, radius)]), axis=1)
+        image = (sums[:, 2 * radius + 1 :] - sums[:, : -2 * radius - 1]).T / (2 * radius + 1)
     return image
 
 
+def _bytes(colours: Array) -> Array:
+    return np.clip(colours, 0, 255).astype(np.uint8)
+
+
 class Film:
-    """A fixed view of the box from `low` to `high`, in which y is up. Each particle is a ball of `radius`."""
+    """A fixed view of the box from `low` to `high`, in which y is up. Each particle is a ball of `radius`.
+
+    The longer side of a frame has `size` pixels.
+    """
 
     def __init__(
-        self, low: Any, high: Any, radius: float, *, width: int = 560, frame_seconds: float = 0.04
+        self, low: Any, high: Any, radius: float, *, size: int = 640, frame_seconds: float = 0.04
     ) -> None:
         self._pillow = optional("PIL.Image", "pillow")
-        self._low, self._high = np.asarray(low, float), np.asarray(high, float)
-        self._frame_seconds = frame_seconds
+        if (
+            np.shape(low) not in ((2,), (3,))
+            or np.shape(high) != np.shape(low)
+            or not np.less(low, high).all()
+        ):
+            raise ArgumentError(f"the view needs a 2D or 3D `low` below its `high`, not {low} and {high}")
+        if not (radius > 0 and frame_seconds > 0 and 64 <= size <= 4096):
+            raise ArgumentError("`radius` and `frame_seconds` must be above 0, and `size` from 64 to 4096")
+        self._is_flat, self._frame_seconds = len(low) == 2, frame_seconds
+        self._low, self._high = in_space([low, high])
         self._frames: list[Any] = []
-        toward = np.array([0.45, 0.42, 1.0]) / np.linalg.norm([0.45, 0.42, 1.0])
+        toward = np.array([0, 0, 1] if self._is_flat else [0.45, 0.42, 1.0])
+        toward = toward / np.linalg.norm(toward)
         right = np.cross([0, 1, 0], toward) / np.hypot(toward[0], toward[2])
         self._view = np.stack([np.cross(right, toward), right, toward])
         """To rows, columns and nearness."""
-        seen = (
-            np.stack(np.meshgrid(*zip(self._low, self._high, strict=True)), axis=-1).reshape(-1, 3)
-            @ self._view.T
-        )
-        self._zoom = 0.96 * width / np.ptp(seen[:, 1])
-        self._shape = int(np.ptp(seen[:, 0]) * self._zoom + 0.04 * width), width
-        self._corner = seen.min(axis=0) - 0.02 * width / self._zoom
-        self._radius = max(radius * self._zoom, 1.0)
+        corners = np.stack(np.meshgrid(*zip(self._low, self._high, strict=True)), axis=-1).reshape(-1, 3)
+        seen, size = corners @ self._view.T, size * (_FLAT_SAMPLES if self._is_flat else 1)
+        self._zoom = 0.96 * size / np.ptp(seen[:, :2], axis=0).max()
+        self._shape = tuple(round(np.ptp(along) * self._zoom + 0.04 * size) for along in seen.T[:2])
+        self._corner = seen.min(axis=0) - 0.02 * size / self._zoom
+        self._radius = np.clip(radius * self._zoom, 1.0, _LARGEST_RADIUS)
 
     def _project(self, points: Array) -> Array:
         return np.asarray((points @ self._view.T - self._corner) * self._zoom)
@@ -58,33 +77,48 @@ class Film:
         centres = seen[visible, 0].astype(int) * self._shape[1] + seen[visible, 1].astype(int)
         nearest = np.full(self._shape[0] * self._shape[1], -(2**62))
         np.maximum.at(nearest, centres, (16 * seen[visible, 2]).astype(np.int64) << 32 | visible)
-        spread = nearest = nearest.reshape(self._shape)
-        for row, column in np.ndindex(2 * reach + 1, 2 * reach + 1):
-            if (square := self._radius**2 - (row - reach) ** 2 - (column - reach) ** 2) >= 0:
-                bulge = int(16 * square**0.5) << 32
-                spread = np.maximum(spread, np.roll(nearest, (row - reach, column - reach), (0, 1)) + bulge)
+        centres, spread = np.flatnonzero(nearest > -(2**62)), nearest.copy()
+        balls = nearest[centres]
+        for row, column in itertools.product(range(-reach, reach + 1), repeat=2):
+            if (square := self._radius**2 - row**2 - column**2) >= 0:
+                pixels = centres + (row * self._shape[1] + column)
+                spread[pixels] = np.maximum(spread[pixels], balls + (int(16 * square**0.5) << 32))
+        spread = spread.reshape(self._shape)
         return (spread >> 32) / 16, np.where(spread > -(2**61), spread & 0xFFFFFFFF, -1)
 
-    def _background(self, points: Array) -> Array:
+    @functools.cached_property
+    def _on_floor(self) -> Array:
         pixels = np.stack([*np.indices(self._shape), np.zeros(self._shape)], axis=-1)
         start = (pixels / self._zoom + self._corner) @ self._view
         floor = start + (self._low[1] - start[..., 1:2]) / self._view[2, 1] * self._view[2]
-        on_floor = ((floor >= self._low) & (floor <= self._high))[..., [0, 2]].all(axis=-1)
+        return np.asarray(((floor >= self._low) & (floor <= self._high))[..., [0, 2]].all(axis=-1))
+
+    def _background(self, points: Array) -> Array:
         shadow = self._splat(points - (points[:, 1:2] - self._low[1]) / _LIGHT[1] * _LIGHT)[1] >= 0
-        return np.where(on_floor[..., None], _FLOOR * (1 - 0.25 * _blurred(shadow, 3))[..., None], _SKY)
+        return np.where(self._on_floor[..., None], _FLOOR * (1 - 0.25 * _blurred(shadow, 3))[..., None], _SKY)
 
     def add(self, points: Any, colours: Any) -> None:
         """Draws a frame. `colours` is one RGB triple from 0 to 255, or one for each point."""
-        points = np.asarray(points, float)
+        points = in_space(points).astype(float)
+        if np.shape(colours) not in ((3,), points.shape):
+            raise ArgumentError(
+                f"the colours must have the shape (3,) or {points.shape}, not {np.shape(colours)}"
+            )
         colours = np.broadcast_to(np.asarray(colours, float), points.shape)
+        if self._is_flat:
+            image = _bytes(np.concatenate([colours, [_SKY]]))[self._splat(points)[1]]
+        else:
+            image = _bytes(self._lit(points, colours))
+        frame = self._pillow.fromarray(image)
+        self._frames.append(frame.reduce(_FLAT_SAMPLES if self._is_flat else 1).quantize(255))
+
+    def _lit(self, points: Array, colours: Array) -> Array:
         image = self._background(points)
         near, which = self._splat(points)
         covered = which >= 0
         slopes = []
-        for axis in (
-            0,
-            1,
-        ):  # Jumps between surfaces are left out, so each keeps its own shading up to its edge.
+        for axis in (0, 1):
+            # Jumps between surfaces are left out, so each keeps its own shading up to its edge.
             slope = np.gradient(np.where(covered, near, -1e6), axis=axis)
             smooth = np.abs(slope) < 2 * self._radius
             weight = _blurred(smooth & covered, int(self._radius) + 1)
@@ -94,7 +128,7 @@ class Film:
         halfway = (_LIGHT + self._view[2]) / np.linalg.norm(_LIGHT + self._view[2])
         diffuse, shine = np.maximum(normal @ _LIGHT, 0), np.maximum(normal @ halfway, 0) ** 40
         image[covered] = colours[which[covered]] * (0.42 + 0.62 * diffuse[:, None]) + 60 * shine[:, None]
-        self._frames.append(self._pillow.fromarray(np.clip(image, 0, 255).astype(np.uint8)).quantize(255))
+        return image
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the frames so far. The file is replaced only once the new one is whole."""

@@ -70,14 +70,14 @@ class Mesh:
         return Mesh((self.triangles - (low + high) / 2) * (size / (high - low).max()) + np.asarray(centre))
 
     def fill(self, spacing: float) -> NDArray[np.float64]:
-        """The points of a cubic lattice that lie inside. Each stands for a volume of `spacing ** 3`."""
+        """The points inside whose coordinates are odd multiples of half the spacing, one row each."""
         low, high = self.bounds
-        if not spacing > 0 or np.prod(np.ceil((high - low) / spacing)) > _MOST_POINTS:
+        if not 0 < spacing < np.inf or np.prod(np.ceil((high - low) / spacing)) > _MOST_POINTS:
             raise ArgumentError(
                 f"the spacing must be positive and give at most 2**31 points, which {spacing} does not"
             )
-        counts = np.maximum(np.round((high - low) / spacing), 1).astype(int)
-        first = (low + high) / 2 - (counts - 1) * spacing / 2
+        first = (np.floor(low / spacing) + 0.5) * spacing
+        counts = np.ceil((high - first) / spacing).astype(int) + 1
         flips = np.zeros((counts[0], counts[1], counts[2] + 1), np.uint8)
         for i, j, z in _crossings((self.triangles - first) / spacing):
             np.bitwise_xor.at(flips, (i, j, np.clip(np.ceil(z), 0, counts[2]).astype(int)), 1)

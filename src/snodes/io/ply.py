@@ -1,0 +1,46 @@
+"""Point clouds as binary PLY, which surfacing tools read."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from snodes.errors import ArgumentError
+from snodes.io.clouds import columns, in_space
+
+_TYPES = {
+    "i1": "char",
+    "u1": "uchar",
+    "i2": "short",
+    "u2": "ushort",
+    "i4": "int",
+    "u4": "uint",
+    "f4": "float",
+}
+
+
+def write_ply(path: str | os.PathLike[str], points: Any, data: Mapping[str, Any] | None = None) -> None:
+    """A vector `v` becomes `v_x`, `v_y` and `v_z`. PLY has no 64-bit integers, so those become doubles."""
+    points = in_space(points)
+    scalars = list(zip("xyz", points.T, strict=True))
+    for name, array in columns(points, data).items():
+        if array.ndim == 1:
+            scalars.append((name, array))
+        else:
+            parts = "xyz" if array.shape[1] == 3 else range(array.shape[1])
+            scalars += [(f"{name}_{part}", column) for part, column in zip(parts, array.T, strict=True)]
+    if len(dict(scalars)) < len(scalars):
+        raise ArgumentError(f"some of these names are the same: {[name for name, _ in scalars]}")
+    codes = {name: x.dtype.str[1:] if x.dtype.str[1:] in _TYPES else "f8" for name, x in scalars}
+    header = [
+        "ply\nformat binary_little_endian 1.0",
+        f"element vertex {len(points)}",
+        *(f"property {_TYPES.get(code, 'double')} {name}" for name, code in codes.items()),
+        "end_header\n",
+    ]
+    rows = np.rec.fromarrays([x for _, x in scalars], [(name, f"<{code}") for name, code in codes.items()])
+    partial = Path(f"{os.fspath(path)}.partial")
+    partial.write_bytes("\n".join(header).encode() + rows.tobytes())
+    partial.replace(path)

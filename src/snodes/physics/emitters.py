@@ -1,0 +1,36 @@
+"""A nozzle that pours particles, a layer at a time."""
+
+import math
+
+import numpy as np
+
+import snodes as sn
+from snodes.physics.checks import Array, Vector
+
+_MOST_ACROSS = 4096
+
+
+class Emitter:
+    def __init__(
+        self, centre: Vector, radius: float, velocity: Vector, spacing: float, start: float, stop: float
+    ) -> None:
+        if not any(velocity):
+            raise sn.ArgumentError("an emitter's `velocity` cannot be zero")
+        if not spacing <= radius <= _MOST_ACROSS * spacing:
+            raise sn.ArgumentError(
+                f"an emitter's `radius` must be 1 to {_MOST_ACROSS} times the particles' spacing, {spacing:g}"
+            )
+        self.velocity, self.layers = np.array(velocity), 0
+        self._start, self._stop, self._interval = start, stop, spacing / math.hypot(*velocity)
+        across = np.linalg.svd(self.velocity[None])[2][1:]
+        steps = (np.arange(-math.ceil(radius / spacing), math.ceil(radius / spacing)) + 0.5) * spacing
+        flat = np.stack(np.meshgrid(*[steps] * len(across)), axis=-1).reshape(-1, len(across))
+        self._layer = centre + flat[np.linalg.norm(flat, axis=1) < radius] @ across
+
+    def due(self, time: float) -> list[Array]:
+        """The layers that have left the nozzle since the last call, where they are at `time`."""
+        found = []
+        while (left := self._start + (self.layers + 0.5) * self._interval) <= min(time, self._stop):
+            found.append(self._layer + (time - left) * self.velocity)
+            self.layers += 1
+        return found

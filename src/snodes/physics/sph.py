@@ -1,0 +1,244 @@
+"""Weakly compressible smoothed particle hydrodynamics. `rates.py` has the equations."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+import snodes as sn
+from snodes.physics import checks, shapes
+from snodes.physics.checks import Array
+from snodes.physics.particles import Particles
+from snodes.physics.probes import Probes
+from snodes.physics.rates import NEAR_SURFACE, Rates
+from snodes.physics.shapes import Box, Sphere
+from snodes.physics.smoothing import Smoothing
+from snodes.physics.solver import Solver
+from snodes.physics.walls import Walls
+
+_SLOW_TO_FAST = np.array([[28, 80, 190], [50, 150, 235], [130, 215, 245], [250, 250, 255]])
+
+
+class SPH(Solver):
+    """One liquid, as particles `spacing` apart. Make `sound_speed` ten times the fastest flow.
+
+    `viscosity` is kinematic; with any, the liquid sticks to walls. `smoothing` is h over the spacing.
+    `periodic` gives each axis None, or a length from 0 at which it wraps. `gravity` is by default 9.81
+    along -y. A particle that leaves the shape `within` is removed.
+    """
+
+    _QUANTITIES = ("position", "velocity", "id", "mass", "pressure", "density")
+    _RECORDED = ("velocity", "id", "pressure")
+
+    def __init__(
+        self,
+        spacing: float,
+        dimensions: int = 3,
+        *,
+        sound_speed: float,
+        density: float = 1000,
+        viscosity: float = 0.0,
+        smoothing: float = 1.5,
+        periodic: Any = None,
+        gravity: Any = None,
+        cfl: float = 0.3,
+        within: Box | Sphere | None = None,
+    ) -> None:
+        super().__init__(checks.number("spacing", spacing), dimensions, gravity, cfl, within)
+        self._sound, self._density = (
+            checks.number("sound_speed", sound_speed),
+            checks.number("density", density),
+        )
+        self._viscosity = checks.number("viscosity", viscosity, closed=True)
+        h = self.spacing * checks.number("smoothing", smoothing, 1, 5, closed=True)
+        self._smoothing = Smoothing(self.spacing, h, self._periods(periodic))
+        self._fastest = self._last_step = 0.0
+        vector = self._vector
+        self._particles = Particles(
+            [
+                {"position": vector, "pressure": float},
+                {"velocity": vector, "exposure": float},
+                {"acceleration": vector, "pressure_rate": float, "serial": sn.i64},
+            ],
+            self._smoothing.bins,
+        )
+        self._rates = Rates(
+            self._smoothing,
+            self.spacing,
+            self._density,
+            self._sound,
+            self._viscosity,
+            self._gravity,
+            self._cfl,
+        )
+        self._is_new = True
+        """Whether liquid or walls have been added since the last step."""
+        self._walls = Walls(self._smoothing, self._gravity, self._density, grips=self._viscosity > 0)
+        self._probes = Probes(self._smoothing, self._particles, self._walls)
+
+    def _periods(self, given: Any) -> tuple[float | None, ...]:
+        lengths = [None] * self.dimensions if given is None else given
+        if np.ndim(np.asarray(lengths, object)) != 1 or len(lengths) != self.dimensions:
+            raise sn.ArgumentError(
+                f"`periodic` must give a length or None for each of {self.dimensions} axes"
+            )
+        periods = tuple(None if x is None else checks.number("periodic", x) for x in lengths)
+        if any(x and abs(x / self.spacing - round(x / self.spacing)) > 1e-3 for x in periods):
+            raise sn.ArgumentError(f"each period must be a whole number of spacings, {self.spacing:g}")
+        return periods
+
+    def _points(self, shape: Any) -> Array:
+        points = shapes.points_of(shape, self.spacing, self.dimensions)
+        for axis, length in enumerate(self._smoothing.periods):
+            if length and np.ptp(points[:, axis]) >= length:
+                raise sn.ArgumentError(f"this shape is longer than the period along axis {axis}, {length:g}")
+        return points
+
+    def add_fluid(self, shape: Any, velocity: Any = None, pressure: Any = None) -> range:
+        """Fills a `Box`, a `Sphere` or a `Mesh`, or takes an array of points. Gives the particles' ids.
+
+        `velocity` and `pressure` are each one value, one for each particle, or a function from their
+        positions to those. By default the pressure is hydrostatic below the shape's top.
+        """
+        points, zero = self._points(shape), np.zeros(self.dimensions)
+        velocity = checks.at_each("velocity", zero if velocity is None else velocity, points, zero.shape)
+        if pressure is None:
+            load = self._density * np.where([n is None for n in self._smoothing.periods], self._gravity, 0)
+            pressure = points @ load - (points @ load).min() + self.spacing / 2 * np.linalg.norm(load)
+        pressure, bulk = checks.at_each("pressure", pressure, points, ()), self._density * self._sound**2
+        fastest = float(np.linalg.norm(velocity, axis=-1).max())
+        if fastest > self._sound / 2 or np.abs(pressure).max() > bulk / 10:
+            needed = 10 * max(fastest, math.sqrt(np.abs(pressure).max() / self._density))
+            raise sn.ArgumentError(
+                f"this liquid's speed or depth needs a `sound_speed` of about {needed:.3g}"
+            )
+        kept = pressure
+        for _ in range(4):
+            kept = pressure / (1 + kept / bulk) ** 2
+        self._fastest = max(self._fastest, fastest)
+        return self._particles.add(points, velocity=velocity, pressure=kept, exposure=NEAR_SURFACE)
+
+    def add_wall(self, shape: Any, velocity: Any = None, *, slides: bool = False) -> None:
+        """A solid at least `support` thick. Its `velocity` is a vector, or a `func` of position and time.
+
+        A wall that `slides` stays where it is, as a belt does.
+        """
+        if velocity is not None and not callable(velocity):
+            velocity = checks.vector("velocity", velocity, self.dimensions)
+        self._walls.add(self._points(shape), velocity, bool(slides), is_drawn=True)
+
+    def add_tank(self, box: Box, velocity: Any = None) -> None:
+        """A floor and sides around the box, except across a periodic axis. `velocity` is as for a wall."""
+        box = shapes.checked("box", box, (Box,), self.dimensions)
+        low, high, parts = np.array(box.low), np.array(box.high), []
+        for axis in (1, 0, 2)[: self.dimensions]:
+            if not self._smoothing.periods[axis]:
+                along = np.arange(self.dimensions) == axis
+                outer_low, outer_high = low - along * self.support, high + along * self.support * (axis != 1)
+                parts.append(Box(outer_low, np.where(along, low, high)))
+                parts += [Box(np.where(along, high, low), outer_high)] if axis != 1 else []
+                low, high = outer_low, outer_high
+        if not parts:
+            raise sn.ArgumentError("every axis is periodic, so a tank has no walls")
+        if velocity is not None and not callable(velocity):
+            velocity = checks.vector("velocity", velocity, self.dimensions)
+        points = self._points(np.concatenate([part.fill(self.spacing) for part in parts]))
+        self._walls.add(points, velocity, slides=False, is_drawn=self.dimensions == 2)
+
+    @property
+    def support(self) -> float:
+        """How far a particle's influence reaches: 2 h."""
+        return self._smoothing.support
+
+    def pressure_at(self, points: Any) -> Array:
+        """The pressure at each point, on a wall too. It is 0 where there is no liquid."""
+        load = self._density * np.array(self._gravity)
+        return self._true(self._probes.pressure(self._ready_to_probe(points), load))
+
+    def velocity_at(self, points: Any) -> Array:
+        """The velocity at each point. It is 0 where there is no liquid."""
+        return self._probes.velocity(self._ready_to_probe(points))
+
+    def depth_at(self, points: Any) -> Array:
+        """How much of the upright line from each point is wet, as a wave gauge measures."""
+        return self._probes.depth(self._ready_to_probe(points))
+
+    def _ready_to_probe(self, points: Any) -> Array:
+        self._prepare()
+        self._walls.feel(self._particles, self._is_new)
+        return checks.points("points", points, self.dimensions).astype(float)
+
+    def _true(self, pressure: Array) -> Array:
+        return np.asarray(pressure * (1 + pressure / (self._density * self._sound**2)) ** 2)
+
+    def _prepare(self) -> None:
+        self._is_new |= not (self._particles.is_sorted and self._walls.particles.is_sorted)
+        super()._prepare()
+        if not self._walls.particles.is_sorted:
+            self._walls.advance(self.time, 0, self._smoothing.h / self._sound)
+
+    def _longest_step(self) -> float:
+        h = self._smoothing.h
+        rates = (
+            self._sound + self._fastest,
+            3 * self._viscosity / h,
+            math.sqrt(h * math.hypot(*self._gravity)),
+        )
+        return self._cfl * h / max(rates) if self.count else math.inf
+
+    def _advance(self, dt: float) -> bool:
+        if self._walls.particles.count:
+            self._walls.feel(self._particles, self._is_new)
+        self._is_new = False
+        self._rates.find(self._particles, self._walls.particles)
+        self._walls.advance(self.time, dt, dt)
+        self._fastest, self._last_step = self._integrate(dt, self._last_step), dt
+        return bool(self._fastest < self._sound)
+
+    @sn.kernel
+    def _integrate(self, dt: float, last: float) -> float:
+        """Corrects the last step to the trapezoid rule, and predicts this one. Gives the greatest speed."""
+        data, fastest = sn.static(self._particles.field), 0.0
+        for p in range(self._particles.bins.count):
+            rates = self._rates.found[p]
+            v = data.velocity[p] + last / 2 * (rates.acceleration - data.acceleration[p])
+            pressure = (
+                data.pressure[p] + last / 2 * (rates.pressure - data.pressure_rate[p]) + dt * rates.pressure
+            )
+            x = data.position[p] + dt * (v + dt / 2 * rates.acceleration + rates.shift)
+            v += dt * rates.acceleration
+            data.position[p], data.pressure[p] = self._smoothing.wrapped(x), pressure
+            data.velocity[p], data.exposure[p] = v, rates.exposure
+            data.acceleration[p], data.pressure_rate[p] = rates.acceleration, rates.pressure
+            sn.atomic_max(fastest, sn.select(v.norm() + abs(pressure) < math.inf, v.norm(), math.inf))
+        return fastest
+
+    def _diagnose(self) -> tuple[Array, str]:
+        speeds = np.linalg.norm(self.get("velocity").astype(float), axis=1)
+        return (
+            np.where(np.isfinite(self._particles.get("pressure")), speeds, np.nan),
+            f"Raise `sound_speed`, which is {self._sound:g}, to ten times the fastest flow, or lower `cfl`, "
+            f"which is {self._cfl:g}. Check that no liquid overlaps a wall or other liquid, and use `within` "
+            "to remove what spills.",
+        )
+
+    def _quantity(self, name: str) -> Array:
+        if name in ("position", "velocity"):
+            return self._particles.get(name)
+        kept = self._particles.get("pressure")
+        if name == "mass":
+            return np.full_like(kept, self._density * self.spacing**self.dimensions)
+        return self._true(kept) if name == "pressure" else self._density + kept / self._sound**2
+
+    def _blocks(self) -> tuple[Array, Any]:
+        size = np.multiply(self._smoothing.cell_size, 4 if self.dimensions == 3 else 8)
+        blocks = np.floor(self.get("position") / size).astype(np.int64)
+        keys = (blocks + 2**20) @ 2 ** (21 * np.arange(self.dimensions))
+        return blocks[np.unique(keys, return_index=True)[1]] * size, size
+
+    def _colours(self) -> Array:
+        shade = np.linalg.norm(self.get("velocity"), axis=1) / (self._sound / 8)
+        return np.stack([np.interp(shade, [0, 0.25, 0.6, 1], channel) for channel in _SLOW_TO_FAST.T], axis=1)
+
+    def _scenery(self) -> Array:
+        return self._walls.drawn()

@@ -1,0 +1,97 @@
+"""SPH walls: particles that take their pressure from the fluid, after Adami, Hu and Adams (2012)."""
+
+from typing import Any
+
+import numpy as np
+
+import snodes as sn
+from snodes.physics.checks import Array, Template
+from snodes.physics.particles import Particles
+from snodes.physics.smoothing import Smoothing
+
+
+class _Motion:
+    def __init__(self, velocity: Any, slides: bool) -> None:
+        self.velocity, self.slides = velocity, slides
+
+    @sn.func
+    def at(self, x: Any, time: Any) -> Any:
+        if sn.static(callable(self.velocity)):
+            return self.velocity(x, time)
+        else:
+            return sn.Vector(self.velocity)
+
+
+class Walls:
+    def __init__(self, smoothing: Smoothing, gravity: tuple[float, ...], density: float, grips: bool) -> None:
+        self._smoothing, self._gravity, self._density, self.grips = smoothing, gravity, density, grips
+        self._vector = vector = sn.types.vector(len(gravity), float)
+        self._motions: tuple[_Motion, ...] = ()
+        self.particles = Particles(
+            [
+                {"position": vector, "pressure": float},
+                {"velocity": vector, "motion": sn.i32},
+                {"mirrored": vector, "is_wet": sn.i32},
+                {"serial": sn.i64, "acceleration": vector, "is_drawn": sn.i32},
+            ],
+            smoothing.bins,
+        )
+
+    def add(self, points: Array, velocity: Any, slides: bool, is_drawn: bool) -> None:
+        """A particle's `motion` is 0 if it is at rest, and otherwise counts from 1."""
+        moves = velocity is not None
+        self.particles.add(points, motion=(len(self._motions) + 1) * moves, is_drawn=is_drawn)
+        self._motions += (_Motion(velocity, slides),) * moves
+
+    def drawn(self) -> Array:
+        return np.asarray(self.particles.get("position")[self.particles.get("is_drawn") != 0])
+
+    def advance(self, time: float, dt: float, step: float) -> None:
+        """Moves the walls on from `time` by `dt`. Their acceleration is a difference over `step`."""
+        if not self.particles.is_sorted:
+            self.particles.sort()
+        if self._motions:
+            self._move(time, dt, step)
+        if dt and not all(motion.slides for motion in self._motions):
+            self.particles.sort()
+
+    @sn.kernel
+    def _move(self, time: float, dt: float, step: float) -> None:
+        data = sn.static(self.particles.field)
+        for w in range(self.particles.bins.count):
+            for number, motion in sn.static(enumerate(self._motions, 1)):
+                if data.motion[w] == number:
+                    x = data.position[w]
+                    if sn.static(not motion.slides):
+                        x += dt * motion.at(x + dt / 2 * motion.at(x, time), time + dt / 2)
+                        data.position[w] = self._smoothing.wrapped(x)
+                    v = motion.at(x, time + dt)
+                    later = motion.at(x + step * v * (not motion.slides), time + dt + step)
+                    data.velocity[w], data.acceleration[w] = v, (later - v) / step
+
+    @sn.kernel
+    def feel(self, fluid: Template, everywhere: int) -> None:
+        """Finds the pressure that stops the fluid at each wall particle, and the velocity that grips it.
+
+        Most of a tank is dry, so this skips the particles that the fluid did not mark in the last step.
+        """
+        data, theirs = sn.static(self.particles.field, fluid.field)
+        for w, cell in self.particles.bins:
+            if not (data.is_wet[w] or everywhere):
+                continue
+            x = data.position[w]
+            total, pressure, arm, velocity = 0.0, 0.0, self._vector(0), self._vector(0)
+            for q in fluid.bins.near(cell, self._smoothing.reach):
+                r = fluid.bins.separation(x, theirs.position[q])
+                weight = self._smoothing.value(r.norm_sqr())
+                total += weight
+                pressure += weight * theirs.pressure[q]
+                arm += weight * r
+                if sn.static(self.grips):
+                    velocity += weight * theirs.velocity[q]
+            data.is_wet[w] = total > 0
+            share = 1 / sn.max(total, 1e-30)
+            load = self._density * (sn.Vector(self._gravity) - data.acceleration[w])
+            data.pressure[w] = share * (pressure + load.dot(arm))
+            if sn.static(self.grips):
+                data.mirrored[w] = 2 * data.velocity[w] - share * velocity

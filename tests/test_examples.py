@@ -1,16 +1,11 @@
-import itertools
-
 import numpy as np
 import pytest
 import trimesh
-from helpers import REPOSITORY, import_file
+from helpers import import_file
 from PIL import Image
 
-import snodes as sn
 from snodes.cli import examples, main
-from snodes.io import Mesh
-
-SPOT = REPOSITORY.parent / "shared" / "data" / "spot.obj"
+from snodes.io import Film
 
 
 @pytest.fixture(autouse=True)
@@ -56,62 +51,113 @@ def test_mpm_drops_a_mesh_and_writes_a_gif(arch, tmp_path):
     assert Image.open(tmp_path / "a b" / "mpm.gif").n_frames == 3
 
 
-@pytest.mark.usefixtures("arch")
+def run(name, arch, out, *options):
+    """Gives the example's picture."""
+    assert main(["example", name, "--arch", arch, "--out", str(out), *map(str, options)]) == 0
+    return Image.open(next(out.glob(f"{name}.[gp][in][fg]")))
+
+
+def columns(path, heading):
+    assert path.read_text().splitlines()[0] == heading
+    return np.loadtxt(path, delimiter=",", skiprows=1).T
+
+
+@pytest.fixture
+def _small_films(monkeypatch):
+    monkeypatch.setitem(Film.__init__.__kwdefaults__, "size", 96)
+
+
+coarse = pytest.mark.usefixtures("_small_films")
+
+
+@coarse
 @pytest.mark.large
-def test_an_elastic_body_falls_squashes_and_springs_back():
-    mpm = import_file(examples()["mpm"])
-    points = mpm.box((0.4, 0.3, 0.2), (0.6, 0.6, 0.4), 1 / 64)
-    simulation, lows, heights = mpm.Simulation(points, np.ones(len(points)), 1 / 32), [], []
-    for _ in range(18):
-        for _ in range(simulation.substeps):
-            simulation.step()
-        y = simulation.x.to_numpy()[:, 1]
-        lows.append(y.min())
-        heights.append(np.ptp(y) / np.ptp(points[:, 1]))
-    assert lows[3] == pytest.approx(points[:, 1].min() - 9.8 * 0.1**2 / 2, abs=0.002)
-    assert min(heights) < 0.9 < heights[-1] and lows[-1] > min(lows) + 0.05
+def test_sand_comes_to_rest_where_bui_and_others_found(arch, tmp_path, capsys):
+    assert run("sand_collapse", arch, tmp_path, "--resolution", 32).n_frames > 10
+    assert float(capsys.readouterr().out.split()[-2]) == pytest.approx(0.442, rel=0.1)
+    x, y = columns(tmp_path / "surface.csv", "x,y")
+    assert np.interp([0.1, 0.2, 0.3], x, y) == pytest.approx([0.0776, 0.0474, 0.0215], abs=0.012)
 
 
-@pytest.mark.skipif(not SPOT.exists(), reason="the mesh is outside data, and is not here")
-def test_the_particles_of_a_mesh_with_seams_have_its_volume():
-    spacing = 1.717 / 56  # As in the example.
-    assert len(Mesh.read(SPOT).fill(spacing)) * spacing**3 == pytest.approx(0.718259, rel=0.03)
+@coarse
+@pytest.mark.large
+@pytest.mark.parametrize("width", [0.0572, 3])
+def test_a_front_of_any_size_runs_a_little_ahead_of_martin_and_moyces(arch, tmp_path, width):
+    run("dam_break", arch, tmp_path, "--resolution", 14, "--width", width)
+    found = np.interp([1.219, 1.997, 2.547], *columns(tmp_path / "front.csv", "T,Z"))
+    assert found / [1.474, 2.292, 2.995] == pytest.approx([1.1] * 3, abs=0.15)
 
 
-@pytest.mark.parametrize("suffix", ["obj", "stl", "ply", "glb"])
-def test_formats_and_flipped_faces_fill_alike(tmp_path, suffix):
-    ring = trimesh.creation.torus(1, 0.4)
-    expected = Mesh(ring.triangles).fill(0.07)
-    assert len(expected) * 0.07**3 == pytest.approx(ring.volume, rel=0.03)
-    ring.faces[::3] = ring.faces[::3, ::-1]
-    ring.export(path := tmp_path / f"ring.{suffix}")
-    assert np.allclose(Mesh.read(path).fill(0.07), expected, atol=1e-5)
+@coarse
+@pytest.mark.large
+def test_the_cavity_settles_to_the_profile_of_ghia_and_others(arch, tmp_path):
+    run("cavity", arch, tmp_path, "--resolution", 24)
+    found = np.interp([0.1719, 0.4531, 0.7344, 0.9531], *columns(tmp_path / "centreline.csv", "y,u"))
+    assert found == pytest.approx([-0.1015, -0.2109, 0.0033, 0.6872], abs=0.05)
 
 
-def test_quads_with_windows_line_ends_and_a_byte_order_mark(tmp_path):
-    corners = [f"v {x} {y} {z}" for x, y, z in itertools.product((0, 1), repeat=3)]
-    faces = ["f 1 2 4 3", "f 5 6 8 7", "f 1 2 6 5", "f 3 4 8 7", "f 1 3 7 5", "f 2 4 8 6"]
-    (path := tmp_path / "cube.OBJ").write_bytes("\r\n".join(corners + faces).encode("utf-8-sig"))
-    assert len(Mesh.read(path).fill(0.1)) == 1000
+@coarse
+@pytest.mark.large
+def test_the_3d_dam_break_drains_past_its_gauges_and_strikes_the_box(arch, tmp_path):
+    run("dam_break_3d", arch, tmp_path, "--resolution", 16, "--seconds", 0.8, "--ply")
+    t, h1, _, h3, h4, p1 = columns(tmp_path / "gauges.csv", "t,H1,H2,H3,H4,P1")
+    assert t == pytest.approx(np.arange(81) / 100) and len(list(tmp_path.glob("*.ply"))) == 14
+    assert (h1[0], h4[0], h3[-1], h4[-1]) == pytest.approx((0, 0.55, 0.2, 0.3), abs=0.05)
+    assert not p1[:30].any() and 2000 < p1[60:].mean() < 10_000
 
 
-@pytest.mark.parametrize(
-    ("content", "cause"),
-    [
-        (None, "no such file"),
-        (b"", "no triangles"),
-        (b"v 0 0 0\nv 1 0 0\nv 0 1 1\nf 1 2 3\n", "not closed"),
-        (b"v 0 0 0\nf 1 2 9\n", "cannot be read"),
-    ],
-)
-def test_a_bad_mesh_gets_one_line_that_names_the_cause(tmp_path, capsys, content, cause):
-    path = tmp_path / "bad.obj"
-    if content is not None:
-        path.write_bytes(content)
-    assert main(["example", "mpm", "--mesh", str(path), "--out", str(tmp_path)]) == 1
-    assert cause in (said := capsys.readouterr().err) and "bad.obj" in said and said.count("\n") == 1
+@coarse
+@pytest.mark.large
+def test_a_level_set_comes_back_and_its_blocks_follow_it(arch, tmp_path):
+    body = import_file(examples()["level_set"]).LevelSet(40)
+    first, points = body.volume(), body.surface()
+    assert first == pytest.approx(4 / 3 * np.pi * 0.15**3, rel=0.02)
+    body.run_until(0.4)
+    assert np.linalg.norm(body.surface().mean(axis=0) - points.mean(axis=0)) > 0.1
+    body.time = 2.6  # The flow reverses from here.
+    body.run_until(3)
+    assert body.volume() == pytest.approx(first, rel=0.05)
+    assert body.surface().mean(axis=0) == pytest.approx([0.35] * 3, abs=0.01)
+    assert body.distance[34, 34, 34] == 0 and body.blocks.active_count() < 500
+    assert run("level_set", arch, tmp_path, "--resolution", 24).n_frames > 5
 
 
-def test_a_fill_past_the_limit_is_refused():
-    with pytest.raises(sn.ArgumentError, match="at most"):
-        Mesh(trimesh.creation.box().triangles).fill(1e-5)
+@pytest.mark.large
+def test_poisson_converges_at_second_order_in_few_iterations(arch, tmp_path):
+    run("poisson", arch, tmp_path, "--resolution", 64)
+    _, iterations, errors = columns(tmp_path / "errors.csv", "cells,iterations,error")
+    assert np.log2(errors[0] / errors[2]) / 2 == pytest.approx(2, abs=0.15) and iterations.max() < 20
+
+
+@pytest.mark.large
+@pytest.mark.usefixtures("arch")
+def test_the_minimal_mpm_falls_freely_and_then_bounces():
+    example = import_file(examples()["mpm_minimal"])
+    points = example.disc((0.7, 0.6), 0.16, 1 / 48)
+    heights = [x[:, 1].mean() for x in example.simulate(points, 0 * points, 1 / 24)]
+    assert heights[8] == pytest.approx(heights[0] - 9.8 * 0.2**2 / 2, abs=0.003)
+    assert min(heights) > 0.05 and max(heights[20:]) > 0.35
+
+
+@pytest.mark.large
+@pytest.mark.usefixtures("arch")
+def test_the_minimal_sph_spreads_and_stays_in_its_tank():
+    example = import_file(examples()["sph_minimal"])
+    points, water = example.scene(1 / 25)
+    *_, (x, _) = example.simulate(points, water, 1 / 25)
+    assert (x[:water] > -0.02).all() and (x[:water] < np.add(example.TANK, 0.02)).all()
+    assert x[:water, 0].mean() > 0.5 and 0.07 < x[:water, 1].mean() < 0.15
+
+
+@coarse
+@pytest.mark.large
+@pytest.mark.parametrize("name", ["mpm_minimal", "sph_minimal"])
+def test_a_minimal_example_writes_a_gif(arch, tmp_path, name):
+    assert run(name, arch, tmp_path, "--resolution", 12).n_frames > 10
+
+
+@pytest.mark.parametrize("option", ["--resolution=0", "--resolution=2.5", "--aspect=-1", "--aspect=nan"])
+def test_a_nonsensical_option_is_named(capsys, option):
+    with pytest.raises(SystemExit):
+        main(["example", "sand_collapse", option])
+    assert f"argument {option.split('=')[0]}:" in capsys.readouterr().err

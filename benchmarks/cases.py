@@ -115,6 +115,13 @@ SCALING = [
     ),
 ]
 
+SOLVERS = [
+    (Case("MPM, elastic", "falling_cube", {"side": (40, 100), "repeat": (1, 20)}), 2000),
+    (Case("MPM, elastic, very large", "falling_cube", {"side": (80, 293)}), None),
+    (Case("SPH, SPHERIC 2", "dam_break", {"spacing": (0.025, 0.006), "repeat": (1, 10)}, steps=50), 200),
+]
+"""With the millions of particle-steps a second to reach on an H100."""
+
 LAYOUTS = {
     "pointer > pointer > dense 2^3": {"leaf": 2, "top": 64},
     "pointer > pointer > dense 4^3": {"leaf": 4},

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from cases import BINNED, LAYOUTS, SCALING, SPEED, START_UP, Case
+from cases import BINNED, LAYOUTS, SCALING, SOLVERS, SPEED, START_UP, Case
 from measuring import Clock
 from report import megabytes, milliseconds, verdict
 from stencil_reference import stencil_answers
@@ -93,6 +93,22 @@ def test_an_ordinary_taichi_program(name, arch, request, tables, tmp_path):
     ours, theirs = (statistics.median(float(words[-2]) for words in lines) for lines in said.values())
     times = {"snodes, ms": milliseconds(ours), "Taichi, ms": milliseconds(theirs)}
     tables["Other cases"].append({"Case": f"example {name}", **times, **verdict(theirs / ours, 0.9)})
+
+
+@pytest.mark.parametrize(("case", "target"), SOLVERS, ids=[case.name for case, _ in SOLVERS])
+def test_solver(case, target, benchmark, run, arch, tables):
+    ours = run(case, benchmark=benchmark)
+    assert ours.answers["found"] == pytest.approx(ours.answers["right"], rel=1e-2)
+    rate = ours.answers["particles"] / ours.seconds / 1e6
+    row = {
+        "Case": case.name,
+        "Particles": f"{ours.answers['particles']:,.0f}",
+        "Step, ms": milliseconds(ours.seconds),
+    }
+    row |= {"M particle-steps a second": f"{rate:,.1f}", "Memory, MB": megabytes(ours.memory)}
+    if target and arch != "cpu":
+        row["Target"] = f"{target:,}" + " (missed)" * (rate < target)
+    tables["Solvers"].append(row)
 
 
 def growth(name, before, after, most_time, most_memory=None):

@@ -13,6 +13,7 @@ import sys
 import time
 from pathlib import Path
 
+import solvers
 import workloads
 
 
@@ -30,7 +31,7 @@ def main():
         settings["device_memory_GB"] = 16
     sn.init(arch=getattr(sn, "amdgpu" if arch == "hip" else arch), **settings)
     repeat = options.pop("repeat", 1)
-    workload = getattr(workloads, name)(sn, **options)
+    workload = getattr(solvers if hasattr(solvers, name) else workloads, name)(sn, **options)
     workload.step()
     sn.sync()
     print(json.dumps(time.perf_counter() - began), file=replies)

@@ -1,0 +1,33 @@
+"""Whole steps of `snodes.physics`, with the time step chosen and the particles checked and sorted."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+from workloads import Workload
+
+
+def falling_cube(sn, side):
+    """An elastic cube, `side` cells wide, spins and contracts as it falls toward a floor."""
+    from snodes.physics import MPM, Box, Elastic, Plane
+
+    solver, size = MPM(1 / 256), side / 256
+    solver.add_collider(Plane((0, -0.1, 0), (0, 1, 0)))
+    solver.add_body(Box((0, 0, 0), (size,) * 3), Elastic(), lambda x: (x[:, ::-1] - size / 2) * (-2, -1, 2))
+
+    def answers():
+        fall = solver.get("velocity")[:, 1].mean(dtype=np.float64)
+        return {"particles": solver.count, "found": fall, "right": -9.81 * solver.time}
+
+    return Workload(solver.step, answers, 0, 0)
+
+
+def dam_break(sn, spacing):
+    """The start of the `dam_break_3d` example, with h = 2 dp. The far end of the water is still at rest."""
+    solver = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "dam_break_3d.py"))["scene"](spacing)
+
+    def answers():
+        depth = solver.depth_at([(3, 0, 0.5)])[0]
+        return {"particles": solver.count, "found": depth, "right": round(0.55 / spacing) * spacing}
+
+    return Workload(solver.step, answers, 0, 0)

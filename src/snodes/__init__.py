@@ -4,9 +4,12 @@ The names listed here, and those that the modules among them list, are public. A
 """
 
 from snodes import math, profiler, sparse, types
+from snodes.checkpoints.loading import load
+from snodes.checkpoints.saving import save
 from snodes.errors import (
     ArgumentError,
     BackendError,
+    CheckpointError,
     CompilationError,
     KernelAssertionError,
     KernelIndexError,
@@ -111,7 +114,7 @@ __all__ = [
     "root", "FieldsBuilder", "SNode", "axes", "i", "j", "k", "l", "ij", "ik", "il", "jk", "jl", "kl",
     "ijk", "ijl", "ikl", "jkl", "ijkl",
     "field", "Field", "Layout", "ndarray", "Ndarray", "Vector", "Matrix", "Struct", "dataclass", "sparse",
-    "Bins",
+    "Bins", "save", "load",
     "is_active", "activate", "deactivate", "deactivate_all_snodes", "no_activate", "append", "length",
     "rescale_index",
     "kernel", "func", "pyfunc", "data_oriented", "template",
@@ -127,7 +130,7 @@ __all__ = [
     "SnodesError", "CompilationError", "KernelSyntaxError", "KernelNameError", "KernelTypeError",
     "KernelIndexError", "LayoutError", "RunError", "ArgumentError", "OutOfRangeError",
     "KernelAssertionError",
-    "OutOfMemoryError", "BackendError", "NotOfferedError",
+    "OutOfMemoryError", "BackendError", "CheckpointError", "NotOfferedError",
     "amdgpu", "x64", "arm64", "float32", "float64", "int8", "int16", "int32", "int64",
     "uint1", "uint8", "uint16", "uint32", "uint64", "cache_read_only",
     "TaichiCompilationError", "TaichiSyntaxError", "TaichiNameError", "TaichiTypeError",

@@ -115,6 +115,10 @@ class OutOfMemoryError(RunError, MemoryError):
     """The device, or `memory_limit`, has no room."""
 
 
+class CheckpointError(RunError, ValueError):
+    """A file is not a whole checkpoint, or does not fit the fields."""
+
+
 class BackendError(RunError):
     """A back end is missing, or its driver failed."""
 

@@ -1,0 +1,147 @@
+"""The bytes of a checkpoint: a header, pieces with a checksum each, and an index in JSON."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+import stat
+import struct
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from snodes.errors import CheckpointError
+
+VERSION = 1
+PIECE_BYTES = 1 << 23
+"""About how much a writer puts in one piece."""
+MOST_INDEX_BYTES = 1 << 28
+_MAGIC = b"\x89SNODES\n"
+_HEADER = struct.Struct("<8sIIQQ")
+"""The magic, the version, and the index's checksum, position and length."""
+_ALIGNMENT = 8
+
+Array = NDArray[Any]
+Index = dict[str, Any]
+PathLike = str | os.PathLike[str]
+
+
+def append_piece(file: BinaryIO, arrays: Sequence[Array]) -> Index:
+    """Gives what the index needs to find it."""
+    start, checksum = file.tell(), 0
+    for array in arrays:
+        for part in (array.reshape(-1).view(np.uint8).data, bytes(-array.nbytes % _ALIGNMENT)):
+            checksum = zlib.crc32(part, checksum)
+            file.write(part)
+    if hasattr(os, "posix_fadvise"):  # The disk starts on this piece while the next is being packed.
+        os.posix_fadvise(file.fileno(), start, file.tell() - start, os.POSIX_FADV_DONTNEED)
+    return {"at": start, "bytes": file.tell() - start, "crc32": checksum}
+
+
+def finish(file: BinaryIO, index: Index) -> None:
+    text, start = json.dumps(index, separators=(",", ":")).encode(), file.seek(0, os.SEEK_END)
+    if len(text) > MOST_INDEX_BYTES:
+        raise CheckpointError(f"plain values can take {MOST_INDEX_BYTES:,} bytes; save long lists as arrays")
+    file.write(text)
+    file.seek(0)
+    file.write(_HEADER.pack(_MAGIC, VERSION, zlib.crc32(text), start, len(text)))
+
+
+def _remove_abandoned(target: Path) -> None:
+    """What saves left behind when their processes were killed."""
+    for name in os.listdir(target.parent):
+        if found := re.fullmatch(rf"\.{re.escape(target.name)}\.(\d{{1,9}})\.partial", name):
+            try:
+                os.kill(int(found[1]), 0)
+            except ProcessLookupError:
+                target.with_name(name).unlink(missing_ok=True)
+            except PermissionError:
+                continue
+
+
+@contextlib.contextmanager
+def replacing(path: PathLike) -> Iterator[BinaryIO]:
+    """A new file, open just past its header. It takes the place of `path` once it is whole and on disk."""
+    target = Path(os.path.realpath(path))
+    if target.exists() and not target.is_file():
+        raise CheckpointError(f"cannot save to {path}: it is not a regular file")
+    _remove_abandoned(target)
+    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
+    try:
+        with partial.open("wb") as file:
+            if target.exists():
+                partial.chmod(stat.S_IMODE(target.stat().st_mode))
+            file.write(bytes(_HEADER.size))
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+class Container:
+    """A checkpoint that is open for reading. Its header and the checksum of its index have been checked."""
+
+    def __init__(self, path: PathLike) -> None:
+        self._path = path
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode) or not status.st_size:
+            raise self.error("it is empty" if stat.S_ISREG(status.st_mode) else "it is not a regular file")
+        self._bytes = np.asarray(np.memmap(path, mode="r"))
+        header = self._bytes[: _HEADER.size].tobytes()
+        if not _MAGIC.startswith(header[: len(_MAGIC)]):
+            raise self.error("it is not a snodes checkpoint")
+        if len(header) < _HEADER.size:
+            raise self.error("it is truncated")
+        _, version, checksum, self._end, length = _HEADER.unpack(header)
+        if version > VERSION:
+            raise self.error(f"its format, version {version}, is newer than {VERSION}; upgrade snodes")
+        if self._end + length > len(self._bytes):
+            sizes = f"it has {len(self._bytes):,} bytes, and its header claims {self._end + length:,}"
+            raise self.error(f"it is truncated: {sizes}")
+        text = self._bytes[self._end : self._end + length]
+        self.require(version > 0 and length <= MOST_INDEX_BYTES, "its header is not valid")
+        self.require(zlib.crc32(text.data) == checksum, "its index fails its checksum")
+        with self.parsing():
+            self.index: Index = json.loads(text.tobytes())
+            total = sum(piece["bytes"] for piece in self.index["pieces"])
+        self.require(total <= self._end, f"its index claims {total:,} bytes, more than the file has")
+
+    def error(self, cause: str) -> CheckpointError:
+        return CheckpointError(f"cannot load {self._path}: {cause}")
+
+    def require(self, condition: Any, fault: str) -> None:
+        if not condition:
+            raise self.error(f"it is damaged: {fault}")
+
+    @contextlib.contextmanager
+    def parsing(self) -> Iterator[None]:
+        """For code that reads the index as if it were well formed."""
+        try:
+            yield
+        except CheckpointError:
+            raise
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
+            raise self.error(f"it is damaged: its index is not valid ({error!r:.200})") from None
+
+    def arrays(self, piece: Index, kinds: Sequence[tuple[Sequence[int], Any]]) -> list[Array]:
+        """Views of a piece's arrays, given the shape and the type of each."""
+        at, found = piece["at"], []
+        for shape, dtype in kinds:
+            self.require(all(type(n) is int and n >= 0 for n in (at, *shape)), "a size is not valid")
+            size = int(np.prod(shape, dtype=object)) * np.dtype(dtype).itemsize
+            self.require(at + size <= self._end, f"a piece claims {size:,} bytes, more than the file has")
+            found.append(self._bytes[at : at + size].view(dtype).reshape(shape))
+            at += size + -size % _ALIGNMENT
+        self.require(at - piece["at"] == piece["bytes"], "a piece is not the size of its contents")
+        return found
+
+    def is_intact(self, piece: Index) -> bool:
+        return bool(zlib.crc32(self._bytes[piece["at"] :][: piece["bytes"]].data) == piece["crc32"])

@@ -1,0 +1,236 @@
+"""Active cells packed into small boxes, which mean the same in any layout and on any back end."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from snodes.frontend.arrays import ArrayView
+from snodes.frontend.assignment import load
+from snodes.frontend.compound import MatrixType
+from snodes.frontend.references import Local
+from snodes.ir.statements import Variable, int32, serial, when
+from snodes.ir.types import i32, u1, u8, u32
+from snodes.ir.values import Value, cast, constant, value
+from snodes.layout.actions import Activate, IsActive
+from snodes.layout.domains import Box, Cells, unravel
+from snodes.layout.level import Level
+from snodes.layout.pool import Pool
+from snodes.layout.storage import Place
+from snodes.runtime.arguments import NdarrayType
+from snodes.runtime.compiled import Routines
+
+Array = NDArray[Any]
+MOST_CELLS = 512
+"""In one brick."""
+_NUMBERS, _MASKS = NdarrayType(i32, 2), NdarrayType(u32, 2)
+
+
+def ones(word: Any) -> Any:
+    """How many of 32 bits are set, in a kernel's value or in each entry of an array."""
+    word = word - ((word >> 1) & 0x55555555)
+    word = (word & 0x33333333) + ((word >> 2) & 0x33333333)
+    return ((((word + (word >> 4)) & 0x0F0F0F0F) * 0x01010101) >> 24) & 0x3F
+
+
+class Bricks(NamedTuple):
+    """Brick number n covers the indices from `offset + n * extents`."""
+
+    offset: tuple[int, ...]
+    extents: tuple[int, ...]
+    numbers: Array
+    """A row for each brick."""
+    masks: Array | None
+    """For each brick, words with a bit for each active cell, in C order. None if all are active."""
+    values: Array
+    """A row for each active cell."""
+
+    def corners(self) -> Array:
+        return np.asarray(self.numbers * np.array(self.extents, np.int64) + self.offset, np.int64)
+
+    def first_outside(self, low: Sequence[int], high: Sequence[int]) -> list[int] | None:
+        """An active cell that is not within these limits."""
+        corners = self.corners()
+        for row in np.flatnonzero(((corners < low) | (corners + self.extents > high)).any(axis=1)):
+            cells = corners[row] + np.indices(self.extents).reshape(len(low), -1).T
+            if self.masks is not None:
+                bits = np.unpackbits(self.masks[row].view(np.uint8), count=len(cells), bitorder="little")
+                cells = cells[bits != 0]
+            if len(outside := cells[((cells < low) | (cells >= high)).any(axis=1)]):
+                return list(map(int, outside[0]))
+        return None
+
+
+def _extents(blocks: Sequence[int], may_overhang: bool) -> tuple[int, ...]:
+    found: list[int] = []
+    for size in reversed(blocks):
+        room = min(MOST_CELLS // math.prod(found), size)
+        divisor = next(n for n in range(room, 0, -1) if size % n == 0)
+        found.insert(0, room if may_overhang and 4 * divisor < room else divisor)
+    return tuple(found)
+
+
+def _indices(
+    offset: Sequence[int], extents: Sequence[int], numbers: ArrayView, brick: Value, cell: Value
+) -> Any:
+    steps = unravel(cell, extents)
+    return [
+        load(numbers[brick, axis]) * int32(size) + step + int32(by)
+        for axis, (size, step, by) in enumerate(zip(extents, steps, offset, strict=True))
+    ]
+
+
+def _row(masks: Sequence[ArrayView], count: int, brick: Value, cell: Value) -> tuple[Value, Value]:
+    """Whether a cell is active, and where its values are."""
+    if not masks:
+        return value(True), brick * int32(count) + cell
+    word, before = (load(each[brick, cell >> 5]) for each in masks)
+    bit = constant(u32, 1) << cell
+    return word & bit != 0, int32(before) + int32(ones(word & (bit - 1)))
+
+
+def _mask_arguments(masks: Array | None) -> list[tuple[NdarrayType, Array]]:
+    if masks is None:
+        return []
+    counts = ones(masks)
+    return [(_MASKS, masks), (_MASKS, np.cumsum(counts, dtype=np.uint32).reshape(masks.shape) - counts)]
+
+
+class Packer:
+    """Moves the cells of one level, with the values of `places`, which have one type and may be none.
+
+    With `within`, no brick straddles a multiple of that along any axis.
+    """
+
+    def __init__(
+        self,
+        routines: Routines,
+        level: Level,
+        offset: Sequence[int],
+        places: Sequence[Place],
+        within: int = 0,
+    ) -> None:
+        self._routines, self._level, self._offset, self._places = (
+            routines,
+            level,
+            tuple(offset),
+            tuple(places),
+        )
+        self._cells = cells = Cells(level)
+        self._is_pooled = isinstance(cells.region, Pool)
+        pairs = list(zip(cells.extents.values(), offset, strict=True))
+        blocks = [math.gcd(size * self._is_pooled, within, by) if within else size for size, by in pairs]
+        self.extents = _extents(blocks, may_overhang=not (within or self._is_pooled))
+        self._a_block = [-(-size // n) for (size, _), n in zip(pairs, self.extents, strict=True)]
+        self._has_gaps = (
+            level.head is not level
+            or any(each.sparse for each in cells.inner)
+            or any(size % n for (size, _), n in zip(pairs, self.extents, strict=True))
+        )
+        self._dtype = places[0].dtype if places else u8
+        self._rows = NdarrayType(MatrixType(max(len(places), 1), None, self._dtype), 1)
+
+    def _run(self, key: tuple[Any, ...], body: Any, *arguments: Any, returns: Any = None) -> Any:
+        key += (self._level, self._offset, self.extents, *self._places)
+        return self._routines.run(key, body, *arguments, returns=returns)
+
+    def live(self) -> Array:
+        """The numbers of the bricks in live blocks. They hold every active cell."""
+        rank, blocks = len(self.extents), np.zeros((1, len(self.extents)), np.int32)
+        if self._is_pooled:
+            owner = self._cells.region.level  # type: ignore[attr-defined]
+
+            def body(out: ArrayView) -> Value:
+                cursor = Local(int32(0))
+                with Cells(owner).parallel() as cell:
+                    row = cursor.modify("add", 1)
+                    with when(row < out.shape[0]):
+                        for axis, x in zip(owner.axes, cell, strict=True):
+                            out[row, self._level.axes.index(axis)].set(x)
+                return cursor
+
+            count = self._run(("list_blocks",), body, (_NUMBERS, blocks), returns=i32)
+            blocks = np.zeros((count, rank), np.int32)
+            self._run(("list_blocks",), body, (_NUMBERS, blocks), returns=i32)
+        count = math.prod(self._a_block)
+        steps = np.indices(self._a_block, np.int32).reshape(rank, count).T
+        return (blocks[:, None] * np.array(self._a_block, np.int32) + steps).reshape(
+            len(blocks) * count, rank
+        )
+
+    def _masks(self, numbers: Array) -> Array:
+        count = math.prod(self.extents)
+        masks = np.zeros((len(numbers), -(-count // 32)), np.uint32)
+
+        def body(at: ArrayView, out: ArrayView) -> None:
+            with out._iterate(parallel=True) as ([brick, word], _):
+                bits = Variable(constant(u32, 0))
+                with serial(int32(0), min(count, 32)) as bit:
+                    indices = _indices(self._offset, self.extents, at, brick, word * 32 + bit)
+                    is_active = IsActive(self._level, self._offset).request("query", u1, indices)
+                    bits.set(bits | cast(is_active & (word * 32 + bit < count), u32) << bit)
+                out[brick, word].set(bits)
+
+        self._run(("mask_bricks",), body, (_NUMBERS, numbers), (_MASKS, masks))
+        return masks
+
+    def pack(self, numbers: Array, are_live: bool = True, room: Array | None = None) -> Bricks:
+        """The active cells of these bricks. The values go into the bytes of `room`, if that is given."""
+        count, masks = math.prod(self.extents), None
+        rows = len(numbers) * count
+        if self._has_gaps or not are_live:
+            masks = self._masks(numbers)
+            numbers, masks, rows = (
+                numbers[masks.any(axis=1)],
+                masks[masks.any(axis=1)],
+                int(ones(masks).sum()),
+            )
+            masks = None if rows == len(numbers) * count else masks
+        values = np.ndarray((rows, len(self._places)), self._dtype.numpy, room)
+
+        def body(at: ArrayView, out: ArrayView, *masked: ArrayView) -> None:
+            with Box().parallel([at.shape[0], int32(count)]) as [brick, cell]:
+                indices = _indices(self._offset, self.extents, at, brick, cell)
+                is_active, row = _row(masked, count, brick, cell)
+                with when(is_active):
+                    for column, place in zip(out.array.columns, self._places, strict=True):
+                        column.write([row], place.read(indices))
+
+        if values.size:
+            arguments = (_NUMBERS, numbers), (self._rows, values), *_mask_arguments(masks)
+            self._run(("pack", masks is None), body, *arguments)
+        return Bricks(self._offset, self.extents, numbers, masks, values)
+
+    def unpack(self, bricks: Bricks, adding: bool = False) -> None:
+        """Activates the cells, and stores or adds their values. The places may be in several levels."""
+        count = math.prod(bricks.extents)
+
+        def body(at: ArrayView, source: ArrayView, *masked: ArrayView) -> None:
+            with Box().parallel([at.shape[0], int32(count)]) as [brick, cell]:
+                indices = _indices(bricks.offset, bricks.extents, at, brick, cell)
+                is_active, row = _row(masked, count, brick, cell)
+                with when(is_active):
+                    if not self._places:
+                        Activate(self._level, self._offset).perform(indices)
+                    for column, place in zip(source.array.columns, self._places, strict=False):
+                        x = column.read([row])
+                        place.update(indices, "add", x) if adding else place.write(indices, x)
+
+        if len(bricks.numbers):
+            values = bricks.values if self._places else np.zeros((0, 1), np.uint8)
+            key = ("unpack", bricks.offset, bricks.extents, bricks.masks is None, adding)
+            self._run(
+                key, body, (_NUMBERS, bricks.numbers), (self._rows, values), *_mask_arguments(bricks.masks)
+            )
+
+
+def groups_of(places: Sequence[Place]) -> list[list[int]]:
+    """The positions of the places that one packer can move together."""
+    found: dict[object, list[int]] = {}
+    for position, place in enumerate(places):
+        found.setdefault((place.level, place.dtype, place.shift), []).append(position)
+    return list(found.values())

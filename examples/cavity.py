@@ -15,7 +15,7 @@ SQUARE = Box((0, 0), (1, 1))
 def main():
     parser = CommandLine(__doc__, 64, "particles across the square")
     parser.add_positive("--reynolds", 100.0, "the lid's speed times the side, over the viscosity")
-    options = parser.start()
+    options = parser.start(distributed=True)
 
     solver = SPH(
         1 / options.resolution, 2, sound_speed=10, density=1, viscosity=1 / options.reynolds, gravity=(0, 0)
@@ -28,13 +28,19 @@ def main():
     heights = np.linspace(0, 1, 129)
     line = np.column_stack([np.full_like(heights, 0.5), heights])
     seconds = min(options.reynolds / 8, 1.3 * options.reynolds**0.5)  # About how long it takes to settle.
-    profiles = [
-        solver.velocity_at(line)[:, 0] for _ in record(solver, options.out / "cavity", seconds, SQUARE)
-    ]
-    u = np.mean(profiles[-5:], axis=0)
-    np.savetxt(
-        options.out / "centreline.csv", np.column_stack([heights, u]), "%.6g", ",", header="y,u", comments=""
+    profiles = record(
+        solver,
+        options.out / "cavity",
+        seconds,
+        SQUARE,
+        measure=lambda: solver.velocity_at(line)[:, 0],
+        samples=50,
+        resume=options.resume,
     )
+    u = profiles[-5:, 1:].mean(axis=0)
+    if options.rank == 0:
+        rows = np.column_stack([heights, u])
+        np.savetxt(options.out / "centreline.csv", rows, "%.6g", ",", header="y,u", comments="")
     print(f"the fastest return flow is {u.min():.4f}, at y = {heights[u.argmin()]:.3f}")
 
 

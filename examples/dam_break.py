@@ -15,7 +15,7 @@ GRAVITY, LAST_T = 9.81, 8
 def main():
     parser = CommandLine(__doc__, 40, "particles across the column")
     parser.add_positive("--width", 0.0572, "of the column, in metres")
-    options = parser.start()
+    options = parser.start(distributed=True)
 
     a = options.width
     tank = Box((0, 0), (7 * a, 3.5 * a))
@@ -28,11 +28,20 @@ def main():
     solver.add_tank(tank)
     solver.add_fluid(Box((0, 0), (a, 2 * a)))
 
-    rate, rows = (2 * GRAVITY / a) ** 0.5, []
-    for t in record(solver, options.out / "dam_break", LAST_T / rate, tank, frames=65, samples=128):
-        rows.append((t * rate, np.percentile(solver.get("position")[:, 0], 99.9) / a))
-    np.savetxt(options.out / "front.csv", rows, "%.6g", ",", header="T,Z", comments="")
-    print(f"at T = 2 the front is at Z = {np.interp(2, *np.transpose(rows)):.3f}")
+    rate = (2 * GRAVITY / a) ** 0.5
+    rows = (rate, 1 / a) * record(
+        solver,
+        options.out / "dam_break",
+        LAST_T / rate,
+        tank,
+        frames=65,
+        measure=lambda: np.percentile(solver.get("position")[:, 0], 99.9),
+        samples=128,
+        resume=options.resume,
+    )
+    if options.rank == 0:
+        np.savetxt(options.out / "front.csv", rows, "%.6g", ",", header="T,Z", comments="")
+    print(f"at T = 2 the front is at Z = {np.interp(2, *rows.T):.3f}")
 
 
 if __name__ == "__main__":

@@ -28,21 +28,23 @@ def main():
     parser = CommandLine(__doc__, 25, "particles a metre")
     parser.add_positive("--seconds", 6.0, "how long to simulate")
     parser.add_argument("--ply", action="store_true", help="also write each frame as a PLY file")
-    options = parser.start()
+    options = parser.start(distributed=True)
 
-    solver, seconds, rows = scene(1 / options.resolution), options.seconds, []
-    for t in record(
+    solver, seconds = scene(1 / options.resolution), options.seconds
+    rows = record(
         solver,
         options.out / "dam_break_3d",
         seconds,
         TANK,
         frames=2 + int(15 * seconds),
+        formats=["gif", "vtkhdf", "checkpoint", *["ply"] * options.ply],
+        measure=lambda: [*solver.depth_at(GAUGES), *solver.pressure_at(SENSOR)],
         samples=max(round(100 * seconds), 1),
-        formats=["gif", "vtkhdf", *["ply"] * options.ply],
-    ):
-        rows.append((t, *solver.depth_at(GAUGES), *solver.pressure_at(SENSOR)))
-    np.savetxt(options.out / "gauges.csv", rows, "%.6g", ",", header="t,H1,H2,H3,H4,P1", comments="")
-    print(f"the greatest pressure on the box was {max(row[-1] for row in rows):,.0f} Pa")
+        resume=options.resume,
+    )
+    if options.rank == 0:
+        np.savetxt(options.out / "gauges.csv", rows, "%.6g", ",", header="t,H1,H2,H3,H4,P1", comments="")
+    print(f"the greatest pressure on the box was {rows[:, -1].max():,.0f} Pa")
 
 
 if __name__ == "__main__":

@@ -7,10 +7,9 @@ interface capturing" (2002). The scheme is fifth-order WENO with third-order Run
 import math
 
 import numpy as np
-from rich.progress import track
 
 import snodes as sn
-from snodes.io import CommandLine, Film
+from snodes.io import CommandLine, Film, resumable
 
 PERIOD, CENTRE, RADIUS, FRAMES = 3.0, 0.35, 0.15, 40
 BAND, LEAF = 5.0, 4
@@ -140,15 +139,21 @@ def main():
     if not 16 <= options.resolution <= 2048:
         parser.error("--resolution must be from 16 to 2048")
 
-    body, rows = LevelSet(options.resolution), []
+    body, notes = LevelSet(options.resolution), {"time": 0.0, "steps": 0, "rows": []}
     film = Film((0.1, 0.1, 0.1), (0.9, 0.9, 0.9), 1.2 / options.resolution, frame_seconds=0.08)
-    for frame in track(range(FRAMES + 1), "level_set"):
+    stem, fields = (
+        options.out / "level_set",
+        {"distance": body.distance, "first": body.first, "second": body.second},
+    )
+    for frame in resumable(stem, FRAMES + 1, options.resume, film=film, notes=notes, fields=fields):
+        body.time, body.steps = notes["time"], notes["steps"]
         body.run_until(PERIOD * frame / FRAMES)
         film.add(body.surface(), (225, 110, 90))
-        rows.append((body.time, body.volume(), body.blocks.active_count()))
-    film.save(options.out / "level_set.gif")
+        notes |= {"time": body.time, "steps": body.steps}
+        notes["rows"].append((body.time, body.volume(), body.blocks.active_count()))
+    rows = notes["rows"]
     np.savetxt(options.out / "volume.csv", rows, "%.6g", ",", header="t,volume,blocks", comments="")
-    print(f"the volume changed by {rows[-1][1] / rows[0][1] - 1:+.2%} in {body.steps} steps")
+    print(f"the volume changed by {rows[-1][1] / rows[0][1] - 1:+.2%} in {notes['steps']} steps")
 
 
 if __name__ == "__main__":

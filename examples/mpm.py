@@ -36,7 +36,7 @@ def main():
     parser.add_argument("--mesh", type=Path, metavar="FILE", help="a closed mesh, in place of the ring")
     parser.add_argument("--material", default="elastic", choices=MATERIALS, help="of the ring or the mesh")
     parser.add_argument("--ply", action="store_true", help="also write each frame as a PLY file")
-    options = parser.start()
+    options = parser.start(distributed=True)
 
     solver = MPM(1 / options.resolution)
     solver.add_tank(TANK, friction=0.3)
@@ -46,9 +46,9 @@ def main():
     solver.add_body(Sphere((0.1, 0.72, 0.6), 0.07), MATERIALS["snow"], velocity=(1.6, 0, 0))
     print(f"{solver.count:,} particles, {len(large):,} of them in the large body")
 
-    seconds, formats = max(options.frames - 1, 1) * FRAME_SECONDS, ["gif", "vtkhdf", *["ply"] * options.ply]
-    for _ in record(solver, options.out / "mpm", seconds, TANK, frames=options.frames, formats=formats):
-        pass
+    stem, seconds = options.out / "mpm", max(options.frames - 1, 1) * FRAME_SECONDS
+    formats = ["gif", "vtkhdf", "checkpoint", *["ply"] * options.ply]
+    record(solver, stem, seconds, TANK, frames=options.frames, formats=formats, resume=options.resume)
     print(f"wrote {options.out / 'mpm.gif'}")
 
 

@@ -4,11 +4,12 @@ The method is MLS-MPM, from Hu and others, "A moving least squares material poin
 displacement discontinuity and two-way rigid body coupling" (2018).
 """
 
+from functools import partial
+
 import numpy as np
-from rich.progress import track
 
 import snodes as sn
-from snodes.io import CommandLine, Film
+from snodes.io import CommandLine, Film, resumable
 
 SHEAR, LAME = 40.0, 40.0  # Moduli over density, in m^2/s^2.
 GRAVITY, WIDTH, FRAMES, FRAME_SECONDS = 9.8, 1.5, 60, 0.025
@@ -26,8 +27,8 @@ def weights(f):
     return [0.5 * (1.5 - f) ** 2, 0.75 - (f - 1) ** 2, 0.5 * (f - 0.5) ** 2]
 
 
-def simulate(points, velocities, dx):
-    """Gives the particles' positions, frame by frame."""
+def simulate(points, velocities, dx, frames):
+    """Gives the particles' positions, frame by frame. `frames` counts them, and keeps the fields safe."""
     count = len(points)
     substeps = int(FRAME_SECONDS * (LAME + 2 * SHEAR) ** 0.5 / (0.3 * dx)) + 1
     dt = FRAME_SECONDS / substeps
@@ -79,7 +80,7 @@ def simulate(points, velocities, dx):
             x[p], v[p], affine[p] = x[p] + dt * velocity, velocity, gradient
             strain[p] = strain[p] + dt * gradient @ strain[p]
 
-    for _ in range(FRAMES):
+    for _ in frames(fields={"x": x, "v": v, "affine": affine, "strain": strain}):
         yield x.to_numpy()
         for _ in range(substeps):
             blocks.deactivate_all()
@@ -94,12 +95,12 @@ def main():
     dx = 1 / options.resolution
     left, right = disc((0.3, 0.6), 0.16, dx / 2), disc((1.2, 0.7), 0.16, dx / 2)
     side = np.repeat([0, 1], [len(left), len(right)])
-    frames = simulate(np.concatenate([left, right]), np.array([[2, 0], [-2, 0]])[side], dx)
+    points, velocities = np.concatenate([left, right]), np.array([[2, 0], [-2, 0]])[side]
 
     film = Film((0, 0), (WIDTH, 1), radius=0.4 * dx)
-    for points in track(frames, "mpm_minimal", FRAMES):
-        film.add(points, np.array([[240, 150, 70], [90, 170, 130]])[side])
-    film.save(options.out / "mpm_minimal.gif")
+    frames = partial(resumable, options.out / "mpm_minimal", FRAMES, options.resume, film=film)
+    for x in simulate(points, velocities, dx, frames):
+        film.add(x, np.array([[240, 150, 70], [90, 170, 130]])[side])
     print(f"wrote {options.out / 'mpm_minimal.gif'}")
 
 

@@ -6,10 +6,9 @@ accurate symmetric discretization of the Poisson equation on irregular domains" 
 
 import numpy as np
 from matplotlib.figure import Figure
-from rich.progress import track
 
 import snodes as sn
-from snodes.io import CommandLine
+from snodes.io import CommandLine, resumable
 
 INNER, OUTER, LEAF, COARSEST = 0.55, 0.95, 4, 12
 STEPS = [sign * sn.Vector.unit(3, axis, int) for axis in range(3) for sign in (-1, 1)]
@@ -166,13 +165,15 @@ def main():
     if not 32 <= options.resolution <= 2048:
         parser.error("--resolution must be from 32 to 2048")
 
-    rows = []
-    for resolution in track([options.resolution // n for n in (4, 2, 1)], "poisson"):
-        problem = Poisson(resolution)
-        rows.append((resolution, problem.solve(), problem.error()))
+    notes, resolutions = {"rows": []}, [options.resolution // n for n in (4, 2, 1)]
+    for turn in resumable(options.out / "poisson", 3, options.resume, notes=notes):
+        problem, rows = Poisson(resolutions[turn]), notes["rows"]
+        rows.append((resolutions[turn], problem.solve(), problem.error()))
         print("{} cells across: {} iterations, and an error of {:.3g}".format(*rows[-1]))
-    draw(problem, rows, options.out / "poisson.png")
-    np.savetxt(options.out / "errors.csv", rows, "%.6g", ",", header="cells,iterations,error", comments="")
+        draw(problem, rows, options.out / "poisson.png")
+        np.savetxt(
+            options.out / "errors.csv", rows, "%.6g", ",", header="cells,iterations,error", comments=""
+        )
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ def surface(solver):
 def main():
     parser = CommandLine(__doc__, 80, "cells across the block")
     parser.add_positive("--aspect", 0.5, "the block's height over its width")
-    options = parser.start()
+    options = parser.start(distributed=True)
 
     height = options.aspect * WIDTH
     solver = MPM(WIDTH / options.resolution, dimensions=2)
@@ -34,9 +34,10 @@ def main():
     solver.add_body(Box((0, 0), (WIDTH, height)), GRAINS)
 
     view, seconds = Box((0, 0), (WIDTH + 3 * height, 1.1 * height)), 0.3 + 6 * (height / 9.81) ** 0.5
-    for _ in record(solver, options.out / "sand_collapse", seconds, view):
-        pass
-    np.savetxt(options.out / "surface.csv", surface(solver), "%.6g", ",", header="x,y", comments="")
+    record(solver, options.out / "sand_collapse", seconds, view, resume=options.resume)
+    rows = surface(solver)
+    if options.rank == 0:
+        np.savetxt(options.out / "surface.csv", rows, "%.6g", ",", header="x,y", comments="")
     print(f"the toe is at {np.percentile(solver.get('position')[:, 0], 99.9):.4f} m")
 
 

@@ -5,12 +5,12 @@ The walls are particles that do not move.
 """
 
 import math
+from functools import partial
 
 import numpy as np
-from rich.progress import track
 
 import snodes as sn
-from snodes.io import CommandLine, Film
+from snodes.io import CommandLine, Film, resumable
 
 TANK, COLUMN = (1.6, 1.0), (0.4, 0.6)
 GRAVITY, SOUND, DAMPING, FRAMES, FRAME_SECONDS = 9.8, 30.0, 0.1, 70, 0.025
@@ -25,8 +25,8 @@ def scene(spacing):
     return np.concatenate([water, points[~inside]]), len(water)
 
 
-def simulate(points, water, spacing):
-    """Gives the particles' positions and velocities, frame by frame."""
+def simulate(points, water, spacing, frames):
+    """Gives positions and velocities, frame by frame. `frames` counts them, and keeps the fields safe."""
     h = 1.5 * spacing
     substeps = math.ceil(FRAME_SECONDS * SOUND / (0.5 * h))
     dt = FRAME_SECONDS / substeps
@@ -64,7 +64,7 @@ def simulate(points, water, spacing):
             v[p] += dt * acceleration[p]
             x[p] += dt * v[p]
 
-    for _ in range(FRAMES):
+    for _ in frames(fields={"x": x, "v": v, "squeeze": squeeze}):
         yield x.to_numpy(), v.to_numpy()
         for _ in range(substeps):
             bins.update()
@@ -78,12 +78,12 @@ def main():
     points, water = scene(spacing)
 
     film = Film((0, 0), TANK, radius=0.75 * spacing)
-    for x, v in track(simulate(points, water, spacing), "sph_minimal", FRAMES):
+    frames = partial(resumable, options.out / "sph_minimal", FRAMES, options.resume, film=film)
+    for x, v in simulate(points, water, spacing, frames):
         foam = np.minimum(np.linalg.norm(v, axis=1, keepdims=True) / 4, 1)
         colours = (1 - foam) * (30, 90, 200) + foam * (170, 230, 250)
         colours[water:] = (150, 152, 162)
         film.add(x, colours)
-    film.save(options.out / "sph_minimal.gif")
     print(f"wrote {options.out / 'sph_minimal.gif'}")
 
 

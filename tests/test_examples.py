@@ -134,7 +134,7 @@ def test_poisson_converges_at_second_order_in_few_iterations(arch, tmp_path):
 def test_the_minimal_mpm_falls_freely_and_then_bounces():
     example = import_file(examples()["mpm_minimal"])
     points = example.disc((0.7, 0.6), 0.16, 1 / 48)
-    heights = [x[:, 1].mean() for x in example.simulate(points, 0 * points, 1 / 24)]
+    heights = [x[:, 1].mean() for x in example.simulate(points, 0 * points, 1 / 24, lambda fields: range(60))]
     assert heights[8] == pytest.approx(heights[0] - 9.8 * 0.2**2 / 2, abs=0.003)
     assert min(heights) > 0.05 and max(heights[20:]) > 0.35
 
@@ -144,7 +144,7 @@ def test_the_minimal_mpm_falls_freely_and_then_bounces():
 def test_the_minimal_sph_spreads_and_stays_in_its_tank():
     example = import_file(examples()["sph_minimal"])
     points, water = example.scene(1 / 25)
-    *_, (x, _) = example.simulate(points, water, 1 / 25)
+    *_, (x, _) = example.simulate(points, water, 1 / 25, lambda fields: range(70))
     assert (x[:water] > -0.02).all() and (x[:water] < np.add(example.TANK, 0.02)).all()
     assert x[:water, 0].mean() > 0.5 and 0.07 < x[:water, 1].mean() < 0.15
 

@@ -39,11 +39,14 @@ def test_a_recording_holds_each_frame_of_particles_and_the_blocks_around_them(
     else:
         (solver := SPH(0.05, dimensions, sound_speed=20)).add_fluid(body)
     stem, formats = tmp_path / "new folder" / "[bold]run", ["gif", "vtkhdf", "ply"]
-    seen = [
-        (t, solver.get("position"), solver.get("velocity"))
-        for t in record(solver, stem, 0.3, view, frames=4, samples=6, formats=formats)
-    ]
-    assert [t for t, *_ in seen] == pytest.approx(np.arange(7) * 0.05)
+    seen = []
+
+    def measure():
+        seen.append((solver.time, solver.get("position"), solver.get("velocity")))
+        return len(seen)
+
+    rows = record(solver, stem, 0.3, view, frames=4, samples=6, formats=formats, measure=measure)
+    assert rows == pytest.approx(np.column_stack([np.arange(7) * 0.05, np.arange(1, 8)]))
     assert Image.open(f"{stem}.gif").n_frames == 4
     assert np.array_equal(trimesh.load(f"{stem}-00003.ply").vertices[:, :dimensions], seen[-1][1])
 
@@ -74,7 +77,7 @@ def test_the_frames_before_a_blow_up_still_open(tmp_path):
     solver.add_collider(Plane((0, -1), (0, 1)))
     solver.add_body(Box((0, 0), (0.3, 0.3)), Material(fuse, 1000, 5))
     with pytest.raises(sn.RunError, match="blew up"):
-        list(record(solver, tmp_path / "run", 1, Box((-1, -1), (1, 1)), frames=11))
+        record(solver, tmp_path / "run", 1, Box((-1, -1), (1, 1)), frames=11)
     assert Image.open(tmp_path / "run.gif").n_frames == 3
     assert [time for time, *_ in read_series(tmp_path / "run-particles.vtkhdf")] == pytest.approx(
         [0, 0.1, 0.2]

@@ -41,10 +41,14 @@ def compile_for(source: str, arch: str) -> bytes:
         nvrtc.nvrtcDestroyProgram(program)
 
 
+def count_devices() -> int:
+    _check(cuda.cuInit(0))
+    return int(_check(cuda.cuDeviceGetCount()))
+
+
 class CudaDriver:
     def __init__(self, number: int) -> None:
-        _check(cuda.cuInit(0))
-        check_device(number, _check(cuda.cuDeviceGetCount()))
+        check_device(number, count_devices())
         device = _check(cuda.cuDeviceGet(number))
         self._context = _check(cuda.cuDevicePrimaryCtxRetain(device))
         self._thread = threading.local()

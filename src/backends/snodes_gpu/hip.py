@@ -69,9 +69,13 @@ def _text(name: bytes | str) -> str:
     return (name.decode() if isinstance(name, bytes) else name).split("\0")[0]
 
 
+def count_devices() -> int:
+    return int(_call(hip.hipGetDeviceCount))
+
+
 class HipDriver:
     def __init__(self, device: int) -> None:
-        check_device(device, int(_call(hip.hipGetDeviceCount)))
+        check_device(device, count_devices())
         self._device, self._thread = device, threading.local()
         properties = _properties(device)
         self._arch = _text(properties.gcnArchName)

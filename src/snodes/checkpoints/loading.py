@@ -28,9 +28,10 @@ _CHECKING_THREADS = 4
 
 
 class Loader:
-    """Making one checks the file against the targets."""
+    """Making one checks the file against the targets. Several processes may each do a `part`."""
 
-    def __init__(self, path: PathLike, targets: Mapping[str, Any]) -> None:
+    def __init__(self, path: PathLike, targets: Mapping[str, Any], part: int = 0, parts: int = 1) -> None:
+        self._part, self._parts = part, parts
         for name, target in targets.items():
             if not isinstance(target, Field | Ndarray):
                 raise ArgumentError(f"`{name}` must be a field or an ndarray; `load` returns other values")
@@ -49,7 +50,8 @@ class Loader:
                 self._check_ndarray(name, target)
             pieces = [x for x in file.index["pieces"] if x["name"] in wanted or x["name"] in self._arrays]
             with ThreadPoolExecutor(_CHECKING_THREADS) as threads:
-                for piece, is_intact in zip(pieces, threads.map(file.is_intact, pieces), strict=True):
+                own = pieces[part::parts]
+                for piece, is_intact in zip(own, threads.map(file.is_intact, own), strict=True):
                     file.require(is_intact, f"the data of `{piece['name']}` fails its checksum")
             for piece in pieces:
                 if piece["name"] in wanted:
@@ -138,6 +140,11 @@ class Loader:
             self._file.require(not spare and ones(words).sum() == cells, "a mask does not match its cells")
         return Bricks(tuple(offset), tuple(extents), numbers, masks[0] if masks else None, values)
 
+    @property
+    def bricks(self) -> list[Bricks]:
+        """Those that hold values."""
+        return [bricks for _, bricks in self._bricks if bricks.values.size]
+
     def _empty_fields(self, is_whole: bool) -> None:
         """A node that also holds other fields keeps its activity."""
         loaded = {place for field in self._fields.values() for place in field._places()}
@@ -162,13 +169,13 @@ class Loader:
                 if share is None or bricks.values.size:
                     packer.unpack(share(bricks) if share else bricks)
             for name, target in self._ndarrays.items():
-                target.from_numpy(self._rows(name, 0, 1))
+                target.from_numpy(self._rows(name))
         sync()
 
-    def _rows(self, name: str, part: int, parts: int) -> Array:
+    def _rows(self, name: str) -> Array:
         shape, pieces = self._arrays[name]
         rows, width = (shape or (1,))[0], math.prod(shape[1:])
-        first, stop = (rows * n // parts for n in (part, part + 1))
+        first, stop = (rows * n // self._parts for n in (self._part, self._part + 1)) if shape else (0, 1)
         starts = itertools.accumulate(map(len, pieces), initial=0)
         wanted = [
             x[max(first * width - at, 0) : max(stop * width - at, 0)]
@@ -176,10 +183,10 @@ class Loader:
         ]
         return np.concatenate(wanted).reshape((stop - first, *shape[1:]) if shape else ())
 
-    def others(self, part: int = 0, parts: int = 1) -> dict[str, Any]:
-        """The plain values, and one of several equal parts of each array that has no target."""
+    def others(self) -> dict[str, Any]:
+        """The plain values, and this part of the rows of each array that has no target."""
         names = (name for name in self._arrays if name not in self._ndarrays)
-        return self._values | {name: self._rows(name, part, parts) for name in names}
+        return self._values | {name: self._rows(name) for name in names}
 
 
 def load(path: PathLike, /, **fields: Field | Ndarray) -> dict[str, Any]:

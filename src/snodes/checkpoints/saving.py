@@ -52,13 +52,13 @@ class Contents:
     def __init__(
         self, named: Mapping[str, Any], owns: Callable[[Array], Array] | None = None, within: int = 0
     ) -> None:
-        self._owns, self._within = owns, within
-        self._fields: dict[str, Field] = {}
+        self._owns, self._within = owns, within if owns else 0
+        self.fields: dict[str, Field] = {}
         self._arrays: dict[str, Array] = {}
         self.index: Index = {"values": {}, "arrays": {}, "fields": {}, "pieces": []}
         for name, given in named.items():
             if isinstance(given, Field):
-                self._fields[name], self.index["fields"][name] = given, naming.describe(given)
+                self.fields[name], self.index["fields"][name] = given, naming.describe(given)
             elif isinstance(given, Ndarray | np.ndarray):
                 array = given.to_numpy() if isinstance(given, Ndarray) else given
                 if (dtype := from_numpy(array.dtype)) is None:
@@ -75,7 +75,7 @@ class Contents:
             flat, step = array.reshape(-1), PIECE_BYTES // array.itemsize
             for part in (flat[start : start + step] for start in range(0, flat.size, step)):
                 self.index["pieces"].append({"name": name, "entries": part.size} | append_piece(file, [part]))
-        for name, field in self._fields.items():
+        for name, field in self.fields.items():
             for entry, bricks in self._pieces(field):
                 entry |= {"name": name, "offset": bricks.offset, "extents": bricks.extents}
                 entry |= {"bricks": len(bricks.numbers), "cells": len(bricks.values)}
@@ -92,7 +92,7 @@ class Contents:
             )
             numbers = packer.live()
             if self._owns:
-                numbers = numbers[self._owns(numbers * np.array(packer.extents, np.int64) + first.shift)]
+                numbers = numbers[self._owns(packer.corners(numbers))]
             for bricks in _in_pieces(packer, numbers, len(group) * first.dtype.size):
                 yield {"scalars": [labels[n] for n in group]}, bricks
         for key, level in () if self._owns else naming.upper_levels(field):

@@ -52,6 +52,20 @@ class Bricks(NamedTuple):
     def corners(self) -> Array:
         return np.asarray(self.numbers * np.array(self.extents, np.int64) + self.offset, np.int64)
 
+    def counts(self) -> Array:
+        """How many active cells each brick has."""
+        full = np.full(len(self.numbers), math.prod(self.extents))
+        return full if self.masks is None else np.asarray(ones(self.masks).sum(axis=1, dtype=np.int64))
+
+    def select(self, which: Array | slice) -> Bricks:
+        chosen = np.zeros(len(self.numbers), bool)
+        chosen[which] = True
+        return self._replace(
+            numbers=self.numbers[chosen],
+            masks=None if self.masks is None else self.masks[chosen],
+            values=self.values[np.repeat(chosen, self.counts())],
+        )
+
     def first_outside(self, low: Sequence[int], high: Sequence[int]) -> list[int] | None:
         """An active cell that is not within these limits."""
         corners = self.corners()
@@ -137,6 +151,9 @@ class Packer:
     def _run(self, key: tuple[Any, ...], body: Any, *arguments: Any, returns: Any = None) -> Any:
         key += (self._level, self._offset, self.extents, *self._places)
         return self._routines.run(key, body, *arguments, returns=returns)
+
+    def corners(self, numbers: Array) -> Array:
+        return np.asarray(numbers * np.array(self.extents, np.int64) + self._offset, np.int64)
 
     def live(self) -> Array:
         """The numbers of the bricks in live blocks. They hold every active cell."""

@@ -130,6 +130,18 @@ class Film:
         image[covered] = colours[which[covered]] * (0.42 + 0.62 * diffuse[:, None]) + 60 * shine[:, None]
         return image
 
+    def load(self, path: str | os.PathLike[str], frames: int) -> None:
+        """Starts from the first `frames` frames of a GIF that `save` wrote, to go on with a stopped run."""
+        found: list[Any] = []
+        with self._pillow.open(path) as gif:
+            for number in range(gif.n_frames):
+                gif.seek(number)
+                repeats = max(
+                    round(gif.info["duration"] / (1000 * self._frame_seconds)), 1
+                )  # Equal ones merge.
+                found += [gif.convert("RGB").quantize(255)] * repeats
+        self._frames = found[:frames]
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the frames so far. The file is replaced only once the new one is whole."""
         if not self._frames:

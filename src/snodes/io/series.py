@@ -36,6 +36,24 @@ class Series:
         self._times: list[float] = []
         self._kinds: dict[str, Any] = {}
 
+    def resume(self, frames: int) -> None:
+        """Keeps the file's first `frames` frames, for the next to follow."""
+        with self._h5py.File(self._path, "r+", locking=False) as file:
+            root = file["VTKHDF"]
+            frames = min(frames, int(root["Steps"].attrs["NSteps"]))
+            points, cells = (int(root[name][:frames].sum()) for name in ("NumberOfPoints", "NumberOfCells"))
+            rows = {"Points": points, "Connectivity": points, "PointData": points}
+            rows |= {"Types": cells, "Offsets": cells + frames}
+
+            def cut(name: str, item: Any) -> None:
+                if isinstance(item, self._h5py.Dataset):
+                    item.resize(rows.get(name.split("/")[0], frames), axis=0)
+
+            root.visititems(cut)
+            root["Steps"].attrs["NSteps"] = frames
+            self._times = root["Steps/Values"][:].tolist()
+            self._kinds = {name: (x.dtype, x.shape[1:]) for name, x in root.get("PointData", {}).items()}
+
     def add_points(self, time: float, points: Any, data: Mapping[str, Any] | None = None) -> None:
         """`data` has a number, a vector or a matrix for each point, under the same names in every frame."""
         points = in_space(points)

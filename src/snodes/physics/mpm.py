@@ -57,7 +57,7 @@ class MPM(Solver):
 
         n, vector = self.dimensions, self._vector
         self._momentum, self._mass = sn.Vector.field(n, float), sn.field(float)
-        self._side, axes, builder = 4 if n == 3 else 8, sn.axes(*range(n)), sn.FieldsBuilder()
+        axes, builder = sn.axes(*range(n)), sn.FieldsBuilder()
         self._grid = builder.hash(axes)
         self._grid.dense(axes, self._side).place(self._momentum, self._mass)
         builder.finalize()
@@ -80,6 +80,7 @@ class MPM(Solver):
                 {"serial": sn.i64, "deformation": matrix},
             ],
             functools.partial(sn.Bins, cell_size=self._dx, shift=0.5, grid=self._mass),
+            self._partition,
         )
 
     def add_body(self, shape: Any, material: Material, velocity: Any = None) -> range:
@@ -156,6 +157,20 @@ class MPM(Solver):
         self._given_speed = max(self._given_speed, waves + float(np.linalg.norm(velocity, axis=-1).max()))
         self._fastest = max(self._fastest, self._given_speed)
 
+    def _scene(self) -> dict[str, Any]:
+        materials = [[type(each).__name__, each._density, each._wave_speed] for each in self._materials]
+        parts = {"materials": materials, "colliders": len(self._colliders), "emitters": len(self._emitters)}
+        return {"method": "MPM"} | super()._scene() | parts
+
+    def _state(self) -> dict[str, Any]:
+        layers = [emitter.layers for emitter, _ in self._emitters]
+        return {"fastest": self._fastest, "given_speed": self._given_speed, "layers": layers}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self._fastest, self._given_speed = state["fastest"], state["given_speed"]
+        for (emitter, _), layers in zip(self._emitters, state["layers"], strict=True):
+            emitter.layers = layers
+
     def _longest_step(self) -> float:
         if not self._materials:
             return math.inf
@@ -165,8 +180,10 @@ class MPM(Solver):
     def _advance(self, dt: float) -> bool:
         self._grid.deactivate_all()
         self._to_grid(dt)
+        self._partition.add_ghosts(self._momentum, self._mass)
         self._on_grid(dt, self.time + dt)
-        self._fastest = self._from_grid(dt)
+        self._partition.refresh_ghosts(self._momentum)
+        self._fastest = self._partition.reduce(self._from_grid(dt), "max")
         if self._fastest > _RUNAWAY * self._given_speed + math.hypot(*self._gravity) * self.time:
             return False
         for emitter, material in self._emitters:
@@ -279,6 +296,7 @@ class MPM(Solver):
         self._grid.deactivate_all()
         self._to_grid(0)
         self._list_blocks(corners := np.empty((self._grid.active_count(), self.dimensions), np.int32))
+        corners = np.unique(self._particles.gathered(corners), axis=0)
         return (corners * self._side - 0.5) * self._dx, self._side * self._dx
 
     def _colours(self) -> Array:

@@ -1,15 +1,18 @@
 """A set of particles that can grow and shrink, kept sorted by cell."""
 
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 import snodes as sn
+from snodes.distributed import Partition
 from snodes.physics.checks import Array, ArrayArgument, Template
 
 _LEAST_ROOM = 1 << 16
 _MOST = 2**31 - 1
+_SORTS_A_CHECK, _MOST_IMBALANCE = 16, 1.1
+"""How often the ranks compare their loads, and how far the greatest may exceed the mean."""
 
 
 @sn.kernel
@@ -34,73 +37,149 @@ def _store(member: Template, first: int, count: int, rows: ArrayArgument) -> Non
             scalar[first + n] = rows[sn.min(n, rows.shape[0] - 1), i * getattr(member, "m", 1) + j]
 
 
+class _Batch(NamedTuple):
+    size: int
+    first_serial: int
+    members: dict[str, Array]
+
+
 class Particles:
     """`field` is a struct field whose first `count` cells are in use, and `bins` sorts them by `position`.
 
     Each of the `groups` names members that lie together in memory. One member is `serial`, which counts
     from 1 in the order of arrival. A kernel removes a particle by setting that to 0.
+
+    With a `partition`, this rank holds the particles in its own cells, and copies of those within `reach`
+    cells, which the member `is_ghost` marks. `total` counts every rank's own.
     """
 
-    def __init__(self, groups: Sequence[dict[str, Any]], make_bins: Callable[..., sn.Bins]) -> None:
-        self._groups, self._make_bins = groups, make_bins
-        self._kind = sn.types.struct(**{name: kind for group in groups for name, kind in group.items()})
-        self._waiting: list[dict[str, Array]] = []
+    def __init__(
+        self,
+        groups: Sequence[dict[str, Any]],
+        make_bins: Callable[..., sn.Bins],
+        partition: Partition | None = None,
+        reach: int = 0,
+    ) -> None:
+        self._partition = partition if partition and partition.size > 1 else None
+        self.names = [name for group in groups for name in group]
+        self._reach = reach if self._partition else 0
+        self._groups = [*groups, {"is_ghost": sn.i32}] if self._reach else groups
+        self._kind = sn.types.struct(**{name: kind for group in self._groups for name, kind in group.items()})
+        self._make_bins = make_bins
+        self._waiting: list[_Batch] = []
         self._order: Array | None = None
+        self.count = self.total = self.arrivals = self._sorts = 0
         self._allocate(1)
-        self.count = self.arrivals = 0
         self.is_sorted = False
+        self.root: int | None = None
+        """The one rank that `get` gives anything to, or None for all."""
+        self.on_rebalance: Callable[[], None] = lambda: None
 
-    def _allocate(self, room: int) -> None:
+    def _allocate(self, room: int) -> sn.Bins:
         field, builder = self._kind.field(), sn.FieldsBuilder()
         nodes = [builder.dense(sn.i, room) for _ in self._groups]
         for node, group in zip(nodes, self._groups, strict=True):
             node.place(*(getattr(field, name) for name in group))
         builder.finalize()
-        self.field, self.bins = field, self._make_bins(field.position, carry=nodes)
+        if self.count:
+            _copy(self.field, field, self.count)
+        self.field: Any = field
+        self.bins = self._make_bins(field.position, carry=nodes)
+        return self.bins
+
+    def _grow(self, needed: int) -> sn.Bins:
+        may_grow_again = self.count > 0 or self._partition is not None
+        return self._allocate(min(max(needed * (1 + may_grow_again), _LEAST_ROOM), _MOST))
+
+    def _queue(self, size: int, first_serial: int, part: slice, members: dict[str, Any]) -> None:
+        batch = {}
+        for name, given in members.items():
+            member = getattr(self.field, name)
+            rows = np.reshape(given, (-1, getattr(member, "n", 1) * getattr(member, "m", 1)))
+            batch[name] = np.array(rows if len(rows) == 1 else rows[part], member.dtype.numpy, order="C")
+        self._waiting.append(_Batch(size, first_serial, batch))
+        self.is_sorted = False
 
     def add(self, position: Array, **members: Any) -> range:
-        """Members that are not given are zero. Gives the new particles' ids."""
-        if self.total + len(position) > _MOST:
-            raise sn.ArgumentError("a solver holds at most 2**31 - 1 particles")
-        given = {"position": position, **members}
-        self._waiting.append(
-            {name: np.array(x, getattr(self.field, name).dtype.numpy, order="C") for name, x in given.items()}
+        """Members that are not given are zero. Gives the new particles' ids. Each rank keeps a share."""
+        rank, ranks = (self._partition.rank, self._partition.size) if self._partition else (0, 1)
+        if self.total + len(position) > _MOST * ranks:
+            raise sn.ArgumentError("a solver holds at most 2**31 - 1 particles on each rank")
+        first, stop = (len(position) * n // ranks for n in (rank, rank + 1))
+        self._queue(
+            stop - first, self.arrivals + first + 1, slice(first, stop), {"position": position, **members}
         )
-        self.arrivals, self.is_sorted = self.arrivals + len(position), False
+        self.arrivals, self.total = self.arrivals + len(position), self.total + len(position)
         return range(self.arrivals - len(position), self.arrivals)
 
-    @property
-    def total(self) -> int:
-        return self.count + sum(len(batch["position"]) for batch in self._waiting)
+    def restore(self, members: dict[str, Array], total: int, arrivals: int) -> None:
+        """Replaces the particles with these, which need not be in this rank's cells."""
+        self._waiting, self.count, self._sorts = [], 0, 0
+        self.total, self.arrivals = total, arrivals
+        self._queue(len(members["serial"]), 0, slice(None), members)
 
     def _admit(self) -> None:
         """Particles wait until they are needed, so that a scene's fields are made once, at its size."""
-        old, total = self.field, self.total
-        if total > old.shape[0]:
-            self._allocate(min(max(total * (1 + (self.count > 0)), _LEAST_ROOM), _MOST))
-            if self.count:
-                _copy(old, self.field, self.count)
+        if (needed := self.count + sum(batch.size for batch in self._waiting)) > self.field.shape[0]:
+            self._grow(needed)
         while self._waiting:
-            count = len(self._waiting[0]["position"])
-            _start(self.field, self._kind, self.count, count, self.arrivals - (total - self.count) + 1)
-            for name, rows in self._waiting[0].items():
-                member = getattr(self.field, name)
-                width = getattr(member, "n", 1) * getattr(member, "m", 1)
-                _store(member, self.count, count, rows.reshape(-1, width))
-            self.count += count
+            size, first_serial, members = self._waiting[0]
+            _start(self.field, self._kind, self.count, size, first_serial)
+            for name, rows in members.items():
+                _store(getattr(self.field, name), self.count, size, rows)
+            self.count += size
             del self._waiting[0]
+
+    def _spread(self, partition: Partition) -> None:
+        if self._sorts % _SORTS_A_CHECK == 0:
+            most, mean = partition.reduce(self.count, "max"), partition.reduce(self.count) / partition.size
+            if not self._sorts or most > _MOST_IMBALANCE * mean:
+                self.bins.update(self.count, keep=self.field.serial)
+                self.count = self.bins.count
+                partition.rebalance(self.bins)
+                self.on_rebalance()
+        self._sorts += 1
+        ghost = self.field.is_ghost if self._reach else None
+        self.count = partition.migrate(self.bins, self.count, ghost=ghost, reach=self._reach, grow=self._grow)
 
     def sort(self, removing: bool = False) -> None:
         """For after the particles have moved, or new ones have been added."""
         if self._waiting:
             self._admit()
+        if self._partition:
+            self._spread(self._partition)
         self.bins.update(self.count, keep=self.field.serial if removing else None)
         self.count, self.is_sorted, self._order = self.bins.count, True, None
 
-    def get(self, name: str) -> Array:
-        """One member, in the order of arrival."""
+    @sn.func
+    def is_own(self, p: Any) -> Any:
+        if sn.static(self._reach > 0):
+            return self.field.is_ghost[p] == 0
+        else:
+            return True
+
+    def own(self, name: str) -> Array:
+        """One member of this rank's own particles, as they lie in memory."""
         if self._waiting:
             self.sort()
-        if self._order is None:
-            self._order = np.argsort(self.field.serial.to_numpy(lo=(0,), hi=(self.count,)))
-        return np.asarray(getattr(self.field, name).to_numpy(lo=(0,), hi=(self.count,))[self._order])
+        found = getattr(self.field, name).to_numpy(lo=(0,), hi=(self.count,))
+        return np.asarray(
+            found[self.field.is_ghost.to_numpy(lo=(0,), hi=(self.count,)) == 0] if self._reach else found
+        )
+
+    def gathered(self, rows: Array) -> Array:
+        return (
+            np.concatenate([rows[:0], *self._partition.gather(rows, self.root)]) if self._partition else rows
+        )
+
+    def get(self, name: str) -> Array:
+        """One member of every particle, in the order of arrival."""
+        found = self.gathered(self.own(name))
+        if self._order is None or self._partition:
+            self._order = np.argsort(self.gathered(self.own("serial")))
+        return np.asarray(found[self._order])
+
+    def put(self, name: str, values: Array) -> None:
+        """The reverse of `get`, for particles that every rank holds."""
+        ranks = np.argsort(np.argsort(self.own("serial")))
+        getattr(self.field, name).from_numpy(values[ranks], lo=(0,))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 import snodes as sn
+from snodes.distributed import Partition
 from snodes.physics.checks import Array, ArrayArgument, Template
 from snodes.physics.particles import Particles
 from snodes.physics.smoothing import Smoothing
@@ -17,8 +18,8 @@ _MOST_SAMPLES = 1 << 20
 
 
 class Probes:
-    def __init__(self, smoothing: Smoothing, fluid: Particles, walls: Walls) -> None:
-        self._smoothing, self._fluid, self._walls = smoothing, fluid, walls
+    def __init__(self, smoothing: Smoothing, fluid: Particles, walls: Walls, partition: Partition) -> None:
+        self._smoothing, self._fluid, self._walls, self._partition = smoothing, fluid, walls, partition
         self._dimensions = len(smoothing.periods)
 
     def pressure(self, points: Array, load: Array) -> Array:
@@ -32,18 +33,31 @@ class Probes:
     def _means(self, points: Array) -> Array:
         """Around each point: the pressure, the way from the particles to the point, and the velocity."""
         self._average(points, means := np.zeros((len(points), 1 + 2 * self._dimensions)))
-        return means
+        return np.asarray(self._partition.reduce(means))
 
     def depth(self, points: Array) -> Array:
         step = self._smoothing.h / 8
-        height = self._top() + self._smoothing.support - points[:, 1].min(initial=math.inf)
+        height = (
+            self._partition.reduce(self._top(), "max")
+            + self._smoothing.support
+            - points[:, 1].min(initial=math.inf)
+        )
         samples, depths = math.ceil(np.clip(height / step, 0, _MOST_SAMPLES)), np.zeros(len(points))
         self._sum_depth(points, samples, step, depths)
-        return depths
+        return np.asarray(self._partition.reduce(depths))
 
     @sn.func
     def _point(self, points: Template, row: Any) -> Any:
         return sn.Vector([float(points[row, axis]) for axis in range(self._dimensions)])
+
+    @sn.func
+    def _is_own(self, x: Any) -> Any:
+        """One rank measures at each point."""
+        cell = self._fluid.bins.cell_of(x)
+        for axis, period in sn.static(enumerate(self._smoothing.cells)):
+            if sn.static(period is not None):
+                cell[axis] %= period
+        return self._partition.owns(cell)
 
     @sn.func
     def _share(self, particles: Template, x: Any) -> Any:
@@ -76,7 +90,7 @@ class Probes:
                     flow += weight * walls.field.mirrored[w]
                 mean[1 + self._dimensions :] = flow / total
             for column in sn.static(range(mean.n)):
-                means[row, column] = sn.select(wet > _LEAST_WET, mean[column], 0)
+                means[row, column] = sn.select(wet > _LEAST_WET and self._is_own(x), mean[column], 0)
 
     @sn.kernel
     def _top(self) -> float:
@@ -91,5 +105,5 @@ class Probes:
             x = self._point(points, row)
             x.y += (sample + 0.5) * step
             liquid, solid = self._share(self._fluid, x), self._share(self._walls.particles, x)
-            if solid < 0.8:  # A point in a corner is three quarters surrounded by wall.
+            if solid < 0.8 and self._is_own(x):  # A point in a corner is three quarters surrounded by wall.
                 depths[row] += step * liquid / (1 - solid)

@@ -59,7 +59,8 @@ class Rates:
     def _find(self, fluid: Template, walls: Template) -> None:
         for p, cell in fluid.bins:
             own, sums = fluid.field[p], self._sums()
-            self._sum_over_liquid(fluid, own, cell, sums)
+            if fluid.is_own(p):  # A ghost only marks the walls that it wets.
+                self._sum_over_liquid(fluid, own, cell, sums)
             from_liquid = sums.away
             if sn.static(walls.count > 0):
                 self._sum_over_walls(walls, own, cell, sums)

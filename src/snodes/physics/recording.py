@@ -3,60 +3,66 @@
 import math
 import os
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from rich.console import Console
 from rich.progress import Progress, TextColumn
 
 import snodes as sn
-from snodes.io import Film, Series, write_ply
 from snodes.physics import checks, shapes
+from snodes.physics.checks import Array
+from snodes.physics.frames import Frames
 from snodes.physics.shapes import Box
 from snodes.physics.solver import Solver
 
-_FORMATS = ("gif", "vtkhdf", "ply")
+_FORMATS = ("gif", "vtkhdf", "ply", "checkpoint")
 _MOST_FRAMES = 1_000_000
-_GREY = (150, 152, 162)
+_PATIENCE = 20
+"""The run goes on for this many times as long as the last checkpoint took."""
 
 
-class _Writer:
-    def __init__(self, solver: Solver, stem: Path, view: Box, formats: Collection[str]) -> None:
-        stem.parent.mkdir(parents=True, exist_ok=True)
-        self._solver, self._stem, self._formats, self._frames = solver, stem, formats, 0
-        if "gif" in formats:
-            self._film = Film(
-                view.low, view.high, radius=solver.spacing * (0.75 if len(view.low) == 2 else 0.9)
-            )
-        if "vtkhdf" in formats:
-            self._particles, self._blocks = (
-                Series(f"{stem}-{part}.vtkhdf") for part in ("particles", "blocks")
-            )
+class _Bar:
+    def __init__(self, solver: Solver, name: str, ticks: int) -> None:
+        _, *columns = Progress.get_default_columns()
+        is_piped = solver._partition.size > 1 and os.environ.get("TERM", "dumb") != "dumb"  # By `mpiexec`.
+        self.progress = Progress(
+            TextColumn("{task.description}", markup=False),
+            *columns,
+            TextColumn("{task.fields[rate]}"),
+            console=Console(force_terminal=is_piped or None),
+            disable=solver._partition.rank > 0,
+        )
+        self._solver, self._task = solver, self.progress.add_task(name, total=ticks, rate="")
+        self._first, self._work, self._busy = solver.steps, 0, 0.0
 
-    def add(self) -> None:
-        solver = self._solver
-        points = solver.get("position")
-        data = {name: solver.get(name) for name in solver._RECORDED if {"vtkhdf", "ply"} & {*self._formats}}
-        if "gif" in self._formats:
-            scenery = solver._scenery()
-            colours = [np.broadcast_to(_GREY, (len(scenery), 3)), solver._colours()]
-            self._film.add(np.concatenate([scenery, points]), np.concatenate(colours))
-        if "vtkhdf" in self._formats:
-            self._particles.add_points(solver.time, points, data)
-            self._blocks.add_boxes(solver.time, *solver._blocks())
-        if "ply" in self._formats:
-            write_ply(f"{self._stem}-{self._frames:05}.ply", points, data)
-        self._frames += 1
-
-    def close(self) -> None:
-        if "gif" in self._formats and self._frames:
-            self._film.save(f"{self._stem}.gif")
+    def run(self, until: float, tick: int) -> None:
+        solver, steps, began = self._solver, self._solver.steps, time.perf_counter()
+        solver.run(max(until - solver.time, 0))
+        if steps > self._first:  # The first steps compile.
+            self._work += solver.count * (solver.steps - steps)
+            self._busy += time.perf_counter() - began
+        rate = f"{self._work / self._busy / 1e6:,.1f} M particle-steps/s" if self._work else ""
+        self.progress.update(self._task, completed=tick, rate=rate)
 
 
 def _whole(name: str, given: int) -> int:
     if checks.number(name, given, 0, _MOST_FRAMES + 1) % 1:
         raise sn.ArgumentError(f"`{name}` must be a whole number, not {given!r}")
     return int(given)
+
+
+def _resumed(solver: Solver, path: Path, fresh: dict[str, Any]) -> dict[str, Any] | None:
+    if not solver._partition.gather(path.exists())[0]:
+        if not solver._partition.rank:
+            print(f"there is no {path} yet, so this run starts from the beginning")
+        return None
+    notes = solver.load(path)
+    if not isinstance(notes, dict) or notes.keys() != fresh.keys() or notes["count"] != fresh["count"]:
+        raise sn.CheckpointError(f"cannot resume from {path}: its run did not start as this one does")
+    return notes
 
 
 def record(
@@ -66,49 +72,51 @@ def record(
     view: Box,
     *,
     frames: int = 50,
+    formats: Collection[str] = ("gif", "vtkhdf", "checkpoint"),
+    measure: Callable[[], Any] = tuple,
     samples: int | None = None,
-    formats: Collection[str] = ("gif", "vtkhdf"),
-) -> Iterator[float]:
-    """Runs for `seconds` as you loop over it, and writes `frames` frames, the last one at the end.
+    resume: bool = False,
+) -> Array:
+    """Runs for `seconds`, and writes `frames` frames, the last at the end, to files named after `stem`.
 
-    It gives the time at the start, and after each of `samples` equal stretches, by default one a frame.
-    The files' names begin with `stem`. They keep the frames so far if the run fails or is stopped.
+    It calls `measure` at the start and after each of `samples` equal stretches, by default one a frame. It
+    returns a row for each call: the time, then the numbers that `measure` gave.
+
+    The files keep the frames so far if the run fails or is stopped, and `resume` goes on from its checkpoint.
     """
     seconds, frames = checks.number("seconds", seconds), _whole("frames", frames)
-    samples = frames if samples is None else _whole("samples", samples)
+    samples = max(frames - 1, 1) if samples is None else _whole("samples", samples)
     shapes.checked("view", view, (Box,), solver.dimensions)
     formats = [formats] if isinstance(formats, str) else formats
     if unknown := set(formats) - set(_FORMATS):
         raise sn.ArgumentError(f"the formats are {', '.join(_FORMATS)}; there is no {unknown.pop()!r}")
-    return _run(solver, _Writer(solver, Path(stem), view, formats), Path(stem).name, seconds, frames, samples)
 
+    writer, path = Frames(solver, Path(stem), view, formats), Path(f"{os.fspath(stem)}.checkpoint")
+    notes: dict[str, Any] = {"start": solver.time, "count": solver.count, "frames": 0, "rows": []}
+    done, due = -math.inf, 0.0
+    if resume and (saved := _resumed(solver, path, notes)):
+        notes, done = saved, solver.time + 1e-9 * seconds
+        writer.resume(notes["frames"])
 
-def _run(
-    solver: Solver, writer: _Writer, name: str, seconds: float, frames: int, samples: int
-) -> Iterator[float]:
-    ticks, start = math.lcm(max(frames - 1, 1), samples), solver.time
+    ticks = math.lcm(max(frames - 1, 1), samples)
     sampled = range(0, ticks + 1, ticks // samples)
     drawn = range(ticks, -1, -(ticks // max(frames - 1, 1)))[:frames]
-    _, *columns = Progress.get_default_columns()
-    progress = Progress(
-        TextColumn("{task.description}", markup=False), *columns, TextColumn("{task.fields[rate]}")
-    )
-    bar, work, busy = progress.add_task(name, total=ticks, rate=""), 0, 0.0
+    bar = _Bar(solver, path.stem, ticks)
     try:
-        with progress:
+        with bar.progress:
             for tick in sorted({*sampled, *drawn}):
-                steps, began = solver.steps, time.perf_counter()
-                solver.run(max(start + seconds * tick / ticks - solver.time, 0))
-                if steps:  # The first steps compile.
-                    work, busy = (
-                        work + solver.count * (solver.steps - steps),
-                        busy + time.perf_counter() - began,
-                    )
-                rate = f"{work / busy / 1e6:,.1f} M particle-steps/s" if work else ""
-                progress.update(bar, completed=tick, rate=rate)
+                if (until := notes["start"] + seconds * tick / ticks) <= done:
+                    continue
+                bar.run(until, tick)
                 if tick in drawn:
                     writer.add()
                 if tick in sampled:
-                    yield solver.time
+                    notes["rows"].append([solver.time, *np.ravel(measure()).astype(float).tolist()])
+                is_due = (began := time.monotonic()) >= due or tick == ticks
+                if tick and "checkpoint" in formats and solver._partition.reduce(is_due, "min"):
+                    writer.flush()
+                    solver.save(path, notes | {"frames": writer.count})
+                    due = time.monotonic() + _PATIENCE * (time.monotonic() - began)
     finally:
-        writer.close()
+        writer.flush()
+    return np.array(notes["rows"])

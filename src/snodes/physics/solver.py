@@ -1,12 +1,14 @@
 """What the solvers share: the clock, the time step, and stopping a run that has blown up."""
 
 import math
+import os
 from typing import Any
 
 import numpy as np
 
 import snodes as sn
-from snodes.physics import checks, shapes
+from snodes.distributed import Partition
+from snodes.physics import checks, restarts, shapes
 from snodes.physics.checks import Array
 from snodes.physics.particles import Particles
 
@@ -33,6 +35,9 @@ class Solver:
         kinds = shapes.Box, shapes.Sphere
         self._within: Any = None if within is None else shapes.checked("within", within, kinds, dimensions)
         self._vector = sn.types.vector(self.dimensions, float)
+        self._side = 4 if self.dimensions == 3 else 8
+        """Of a block, in cells."""
+        self._partition = Partition(self.dimensions, self._side)
         self._failure = ""
         self.time, self.steps = 0.0, 0
 
@@ -65,6 +70,28 @@ class Solver:
             raise sn.ArgumentError(f"the quantities are {', '.join(self._QUANTITIES)}; there is no {name!r}")
         return self._particles.get("serial") - 1 if name == "id" else self._quantity(name)
 
+    def save(self, path: str | os.PathLike[str], notes: Any = None) -> None:
+        """Writes a checkpoint. `notes` are plain values of your own, for `load` to return."""
+        self._prepare()
+        state = {"time": self.time, "steps": self.steps} | self._state()
+        restarts.save(self._partition, path, self._scene(), state, self._sets(), notes)
+
+    def load(self, path: str | os.PathLike[str]) -> Any:
+        """Goes on from a checkpoint, on any back end and any number of ranks. Set up the same scene first."""
+        state, notes = restarts.load(self._partition, path, self._scene(), self._sets())
+        self.time, self.steps, self._failure = state["time"], state["steps"], ""
+        self._restore(state)
+        return notes
+
+    def _scene(self) -> dict[str, Any]:
+        """What a checkpoint does not bring back, and so must match."""
+        precision = self._particles.field.position.dtype.numpy.name
+        common = {"dimensions": self.dimensions, "spacing": self.spacing, "gravity": list(self._gravity)}
+        return common | {"precision": precision}
+
+    def _sets(self) -> dict[str, Particles]:
+        return {"particles": self._particles}
+
     def _prepare(self) -> None:
         if self._failure:
             raise sn.RunError(self._failure)
@@ -77,7 +104,7 @@ class Solver:
             raise sn.RunError(self._failure)
         self.time, self.steps = self.time + dt, self.steps + 1
         if self._within is not None:
-            self._remove_strays()
+            self._particles.total -= self._partition.reduce(self._remove_strays())
         self._particles.sort(removing=self._within is not None)
 
     def _explain_failure(self) -> str:
@@ -91,11 +118,21 @@ class Solver:
         )
 
     @sn.kernel
-    def _remove_strays(self) -> None:
+    def _remove_strays(self) -> int:
+        removed = 0
         for p in range(self._particles.bins.count):
             outside, _ = self._within._surface(self._particles.field.position[p])
             if outside > 0:
                 self._particles.field.serial[p] = 0
+                removed += self._particles.is_own(p)
+        return removed
+
+    def _state(self) -> dict[str, Any]:
+        """The numbers that a checkpoint keeps."""
+        raise NotImplementedError
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        raise NotImplementedError
 
     def _longest_step(self) -> float:
         raise NotImplementedError

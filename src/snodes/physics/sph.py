@@ -1,5 +1,6 @@
 """Weakly compressible smoothed particle hydrodynamics. `rates.py` has the equations."""
 
+import functools
 import math
 from typing import Any
 
@@ -61,6 +62,8 @@ class SPH(Solver):
                 {"acceleration": vector, "pressure_rate": float, "serial": sn.i64},
             ],
             self._smoothing.bins,
+            self._partition,
+            reach=2 * self._smoothing.reach,  # A particle feels a wall, which feels the liquid around it.
         )
         self._rates = Rates(
             self._smoothing,
@@ -74,7 +77,8 @@ class SPH(Solver):
         self._is_new = True
         """Whether liquid or walls have been added since the last step."""
         self._walls = Walls(self._smoothing, self._gravity, self._density, grips=self._viscosity > 0)
-        self._probes = Probes(self._smoothing, self._particles, self._walls)
+        self._probes = Probes(self._smoothing, self._particles, self._walls, self._partition)
+        self._particles.on_rebalance = functools.partial(self._walls.agree, self._partition)
 
     def _periods(self, given: Any) -> tuple[float | None, ...]:
         lengths = [None] * self.dimensions if given is None else given
@@ -115,7 +119,7 @@ class SPH(Solver):
         kept = pressure
         for _ in range(4):
             kept = pressure / (1 + kept / bulk) ** 2
-        self._fastest = max(self._fastest, fastest)
+        self._fastest, self._is_new = max(self._fastest, fastest), True
         return self._particles.add(points, velocity=velocity, pressure=kept, exposure=NEAR_SURFACE)
 
     def add_wall(self, shape: Any, velocity: Any = None, *, slides: bool = False) -> None:
@@ -126,6 +130,7 @@ class SPH(Solver):
         if velocity is not None and not callable(velocity):
             velocity = checks.vector("velocity", velocity, self.dimensions)
         self._walls.add(self._points(shape), velocity, bool(slides), is_drawn=True)
+        self._is_new = True
 
     def add_tank(self, box: Box, velocity: Any = None) -> None:
         """A floor and sides around the box, except across a periodic axis. `velocity` is as for a wall."""
@@ -144,6 +149,7 @@ class SPH(Solver):
             velocity = checks.vector("velocity", velocity, self.dimensions)
         points = self._points(np.concatenate([part.fill(self.spacing) for part in parts]))
         self._walls.add(points, velocity, slides=False, is_drawn=self.dimensions == 2)
+        self._is_new = True
 
     @property
     def support(self) -> float:
@@ -172,10 +178,27 @@ class SPH(Solver):
         return np.asarray(pressure * (1 + pressure / (self._density * self._sound**2)) ** 2)
 
     def _prepare(self) -> None:
-        self._is_new |= not (self._particles.is_sorted and self._walls.particles.is_sorted)
-        super()._prepare()
-        if not self._walls.particles.is_sorted:
+        if self._is_new:
             self._walls.advance(self.time, 0, self._smoothing.h / self._sound)
+        super()._prepare()
+
+    def _scene(self) -> dict[str, Any]:
+        liquid = {"sound_speed": self._sound, "density": self._density, "viscosity": self._viscosity}
+        rest = {"support": self.support, "periodic": list(self._smoothing.periods)}
+        return (
+            {"method": "SPH"} | super()._scene() | liquid | rest | {"moving walls": len(self._walls.motions)}
+        )
+
+    def _sets(self) -> dict[str, Particles]:
+        return super()._sets() | {"walls": self._walls.particles}
+
+    def _state(self) -> dict[str, Any]:
+        self._walls.agree(self._partition)
+        return {"fastest": self._fastest, "last_step": self._last_step, "is_new": self._is_new}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self._fastest, self._last_step, self._is_new = state["fastest"], state["last_step"], state["is_new"]
+        self._walls.particles.sort()
 
     def _longest_step(self) -> float:
         h = self._smoothing.h
@@ -192,7 +215,10 @@ class SPH(Solver):
         self._is_new = False
         self._rates.find(self._particles, self._walls.particles)
         self._walls.advance(self.time, dt, dt)
-        self._fastest, self._last_step = self._integrate(dt, self._last_step), dt
+        self._fastest, self._last_step = (
+            self._partition.reduce(self._integrate(dt, self._last_step), "max"),
+            dt,
+        )
         return bool(self._fastest < self._sound)
 
     @sn.kernel
@@ -200,6 +226,8 @@ class SPH(Solver):
         """Corrects the last step to the trapezoid rule, and predicts this one. Gives the greatest speed."""
         data, fastest = sn.static(self._particles.field), 0.0
         for p in range(self._particles.bins.count):
+            if not self._particles.is_own(p):
+                continue
             rates = self._rates.found[p]
             v = data.velocity[p] + last / 2 * (rates.acceleration - data.acceleration[p])
             pressure = (
@@ -231,7 +259,7 @@ class SPH(Solver):
         return self._true(kept) if name == "pressure" else self._density + kept / self._sound**2
 
     def _blocks(self) -> tuple[Array, Any]:
-        size = np.multiply(self._smoothing.cell_size, 4 if self.dimensions == 3 else 8)
+        size = np.multiply(self._smoothing.cell_size, self._side)
         blocks = np.floor(self.get("position") / size).astype(np.int64)
         keys = (blocks + 2**20) @ 2 ** (21 * np.arange(self.dimensions))
         return blocks[np.unique(keys, return_index=True)[1]] * size, size

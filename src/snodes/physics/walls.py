@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 import snodes as sn
+from snodes.distributed import Partition
 from snodes.physics.checks import Array, Template
 from snodes.physics.particles import Particles
 from snodes.physics.smoothing import Smoothing
@@ -26,7 +27,7 @@ class Walls:
     def __init__(self, smoothing: Smoothing, gravity: tuple[float, ...], density: float, grips: bool) -> None:
         self._smoothing, self._gravity, self._density, self.grips = smoothing, gravity, density, grips
         self._vector = vector = sn.types.vector(len(gravity), float)
-        self._motions: tuple[_Motion, ...] = ()
+        self.motions: tuple[_Motion, ...] = ()
         self.particles = Particles(
             [
                 {"position": vector, "pressure": float},
@@ -40,26 +41,31 @@ class Walls:
     def add(self, points: Array, velocity: Any, slides: bool, is_drawn: bool) -> None:
         """A particle's `motion` is 0 if it is at rest, and otherwise counts from 1."""
         moves = velocity is not None
-        self.particles.add(points, motion=(len(self._motions) + 1) * moves, is_drawn=is_drawn)
-        self._motions += (_Motion(velocity, slides),) * moves
+        self.particles.add(points, motion=(len(self.motions) + 1) * moves, is_drawn=is_drawn)
+        self.motions += (_Motion(velocity, slides),) * moves
 
     def drawn(self) -> Array:
         return np.asarray(self.particles.get("position")[self.particles.get("is_drawn") != 0])
+
+    def agree(self, partition: Partition) -> None:
+        """Every rank holds all the walls, but knows which are wet only near its own liquid."""
+        if partition.size > 1 and self.particles.total:
+            self.particles.put("is_wet", partition.reduce(self.particles.get("is_wet"), "max"))
 
     def advance(self, time: float, dt: float, step: float) -> None:
         """Moves the walls on from `time` by `dt`. Their acceleration is a difference over `step`."""
         if not self.particles.is_sorted:
             self.particles.sort()
-        if self._motions:
+        if self.motions:
             self._move(time, dt, step)
-        if dt and not all(motion.slides for motion in self._motions):
+        if dt and not all(motion.slides for motion in self.motions):
             self.particles.sort()
 
     @sn.kernel
     def _move(self, time: float, dt: float, step: float) -> None:
         data = sn.static(self.particles.field)
         for w in range(self.particles.bins.count):
-            for number, motion in sn.static(enumerate(self._motions, 1)):
+            for number, motion in sn.static(enumerate(self.motions, 1)):
                 if data.motion[w] == number:
                     x = data.position[w]
                     if sn.static(not motion.slides):

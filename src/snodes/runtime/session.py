@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import enum
 import importlib
 import math
@@ -142,6 +143,20 @@ def open_backend(
     return open_backend([Arch.cpu], threads, 0, False)
 
 
+def _chosen(arch: Any) -> list[Arch]:
+    return _arches(os.environ.get("SNODES_ARCH") or arch or Arch.cpu)
+
+
+def count_devices(arch: Any) -> int:
+    """How many GPUs `init` would choose among."""
+    for each in _chosen(arch):
+        with contextlib.suppress(MissingExtraError, RuntimeError):
+            return (
+                0 if each == Arch.cpu else int(importlib.import_module(f"snodes_gpu.{each}").count_devices())
+            )
+    return 0
+
+
 def _positive(name: str, number: Any) -> int | None:
     if number is not None and not (isinstance(number, float | int) and 1 <= number < 2**63):
         raise ArgumentError(f"`{name}` must be a positive number, not {number!r}")
@@ -171,7 +186,7 @@ def init(
         _positive("cpu_max_num_threads", cpu_max_num_threads),
         _positive("memory_limit", memory_limit),
     )
-    seed, arches = operator.index(random_seed), _arches(os.environ.get("SNODES_ARCH") or arch or Arch.cpu)
+    seed, arches = operator.index(random_seed), _chosen(arch)
     if not isinstance(device, int) or device < 0:
         raise ArgumentError(f"`device` must be a GPU's number, from 0, not {device!r}")
     if ignored:

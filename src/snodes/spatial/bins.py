@@ -200,6 +200,11 @@ class Bins(Iterable):
                 ("shrink", head), lambda n, head=head: shorten_lists(head, n), (i32, self._count)
             )
 
+    def _recount(self, total: int, count: Any) -> None:
+        """For after particles have come and gone. `count` is as for `update`."""
+        self._count, self._is_sorted = total, False
+        self._shrink(count)
+
     def _note_true_cells(self, count: Value) -> None:
         with Box().parallel([self._extent(count)]) as [particle]:
             for axis, x in enumerate(self._floored(self._position(particle))):

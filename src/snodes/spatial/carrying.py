@@ -37,21 +37,21 @@ class Carrier:
     def __init__(self, x: Field, carry: Sequence[Field | SNode]) -> None:
         self._owners = [x, *(carry if isinstance(carry, list | tuple) else [carry])]
         places = {place for each in self._owners for place in _places(each)}
-        self._levels: list[Level] = [*dict.fromkeys(p.level for each in self._owners for p in _places(each))]
+        self.levels: list[Level] = [*dict.fromkeys(p.level for each in self._owners for p in _places(each))]
         self._length, self._first = x.shape[0], x._places()[0].shift
-        for level in self._levels:
+        for level in self.levels:
             if not places.issuperset(level.places):
                 raise LayoutError("a field that shares a node with a carried one must be carried too")
             if list(level.bounds.values()) != [(0, self._length)] or any(
                 p.shift != self._first for p in level.places
             ):
                 raise LayoutError(f"each carried field must have the shape and the offset of `x`, {x.shape}")
-        self.lists = [level.head for level in self._levels if isinstance(level.head, Dynamic)]
+        self.lists = [level.head for level in self.levels if isinstance(level.head, Dynamic)]
         self._spare, self._routines = Buffer("spare", transient=True), Routines("Bins")
         self.destroy = when_dropped(self, release_buffers, self._spare)
 
     def reorder(self, sorter: Sorter, count: int) -> None:
-        session().memory.ensure(self._spare, count * max(level.cell_bytes for level in self._levels))
+        session().memory.ensure(self._spare, count * max(level.cell_bytes for level in self.levels))
         self._routines.run("reorder", partial(self._emit, sorter), (i32, count))
 
     def _emit(self, sorter: Sorter, count: Value) -> None:
@@ -61,7 +61,7 @@ class Carrier:
             return Box().parallel([narrow(maximum(count, int32(0)), 0, self._length + 1)])
 
         first = int32(self._first[0])
-        for level in self._levels:
+        for level in self.levels:
             if (
                 Cells(level).is_box
                 and len(level.path) == 1

@@ -1,0 +1,135 @@
+"""Moves blocks of fields between ranks. A *ghost* is a cell that a rank holds but does not own."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from snodes.distributed.curve import Array, Curve
+from snodes.errors import ArgumentError
+from snodes.fields.bricks import Bricks, Packer, groups_of
+from snodes.fields.field import Field
+from snodes.ir.statements import int32, when
+from snodes.layout.actions import Deactivate
+from snodes.layout.domains import Cells
+from snodes.layout.level import Level
+
+
+def check(curve: Curve, fields: Sequence[Any]) -> None:
+    for field in fields:
+        if not isinstance(field, Field) or len(field._places()[0].shift) != curve.dimensions:
+            raise ArgumentError(f"expected a field with {curve.dimensions} indices, not {field!r}")
+        if any(place.level.head is not place.level for place in field._places()):
+            raise ArgumentError("lists cannot be shared between ranks; use `migrate` for particles")
+
+
+class Grid:
+    """Fields that travel together. Each message is a list of a packer's number and its share."""
+
+    def __init__(self, curve: Curve, fields: Sequence[Field]) -> None:
+        check(curve, fields)
+        self._curve, self._network, self._fields = curve, curve.network, fields
+        self._places = places = list(dict.fromkeys(place for field in fields for place in field._places()))
+        groups = [[places[n] for n in group] for group in groups_of(places)]
+        self._packers = [
+            Packer(fields[0]._routines, group[0].level, group[0].shift, group, curve.block)
+            for group in groups
+        ]
+
+    def _by_owner(self, packer: Packer, numbers: Array) -> Iterator[tuple[int, Array]]:
+        """Those of other ranks."""
+        owners = self._curve.owners(packer.corners(numbers))
+        for rank in np.unique(owners).tolist():
+            if rank != self._network.rank:
+                yield rank, numbers[owners == rank]
+
+    def _pack_for_owners(self, numbers: Sequence[Array]) -> dict[int, list[tuple[int, Bricks]]]:
+        outgoing = defaultdict(list)
+        for n, packer in enumerate(self._packers):
+            for rank, theirs in self._by_owner(packer, numbers[n]):
+                outgoing[rank].append((n, packer.pack(theirs)))
+        return outgoing
+
+    def _unpack(self, messages: dict[int, list[tuple[int, Bricks]]], adding: bool = False) -> None:
+        for message in messages.values():
+            for n, bricks in message:
+                self._packers[n].unpack(bricks, adding)
+
+    def add_ghosts(self) -> None:
+        outgoing = self._pack_for_owners([packer.live() for packer in self._packers])
+        self._unpack(self._network.exchange(outgoing), adding=True)
+        for message in outgoing.values():
+            for n, bricks in message:
+                self._packers[n].unpack(bricks._replace(values=np.zeros_like(bricks.values)))
+
+    def refresh_ghosts(self, reach: int | None) -> None:
+        requests = defaultdict(list)
+        for n, packer in enumerate(self._packers):
+            wanted = packer.live() if reach is None else self._around_own(packer, reach)
+            for rank, theirs in self._by_owner(packer, wanted):
+                requests[rank].append((n, theirs))
+        replies = {
+            rank: [(n, self._packers[n].pack(numbers, are_live=False)) for n, numbers in request]
+            for rank, request in self._network.exchange(requests).items()
+        }
+        received = self._network.exchange(replies)
+        self.drop_ghosts()
+        self._unpack(received)
+
+    def _own(self, packer: Packer) -> Array:
+        live = packer.live()
+        return live[self._curve.is_own(packer.corners(live))]
+
+    def _around_own(self, packer: Packer, reach: int) -> Array:
+        curve, numbers = self._curve, self._own(packer)
+        corners = packer.corners(numbers)
+        numbers = numbers[
+            ~(curve.is_own(corners - reach) & curve.is_own(corners + packer.extents - 1 + reach))
+        ]
+        for along, extent in zip(np.eye(curve.dimensions, dtype=np.int32), packer.extents, strict=True):
+            steps = np.arange(-math.ceil(reach / extent), math.ceil(reach / extent) + 1, dtype=np.int32)
+            numbers = np.unique((numbers[:, None] + steps[:, None] * along).reshape(-1, len(along)), axis=0)
+        return numbers
+
+    def move(self, starts: Array) -> None:
+        """Cuts the curve anew, and hands each owned block to its new owner."""
+        own = [self._own(packer) for packer in self._packers]
+        self.drop_ghosts()
+        self._curve.cut(starts)
+        received = self._network.exchange(self._pack_for_owners(own))
+        self.drop_ghosts()
+        self._unpack(received)
+
+    def _removable(self, level: Level, shift: Sequence[int]) -> tuple[Level, list[int]] | None:
+        """The last sparse level and its cells' extents, if each has one owner and no other field."""
+        node = next((each for each in reversed(level.path) if each.sparse), None)
+        if node is None or node.axes != level.axes:
+            return None
+        extents = [level.span(axis) // node.span(axis) for axis in level.axes]
+        is_aligned = not any(
+            math.gcd(self._curve.block, by) % n for n, by in zip(extents, shift, strict=True)
+        )
+        is_ours = all(p in self._places and p.shift == shift for each in node.below() for p in each.places)
+        return (node, extents) if is_aligned and is_ours else None
+
+    def drop_ghosts(self) -> None:
+        """Deactivates them where that harms nothing else, and otherwise zeroes them."""
+
+        def body() -> None:
+            for level, shift in dict.fromkeys((place.level, place.shift) for place in self._places):
+                node, extents = (removable := self._removable(level, shift)) or (level, [1] * len(shift))
+                with Cells(node).parallel() as cell:
+                    at = [x * int32(n) + int32(by) for x, n, by in zip(cell, extents, shift, strict=True)]
+                    with when(~self._curve.holds(at, at)):
+                        if removable:
+                            Deactivate(node, (0,) * len(cell)).perform(cell)
+                        for place in () if removable else self._places:
+                            if (place.level, place.shift) == (level, shift):
+                                place.write(at, 0)
+
+        if self._places:
+            self._fields[0]._routines.run(("drop_ghosts", self._curve, *self._places), body)

@@ -1,0 +1,57 @@
+"""A solver's checkpoint: an array for each member of each set of particles, and a few plain values."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+import snodes as sn
+from snodes.distributed import Partition
+from snodes.physics.particles import Particles
+
+_VERSION = 1
+_SHARED_OUT = "particles"
+"""Every rank holds the whole of each other set."""
+PathLike = str | os.PathLike[str]
+
+
+def save(
+    partition: Partition,
+    path: PathLike,
+    scene: dict[str, Any],
+    state: dict[str, Any],
+    sets: dict[str, Particles],
+    notes: Any,
+) -> None:
+    arrays = {
+        f"{label}.{name}": particles.own(name)[: None if label == _SHARED_OUT or not partition.rank else 0]
+        for label, particles in sets.items()
+        for name in particles.names
+    }
+    counts = {label: [particles.total, particles.arrivals] for label, particles in sets.items()}
+    solver = {"version": _VERSION, "scene": scene, "state": state, "counts": counts, "notes": notes}
+    partition.save(path, solver=solver, **arrays)
+
+
+def load(
+    partition: Partition, path: PathLike, scene: dict[str, Any], sets: dict[str, Particles]
+) -> tuple[dict[str, Any], Any]:
+    """Restores the particles. Gives the state and the notes."""
+    found = partition.load(path)
+    saved = found.get("solver")
+    if not isinstance(saved, dict) or not {"version", "scene", "state", "counts", "notes"} <= saved.keys():
+        raise sn.CheckpointError(f"cannot load {path}: no solver saved it")
+    if saved["version"] != _VERSION:
+        raise sn.CheckpointError(f"cannot load {path}: a newer solver saved it; upgrade snodes")
+    for key, ours in scene.items():
+        if (theirs := saved["scene"].get(key)) != ours:
+            raise sn.CheckpointError(
+                f"cannot load {path}: its scene has {key} = {theirs}, and this one has {ours}. "
+                "Set up the same scene first"
+            )
+    for label, particles in sets.items():
+        members = {name: found.pop(f"{label}.{name}") for name in particles.names}
+        if label != _SHARED_OUT:
+            members = {name: np.concatenate(partition.gather(rows)) for name, rows in members.items()}
+        particles.restore(members, *saved["counts"][label])
+    return saved["state"], saved["notes"]

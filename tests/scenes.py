@@ -1,0 +1,77 @@
+"""Short runs in two acts, for comparing an unbroken run with a resumed or a distributed one."""
+
+import numpy as np
+
+import snodes as sn
+from snodes.physics import MPM, SPH, Box, Elastic, Sand, Water
+
+
+def mpm():
+    """It starts within one block, so all ranks but one start empty."""
+    solver = MPM(0.05, within=Box((-1, -1, -1), (1, 1, 0.35)))
+    solver.add_tank(Box((-0.6, 0, -0.2), (0.6, 1, 0.6)), friction=0.2)
+    solver.add_body(Box((0.05, 0.05, 0.05), (0.2, 0.2, 0.2)), Elastic(2e4), velocity=(-2, 0, 0))
+    solver.add_emitter((0.3, 0.3, 0.1), 0.06, Water(5), (0, -2, 1), start=0.01)
+
+    def later():
+        solver.add_body(Box((-0.55, 0, -0.1), (-0.25, 0.3, 0.3)), Sand(2e4), velocity=(1, 0, 1))
+
+    return solver, later, ("position", "velocity", "deformation", "stress", "id")
+
+
+@sn.func
+def _swaying(x, time):
+    return sn.Vector([0.5 * sn.cos(9 * time), 0])
+
+
+def sph():
+    """The period is not a whole number of blocks."""
+    solver = SPH(
+        0.02, 2, sound_speed=25, viscosity=1e-3, periodic=(1.1, None), within=Box((-1, -1), (2, 0.595))
+    )
+    solver.add_tank(Box((0, 0), (1.1, 1)))
+    solver.add_wall(Box((0.6, 0), (0.68, 0.2)), _swaying)
+    solver.add_fluid(Box((0, 0), (0.3, 0.2)), velocity=(-2, 0))
+
+    def later():
+        solver.add_fluid(Box((0.36, 0.3), (1.0, 0.6)), velocity=lambda x: np.outer(x[:, 1] - 0.45, (12, 8)))
+
+    return solver, later, ("position", "velocity", "pressure", "id")
+
+
+SCENES = {"mpm": mpm, "sph": sph}
+
+
+def first_act(name):
+    solver, later, _ = scene = SCENES[name]()
+    solver.run(0.02)
+    later()
+    solver.run(0.04)
+    return scene
+
+
+def resumed(name, path):
+    solver, later, _ = scene = SCENES[name]()
+    later()
+    solver.load(path)
+    return scene
+
+
+def second_act(scene):
+    """Gives all that there is to compare."""
+    solver, _, quantities = scene
+    solver.run(0.05)
+    found = {name: solver.get(name) for name in quantities}
+    if isinstance(solver, SPH):
+        points = np.column_stack([np.linspace(0, 1.2, 13), np.full(13, 0.03)])
+        found |= {
+            probe.__name__: probe(points)
+            for probe in (solver.pressure_at, solver.velocity_at, solver.depth_at)
+        }
+    return found | {"tally": np.array([solver.count, solver.steps])}
+
+
+def assert_same(found, expected):
+    assert found.keys() == expected.keys() and found["id"].tolist() == expected["id"].tolist()
+    for name, right in expected.items():
+        assert np.abs(found[name] - right).max() <= 1e-8 * np.abs(right).max(), name

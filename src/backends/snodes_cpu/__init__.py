@@ -8,7 +8,7 @@ import functools
 import mmap
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import llvmlite
@@ -41,7 +41,18 @@ def _on_every_thread() -> Callable[[int, int, int, int], None]:
     return on_every_thread  # type: ignore[no-any-return]
 
 
+@contextlib.contextmanager
+def on_one_thread() -> Iterator[None]:
+    _Executable.may_share = False
+    try:
+        yield
+    finally:
+        _Executable.may_share = True
+
+
 class _Executable:
+    may_share = True
+
     def __init__(self, engine: Any, count: int, arguments: Arguments, threads: int) -> None:
         self._engine, self._arguments, self._threads = engine, arguments, threads
         self._counter = (ctypes.c_int64 * 16)()  # It keeps a cache line to itself.
@@ -53,7 +64,7 @@ class _Executable:
         arguments, counter = self._addresses
         for task, address in self._tasks[first:stop]:
             self._counter[8] = 0
-            if task(arguments, counter, self._threads == 1):
+            if task(arguments, counter, self._threads == 1 or not self.may_share):
                 _on_every_thread()(address, arguments, counter, self._threads)
             self._arguments[0] += 1
 
@@ -115,9 +126,8 @@ class CpuBackend:
         except (OSError, OverflowError) as error:
             raise OutOfMemoryError(f"cannot reserve {size:,} bytes: {error}") from None
         if size > 2 * _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
-            with contextlib.suppress(
-                OSError
-            ):  # Not at the start, so that a pool with few blocks stays small.
+            # Not at the start, so that a pool with few blocks stays small.
+            with contextlib.suppress(OSError):
                 memory.madvise(mmap.MADV_HUGEPAGE, _HUGE_PAGE)
         address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
         self._maps[address] = memory

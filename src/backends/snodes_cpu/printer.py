@@ -8,7 +8,7 @@ from the counter.
 from __future__ import annotations
 
 import platform
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from snodes.ir.nodes import Block, Function, Op, Parameter, Task, cost, functions, parameters, used, walk
 from snodes_cpu import memory
@@ -26,14 +26,31 @@ _FLUSH_DENORMALS = 0x8040
 _ON_X86 = platform.machine().lower() in ("x86_64", "amd64")
 
 
-def print_module(tasks: Sequence[Task], slots: Sequence[Parameter]) -> str:
-    declarations: dict[str, None] = {}
-    symbols = {
-        each: f"@slow{n}" for n, each in enumerate(functions([op for task in tasks for op in task.body]))
-    }
+def _start_module(
+    body: Block, slots: Sequence[Parameter], declarations: dict[str, None]
+) -> tuple[list[str], dict[Function, str]]:
+    """The texts that come first, and the symbol of each function that `body` calls."""
+    symbols = {each: f"@slow{n}" for n, each in enumerate(functions(body))}
     texts = [f"@zeros = internal constant [{memory.SPARE_BYTES} x i8] zeroinitializer, align 64"]
     for function, symbol in symbols.items():
-        texts.append(_Printer(function.body, 1, slots, symbols, declarations).function(function, symbol))
+        printer = _Printer(function.body, 1, slots, symbols, declarations)
+        texts.append(printer.function(function, symbol, "internal {} noinline"))
+    return texts, symbols
+
+
+def print_functions(named: Mapping[str, Function], slots: Sequence[Parameter]) -> str:
+    """Scalar functions for other LLVM code to inline. Each takes the address of the arguments first."""
+    declarations: dict[str, None] = {}
+    texts, symbols = _start_module([op for each in named.values() for op in each.body], slots, declarations)
+    for symbol, function in named.items():
+        printer = _Printer(function.body, 1, slots, symbols, declarations)
+        texts.append(printer.function(function, symbol, "{} alwaysinline"))
+    return "\n\n".join([*texts, "\n".join(declarations)]) + "\n"
+
+
+def print_module(tasks: Sequence[Task], slots: Sequence[Parameter]) -> str:
+    declarations: dict[str, None] = {}
+    texts, symbols = _start_module([op for task in tasks for op in task.body], slots, declarations)
     tables: dict[tuple[Table, int], None] = {}
     for number, task in enumerate(tasks):
         printer = _Printer(task.body, task.team, slots, symbols, declarations)
@@ -92,7 +109,7 @@ class _Printer:
             address = out.at_entry(f"getelementptr i64, ptr %arguments, i32 {slots.index(parameter)}")
             out.names[parameter.op] = out.at_entry(f"load {scalar_type(parameter.type)}, ptr {address}")
 
-    def function(self, function: Function, symbol: str) -> str:
+    def function(self, function: Function, symbol: str, heading: str) -> str:
         out, result = self._out, function.result
         out.names |= {argument: f"%a{n}" for n, argument in enumerate(function.arguments)}
         self._used |= {result} if result else set()
@@ -100,7 +117,7 @@ class _Printer:
         returns = scalar_type(result.type) if result else "void"
         out.do(f"ret {returns} {out.scalar(result) if result else ''}")
         formals = "".join(f", {scalar_type(each.type)} {out.names[each]}" for each in function.arguments)
-        return out.text(f"internal {returns} {symbol}(ptr %arguments{formals}) noinline")
+        return out.text(heading.format(f"{returns} {symbol}(ptr %arguments{formals})"))
 
     def task(self, symbol: str) -> str:
         out = self._out

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -117,6 +118,23 @@ class Field(Iterable):
         for place in self._ready:
             place.level.layout.use()
         return self._ready
+
+    @cached_property
+    def _accessor(self) -> Any:
+        from snodes.fields.accessors import Accessor  # It needs `activity`, which needs this module.
+
+        with LOCK:
+            return Accessor(self)
+
+    @property
+    def _numba_type_(self) -> Any:
+        return self._accessor.numba_type
+
+    def _lend(self) -> Any:
+        """Numba calls this as it passes the field to a function."""
+        with LOCK:
+            self._places()
+            return self._accessor.enter()
 
     def _at(self, indices: Sequence[Value]) -> Any:
         pairs = zip(self._places(), self._components, strict=True)

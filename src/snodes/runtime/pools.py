@@ -54,9 +54,8 @@ def open_pool(session: Session, pool: Pool) -> None:
     if min(level.reserve, level.most_cells) > _room(session, pool):
         raise OutOfMemoryError(f"there is no room for `capacity={level.reserve}` on a {level.head.kind} node")
     if backend.on_host and session.memory_limit is None and not level.relinks:
-        with contextlib.suppress(
-            OutOfMemoryError
-        ):  # Address space costs nothing, where the system grants it.
+        # Address space costs nothing, where the system grants it.
+        with contextlib.suppress(OutOfMemoryError):
             _set_capacity(session, pool, pool.plenty, 0)
             return
     modest = min(_FIRST_BYTES, (session.memory_limit or 1 << 40) // 64) // _bytes_a_block(pool)

@@ -1,0 +1,173 @@
+"""Lends a field to a user's Numba function: the walks as functions of their own, and the call's bookkeeping."""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import importlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, ClassVar
+
+from snodes.errors import KernelTypeError, OutOfMemoryError
+from snodes.fields.activity import is_active
+from snodes.frontend.compound import StructType
+from snodes.frontend.ops import atomic_add
+from snodes.ir.nodes import Function, parameters
+from snodes.ir.statements import Variable, int32, leave, outline, serial, when
+from snodes.ir.types import i64
+from snodes.ir.values import Value, cast, constant, select, value
+from snodes.layout.domains import Cells
+from snodes.layout.pool import CLOCK, STARVED, Pool
+from snodes.layout.status import FIRST_MESSAGE, Message, Reporter, record_error
+from snodes.layout.storage import Place
+from snodes.layout.walk import Found, Walker, activate_steps, out_of_range, shifted
+from snodes.runtime import pools
+from snodes.runtime.session import LOCK, session
+
+if TYPE_CHECKING:
+    from snodes.fields.field import Field
+
+
+def _find(place: Place, indices: Sequence[Value]) -> Found:
+    walker = Walker(Reporter(), changing=place.level.path[:1])
+    return walker.find(place.level, shifted(place.level, indices, place.shift))
+
+
+def _scalar_functions(place: Place, reporter: Reporter) -> Iterator[tuple[str, Function]]:
+    """`store` and `add` do nothing to a cell that is not active."""
+    level, key = place.level, [i64] * len(place.shift)
+
+    def get(*indices: Value) -> Value:
+        found = _find(place, indices)
+        return (found.cell + place.offset).load(place.dtype, found.in_range, region=place)
+
+    def store(new: Value, *indices: Value) -> None:
+        found = _find(place, indices)
+        (found.cell + place.offset).store(new, found.active, region=place)
+
+    def add(new: Value, *indices: Value) -> Value:
+        found = _find(place, indices)
+        return (found.cell + place.offset).atomic("add", new, found.active, region=place)
+
+    def activate(*indices: Value) -> Value:
+        """Gives whether it wants more room."""
+        goal, is_starved = shifted(level, indices, place.shift), Variable(False)
+        with when(level.contains(goal)):
+            is_starved.set(activate_steps(level.path[0].home.block(0), level.steps(goal)) < 0)
+        return is_starved.get()
+
+    def report(*indices: Value) -> None:
+        no_room = Message.at_index(OutOfMemoryError, "no memory for ", indices, "; raise `memory_limit`")
+        errors = map(reporter.number, (no_room, out_of_range(level, indices, place.shift)))
+        record_error(select(place.contains(indices), *errors), indices)
+
+    yield "is_active", outline(key, lambda *indices: _find(place, indices).active)
+    yield from ((each.__name__, outline(key, each)) for each in (get, activate, report))
+    yield from ((each.__name__, outline([place.dtype, *key], each)) for each in (store, add))
+
+
+def _cell_functions(place: Place) -> Iterator[tuple[str, Function]]:
+    """A cursor counts the cells of all blocks, in the order of their slots."""
+    cells = Cells(place.level)
+    pool = cells.region if isinstance(cells.region, Pool) else None
+
+    def slot_at(cursor: Value) -> Value:
+        return int32(cursor // cells.count) + 1
+
+    def indices_at(cursor: Value) -> list[Value]:
+        visit = cells.visit(cells.origin(slot_at(cursor), steady=False), cursor % cells.count)
+        return [x + int32(by) for x, by in zip(visit.coordinates.values(), place.shift, strict=True)]
+
+    def seek(start: Value, stop: Value) -> Value:
+        cursor = Variable(stop)
+        with serial(start, stop) as at:
+            found = _find(place, indices_at(at))
+            with when(found.active & (found.slot == slot_at(at) if pool else value(True))):
+                cursor.set(at)
+                leave(at)
+        return cursor.get()
+
+    def node_is_active(*cell: Value) -> Value:
+        return _find(place, [x + by for x, by in zip(cell, place.shift, strict=True)]).active
+
+    yield "node_is_active", outline([i64] * len(place.shift), node_is_active)
+    yield (
+        "end",
+        outline([], lambda: cast(pool.extent(steady=False) if pool else 1, i64) * constant(i64, cells.count)),
+    )
+    yield "seek", outline([i64, i64], seek)
+    for axis in range(len(place.shift)):
+        yield f"index{axis}", outline([i64], lambda cursor, axis=axis: cast(indices_at(cursor)[axis], i64))
+
+
+class Accessor:
+    """A call holds the lock from its first `enter` to its last `_leave`, so it is like one kernel."""
+
+    _entered: ClassVar[list[Accessor]] = []
+
+    def __init__(self, field: Field) -> None:
+        here, places, reporter = session(), field._places(), Reporter()
+        if not here.backend.on_host:
+            raise KernelTypeError(f"a Numba function runs on the CPU, but this field is on {here.arch}")
+        if isinstance(field._type, StructType):
+            raise KernelTypeError(
+                "a Numba function takes a struct field's members, such as `x.mass`, one by one"
+            )
+        self._pools = list(dict.fromkeys(each.pool for p in places for each in p.level.path if each.pooled))
+        self._growing = [x for x in self._pools if x.level.relinks or x.capacity.value < x.plenty]
+        if any(pool.level.head is not pool.level for pool in self._growing):
+            raise KernelTypeError("a Numba function cannot take a list field under a `memory_limit`")
+        functions = dict(_cell_functions(places[0]))
+        for number, place in enumerate(places):
+            functions |= {f"{name}{number}": each for name, each in _scalar_functions(place, reporter)}
+        self._slots = parameters([op for each in functions.values() for op in each.body])
+        self._arguments = (ctypes.c_int64 * len(self._slots))()
+        self._first_message = here.reports.register("a Numba function", list(reporter.messages))
+        extension = importlib.import_module("snodes_cpu.extension")
+        self._gate = extension.register(self._grow, is_active, atomic_add)
+        shapes = field.shape, len(places[0].shift), getattr(field._type, "shape", ())
+        self.numba_type = extension.field_type(
+            functions, self._slots, field.dtype, *shapes, bool(self._growing)
+        )
+
+    def _refresh(self) -> None:
+        special = {CLOCK: session().clock, FIRST_MESSAGE: self._first_message}
+        self._arguments[:] = [int(special.get(each, each.value)) for each in self._slots]
+
+    def enter(self) -> tuple[int, int, Callable[[], None]]:
+        """Gives the addresses of the functions' arguments and of the gate, and what to call at the end."""
+        LOCK.acquire()
+        self._entered.append(self)
+        self._refresh()
+        return ctypes.addressof(self._arguments), self._gate, self._leave
+
+    def _leave(self) -> None:
+        try:
+            self._entered.remove(self)
+            for pool in self._pools:
+                pool.occupancy, pool.has_changed = math.inf, True
+            if not self._entered:
+                session().clock += 1
+                session().collect()
+        finally:
+            LOCK.release()
+
+    @classmethod
+    def _grow(cls) -> bool:
+        """Any thread calls this, while the others wait. A finaliser would wait for the lock, so none may run."""
+        here, was_collecting, is_fed = session(), gc.isenabled(), True
+        gc.disable()
+        try:
+            for pool in dict.fromkeys(pool for each in cls._entered for pool in each._growing):
+                rows = pools.read_counters(here, pool.counters)
+                if rows[pool.number, STARVED]:
+                    rows[pool.number, STARVED] = 0
+                    here.backend.upload(int(pool.counters.value), rows)
+                    is_fed &= pools.grow(here, pool, 2)
+        finally:
+            for each in cls._entered:
+                each._refresh()
+            if was_collecting:
+                gc.enable()
+        return is_fed

@@ -14,6 +14,7 @@ _NOT_OFFERED = {
     "graphics back ends": "vulkan metal opengl gles dx11 dx12",
     "access to threads and addresses": "simt global_thread_idx get_addr",
     "functions that are not inlined": "real_func experimental ref",
+    "copies to and from frameworks (use DLPack or `from_numpy`)": "to_torch from_torch to_paddle from_paddle",
     "these helpers": "algorithms frexp set_logging_level is_logging_effective TRACE DEBUG INFO WARN ERROR",
 }
 

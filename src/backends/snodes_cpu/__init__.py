@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from snodes.errors import OutOfMemoryError
 from snodes.ir.nodes import Parameter, Target, Task
-from snodes.runtime.backend import Arguments
+from snodes.runtime.backend import HOST, Arguments
 from snodes_cpu.printer import may_be_shared, print_module
 
 TARGET = Target(team=8, lockstep=True, scratch_bytes=96 << 10)
@@ -72,6 +72,7 @@ class _Executable:
 class CpuBackend:
     target = TARGET
     on_host = True
+    device = HOST
 
     def __init__(self, threads: int | None) -> None:
         llvm.initialize_native_target()
@@ -119,6 +120,9 @@ class CpuBackend:
         began = time.perf_counter()
         work()
         return time.perf_counter() - began
+
+    def wait(self) -> None:
+        pass
 
     def allocate(self, size: int) -> int:
         try:

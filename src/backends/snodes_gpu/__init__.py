@@ -56,7 +56,7 @@ class GpuBackend:
     on_host = False
 
     def __init__(self, driver: Driver) -> None:
-        self._driver = driver
+        self._driver, self.device = driver, driver.device
         self.identity, self.description, self.total_memory = driver.identity, driver.name, driver.total_memory
 
     def source(self, tasks: Sequence[Task], parameters: Sequence[Parameter]) -> str:
@@ -81,6 +81,9 @@ class GpuBackend:
 
     def timed(self, work: Callable[[], None]) -> float:
         return self._driver.timed(work)
+
+    def wait(self) -> None:
+        self._driver.wait()
 
     def allocate(self, size: int) -> int:
         return self._driver.allocate(size)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from snodes.errors import BackendError, MissingExtraError, OutOfMemoryError
-from snodes.runtime.backend import Arguments
+from snodes.runtime.backend import CUDA, Arguments
 from snodes_gpu.driver import check_device
 
 try:
@@ -51,7 +51,7 @@ class CudaDriver:
         check_device(number, count_devices())
         device = _check(cuda.cuDeviceGet(number))
         self._context = _check(cuda.cuDevicePrimaryCtxRetain(device))
-        self._thread = threading.local()
+        self._thread, self.device = threading.local(), (CUDA, number)
 
         def attribute(name: str) -> int:
             which = getattr(cuda.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
@@ -77,8 +77,7 @@ class CudaDriver:
         return _check(cuda.cuModuleLoadData(binary))
 
     def unload(self, module: object) -> None:
-        self._enter()
-        _check(cuda.cuCtxSynchronize())
+        self.wait()
         _check(cuda.cuModuleUnload(module))
 
     def launcher(
@@ -110,13 +109,16 @@ class CudaDriver:
             for event in (start, stop):
                 _check(cuda.cuEventDestroy(event))
 
+    def wait(self) -> None:
+        self._enter()
+        _check(cuda.cuCtxSynchronize())
+
     def allocate(self, size: int) -> int:
         self._enter()
         return int(_check(cuda.cuMemAlloc(size)))
 
     def free(self, address: int) -> None:
-        self._enter()
-        _check(cuda.cuCtxSynchronize())
+        self.wait()
         _check(cuda.cuMemFree(address))
 
     def upload(self, address: int, source: int, size: int) -> None:

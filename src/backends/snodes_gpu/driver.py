@@ -18,6 +18,7 @@ class Driver(Protocol):
     """The compiler's version and the exact target."""
     processors: int
     total_memory: int
+    device: tuple[int, int]
 
     def compile(self, source: str) -> bytes: ...
 
@@ -32,6 +33,8 @@ class Driver(Protocol):
 
     def timed(self, work: Callable[[], None]) -> float:
         """The seconds between events recorded before and after the work."""
+
+    def wait(self) -> None: ...
 
     def allocate(self, size: int) -> int: ...
 

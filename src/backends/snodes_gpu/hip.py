@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from snodes.errors import BackendError, MissingExtraError, OutOfMemoryError
-from snodes.runtime.backend import Arguments
+from snodes.runtime.backend import ROCM, Arguments
 from snodes_gpu.driver import check_device
 
 try:
@@ -76,7 +76,7 @@ def count_devices() -> int:
 class HipDriver:
     def __init__(self, device: int) -> None:
         check_device(device, count_devices())
-        self._device, self._thread = device, threading.local()
+        self.device, self._thread = (ROCM, device), threading.local()
         properties = _properties(device)
         self._arch = _text(properties.gcnArchName)
         self.name = _text(properties.name)
@@ -87,7 +87,7 @@ class HipDriver:
     def _on_device(self, function: Any, *arguments: Any) -> Any:
         """Each thread has its own current device."""
         if not hasattr(self._thread, "entered"):
-            _call(hip.hipSetDevice, self._device)
+            _call(hip.hipSetDevice, self.device[1])
             self._thread.entered = True
         return _call(function, *arguments)
 
@@ -98,7 +98,7 @@ class HipDriver:
         return self._on_device(hip.hipModuleLoadData, binary)
 
     def unload(self, module: object) -> None:
-        self._on_device(hip.hipDeviceSynchronize)
+        self.wait()
         _call(hip.hipModuleUnload, module)
 
     def launcher(
@@ -128,11 +128,14 @@ class HipDriver:
             for event in (start, stop):
                 _call(hip.hipEventDestroy, event)
 
+    def wait(self) -> None:
+        self._on_device(hip.hipDeviceSynchronize)
+
     def allocate(self, size: int) -> int:
         return int(self._on_device(hip.hipMalloc, size))
 
     def free(self, address: int) -> None:
-        self._on_device(hip.hipDeviceSynchronize)
+        self.wait()
         _call(hip.hipFree, address)
 
     def upload(self, address: int, source: int, size: int) -> None:

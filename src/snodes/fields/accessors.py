@@ -1,4 +1,4 @@
-"""Lends a field to a user's Numba function: the walks as functions of their own, and the call's bookkeeping."""
+"""Lends a field to a user's Numba function: its walks as functions, and the call's bookkeeping."""
 
 from __future__ import annotations
 
@@ -155,7 +155,7 @@ class Accessor:
 
     @classmethod
     def _grow(cls) -> bool:
-        """Any thread calls this, while the others wait. A finaliser would wait for the lock, so none may run."""
+        """Any thread calls this while the others wait. No finaliser may run: it would want the lock."""
         here, was_collecting, is_fed = session(), gc.isenabled(), True
         gc.disable()
         try:

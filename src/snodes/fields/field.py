@@ -7,10 +7,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from snodes.errors import KernelIndexError, KernelTypeError, LayoutError, NotOfferedError
-from snodes.fields import transfer
+from snodes.fields import coo, transfer, views
 from snodes.fields.lists import List
 from snodes.fields.nodes import SNode, each_cell
 from snodes.fields.scopes import in_either_scope, python_indices
@@ -24,9 +23,11 @@ from snodes.ir.builder import building
 from snodes.ir.types import DType
 from snodes.ir.values import Value
 from snodes.layout.kinds.dynamic import Dynamic
+from snodes.layout.pool import Buffer
 from snodes.layout.storage import Place
 from snodes.runtime.compiled import Routines
 from snodes.runtime.session import LOCK
+from snodes.runtime.tensors import Shared, Tensor
 
 
 class Component:
@@ -38,7 +39,7 @@ class Component:
         self.place: Place
 
 
-class Field(Iterable):
+class Field(Iterable, Shared):
     """An array whose layout is a tree of nodes. Inactive cells read zero, and writing activates."""
 
     def __init__(self, element: Type, components: Sequence[Component], name: str) -> None:
@@ -136,6 +137,11 @@ class Field(Iterable):
             self._places()
             return self._accessor.enter()
 
+    def _as_tensor(self) -> tuple[Buffer, Tensor]:
+        if isinstance(self._type, StructType):
+            raise BufferError("a struct field is not one array; share its members")
+        return views.as_tensor(self._places(), self.shape, transfer.element_shape(self))
+
     def _at(self, indices: Sequence[Value]) -> Any:
         pairs = zip(self._places(), self._components, strict=True)
         return assemble(self._type, (Element(place, indices, each.dtype) for place, each in pairs))
@@ -225,10 +231,10 @@ class Field(Iterable):
         """Stores every value, activating the cells that are not zero. With `lo`, a box from there."""
         transfer.from_numpy(self, arr, lo)
 
-    def to_coo(self) -> tuple[NDArray[np.int32], Any]:
-        """The indices of the active cells in order, one row each, and their values."""
-        return transfer.to_coo(self)
+    def to_coo(self, *, device: bool = False) -> tuple[Any, Any]:
+        """The active cells' indices in order, one row each, and their values. `device` gives `Ndarray`s."""
+        return coo.to_coo(self, device)
 
     def from_coo(self, coords: Any, values: Any) -> None:
         """Activates these cells and stores their values."""
-        transfer.from_coo(self, coords, values)
+        coo.from_coo(self, coords, values)

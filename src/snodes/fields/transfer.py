@@ -16,7 +16,6 @@ from snodes.frontend.arrays import ArrayView, flat_key
 from snodes.frontend.assignment import assign, load, scalars_of
 from snodes.frontend.compound import MatrixType, StructType
 from snodes.frontend.loops import ndrange
-from snodes.frontend.references import Local
 from snodes.frontend.scalars import as_dtype
 from snodes.ir.statements import int32, when
 from snodes.ir.types import UNSIGNED, i32, in_memory, u1
@@ -64,10 +63,12 @@ def by_member(field: Field, function: Callable[[Field], Any]) -> Any:
     return {name: by_member(field._part(n), function) for n, name in enumerate(field._type.members)}
 
 
-def _members(field: Field, arrays: Any) -> Iterator[tuple[Field, Array]]:
+def cleaned_members(field: Field, arrays: Any) -> Iterator[tuple[Field, Array]]:
     """Each field of scalars, vectors or matrices within `field`, with its array made clean."""
     if not isinstance(field._type, StructType):
-        yield field, clean(arrays, field.dtype)
+        array = clean(arrays, field.dtype)
+        is_view = any(lent.holds(array.ctypes.data) for lent in list(session().memory.loans))
+        yield field, array.copy() if is_view else array
         return
     names = (
         list(arrays)
@@ -79,14 +80,14 @@ def _members(field: Field, arrays: Any) -> Iterator[tuple[Field, Array]]:
             f"a struct field takes a dict with an array for each of {list(field._type.members)}"
         )
     for position, name in enumerate(field._type.members):
-        yield from _members(field._part(position), arrays[name])
+        yield from cleaned_members(field._part(position), arrays[name])
 
 
-def _inner(field: Field) -> tuple[int, ...]:
+def element_shape(field: Field) -> tuple[int, ...]:
     return field._type.shape if isinstance(field._type, MatrixType) else ()
 
 
-def _limits(field: Field) -> tuple[list[int], list[int]]:
+def limits(field: Field) -> tuple[list[int], list[int]]:
     place = field._places()[0]
     pairs = list(zip(place.level.bounds.values(), place.shift, strict=True))
     return [low + by for (low, _), by in pairs], [high + by for (_, high), by in pairs]
@@ -104,7 +105,7 @@ def _corner(field: Field, given: Any, default: list[int]) -> list[int]:
 
 
 def _check_box(field: Field, low: Sequence[int], high: Sequence[int]) -> None:
-    least, most = _limits(field)
+    least, most = limits(field)
     if not all(a <= b <= c <= d for a, b, c, d in zip(least, low, high, most, strict=True)):
         raise OutOfRangeError(
             f"the box from {list(low)} to {list(high)} is not within the field's, {least} to {most}"
@@ -120,7 +121,7 @@ def _packed_address(field: Field, low: list[int], high: list[int]) -> int | None
         outer.cell_bytes == inner.container_bytes()
         for outer, inner in zip(level.path, level.path[1:], strict=False)
     )
-    whole = (low, high) == _limits(field) and level.cell_bytes == len(places) * size
+    whole = (low, high) == limits(field) and level.cell_bytes == len(places) * size
     return places[0].address_of(low) if packed and nested and whole and Cells(level).is_box else None
 
 
@@ -130,10 +131,10 @@ def _through(field: Field, rank: int) -> NdarrayType:
 
 def to_numpy(field: Field, dtype: Any, lo: Any, hi: Any) -> Array:
     low, high = (
-        _corner(field, given, default) for given, default in zip((lo, hi), _limits(field), strict=True)
+        _corner(field, given, default) for given, default in zip((lo, hi), limits(field), strict=True)
     )
     _check_box(field, low, high)
-    shape = tuple(b - a for a, b in zip(low, high, strict=True)) + _inner(field)
+    shape = tuple(b - a for a, b in zip(low, high, strict=True)) + element_shape(field)
     size = math.prod(shape) * field.dtype.size
     if size > min(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), session().backend.total_memory):
         raise OutOfMemoryError(
@@ -156,7 +157,7 @@ def to_numpy(field: Field, dtype: Any, lo: Any, hi: Any) -> Array:
 
 
 def from_numpy(field: Field, arrays: Any, lo: Any) -> None:
-    members = [(member, *_fitted(member, array, lo)) for member, array in _members(field, arrays)]
+    members = [(member, *_fitted(member, array, lo)) for member, array in cleaned_members(field, arrays)]
     with LOCK:
         for member, array, low, high in members:
             if (address := _packed_address(member, low, high)) is not None:
@@ -166,7 +167,7 @@ def from_numpy(field: Field, arrays: Any, lo: Any) -> None:
 
 
 def _fitted(field: Field, array: Array, lo: Any) -> tuple[Array, list[int], list[int]]:
-    low, inner = _corner(field, lo, _limits(field)[0]), _inner(field)
+    low, inner = _corner(field, lo, limits(field)[0]), element_shape(field)
     rank = len(low)
     if inner[1:] == (1,) and array.shape[rank:] == inner[:1]:
         array = array[..., None]
@@ -183,7 +184,7 @@ def _fitted(field: Field, array: Array, lo: Any) -> tuple[Array, list[int], list
     return array, low, high
 
 
-def _is_active(place: Place, indices: Sequence[Value]) -> Value:
+def is_active(place: Place, indices: Sequence[Value]) -> Value:
     return IsActive(place.level, place.shift).request("query", u1, indices)
 
 
@@ -195,7 +196,7 @@ def _store_element(field: Field, indices: Sequence[Value], element: Any) -> None
         matters = value(False)
         for position in company:
             matters |= bit_cast(scalars[position], UNSIGNED[scalars[position].dtype.bits]) != 0
-        with when(matters | _is_active(places[company[0]], indices)):
+        with when(matters | is_active(places[company[0]], indices)):
             for position in company:
                 places[position].write(indices, scalars[position])
 
@@ -259,76 +260,3 @@ def copy(field: Field, other: Any) -> None:
                     assign(field._leaf(position)._at(at), load(other._leaf(position)._at(indices)))
 
     field._routines.run(("copy_from", *other._places()), body)
-
-
-def to_coo(field: Field) -> tuple[NDArray[np.int32], Any]:
-    rank = len(field._places()[0].shift)
-
-    def list_cells(leaf: Field) -> Array:
-        def body(out: ArrayView) -> None:
-            cursor = Local(int32(0))
-            with leaf._iterate(parallel=True) as (indices, _):
-                row = cursor.modify("add", 1)
-                for axis, x in enumerate(indices):
-                    out[row, axis].set(x)
-
-        count = leaf.snode.active_count()
-        if count > i32.high:
-            raise OutOfMemoryError(f"{count:,} active cells are too many to list")
-        rows = np.zeros((count, rank), np.int32)
-        leaf._routines.run("to_coo", body, (NdarrayType(i32, 2), rows))
-        return rows
-
-    def gather(member: Field) -> Array:
-        def body(at: ArrayView, out: ArrayView) -> None:
-            with out._iterate(parallel=True) as ([row], _):
-                assign(out[row], load(member._at([load(at[row, axis]) for axis in range(rank)])))
-
-        values = np.zeros((len(coords), *_inner(member)), member.dtype.numpy)
-        member._routines.run("gather", body, (NdarrayType(i32, 2), coords), (_through(member, 1), values))
-        return values
-
-    with LOCK:
-        lists = [list_cells(field._leaf(company[0])) for company in field._companies()]
-        coords = lists[0] if len(lists) == 1 else np.unique(np.concatenate(lists), axis=0)
-        coords = coords[np.lexsort(coords.T[::-1])] if rank else coords
-        return coords, by_member(field, gather)
-
-
-def from_coo(field: Field, coords: Any, values: Any) -> None:
-    least, most = _limits(field)
-    rank, rows = len(least), np.asarray(coords)
-    rows = rows.reshape(-1, rank) if rows.ndim == 1 and (rank == 1 or rows.size == 0) and rank else rows
-    if rows.ndim != 2 or rows.shape[1] != rank:
-        raise ArgumentError(f"the coordinates' shape is {rows.shape}, but (n, {rank}) is needed")
-    if rows.dtype.kind not in "iuf" or (rows.dtype.kind == "f" and not np.array_equal(rows, np.floor(rows))):
-        raise ArgumentError("coordinates must be whole numbers")
-    if (outside := ((rows < np.array(least)) | (rows >= np.array(most))).any(axis=1)).any():
-        row = int(outside.argmax())
-        raise OutOfRangeError(
-            f"row {row}, {rows[row].tolist()}, is outside the field, from {least} to {most}"
-        )
-    members = list(_members(field, values))
-    for member, array in members:
-        if array.shape != (len(rows), *_inner(member)) and (len(rows) or array.size):
-            raise ArgumentError(
-                f"the values' shape is {array.shape}, but {(len(rows), *_inner(member))} is needed"
-            )
-    if not len(rows):
-        return
-    rows = clean(rows, i32)
-    order = np.lexsort(rows.T[::-1]) if rank else np.arange(len(rows))
-    last = order[
-        np.append((rows[order[1:]] != rows[order[:-1]]).any(axis=1), True)
-    ]  # Of a repeated cell, as in NumPy.
-    with LOCK:
-        for member, array in members:
-            _scatter(member, rows[last], array[last])
-
-
-def _scatter(field: Field, rows: Array, values: Array) -> None:
-    def body(at: ArrayView, source: ArrayView) -> None:
-        with source._iterate(parallel=True) as ([row], _):
-            assign(field._at([load(at[row, axis]) for axis in range(rows.shape[1])]), load(source[row]))
-
-    field._routines.run("from_coo", body, (NdarrayType(i32, 2), rows), (_through(field, 1), values))

@@ -52,6 +52,9 @@ class Buffer(Parameter):
         self.transient = transient
         """Whether a task that writes it may run again without it being put back first."""
 
+    def holds(self, address: float) -> bool:
+        return self.value <= address < self.value + self.size
+
     @property
     def start(self) -> Pointer:
         return Pointer(self.op)

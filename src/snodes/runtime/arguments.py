@@ -21,6 +21,7 @@ from snodes.ir.values import NUMBERS
 from snodes.layout.level import MOST_CELLS
 from snodes.runtime.ndarray import Ndarray, clean
 from snodes.runtime.session import session
+from snodes.runtime.tensors import Tensor, borrow, is_tensor
 
 
 class Call:
@@ -96,7 +97,7 @@ class ByValue(Argument):
 
 
 class NdarrayType:
-    """Annotates an argument that takes an `ndarray` or a NumPy array, of any size."""
+    """Annotates an argument that takes an `ndarray`, a NumPy array or a DLPack tensor, of any size."""
 
     def __init__(self, dtype: Any = None, ndim: int | None = None) -> None:
         self.dtype, self.ndim = dtype, ndim
@@ -107,16 +108,23 @@ class ByReference(Argument):
         self.name, self._rank = name, annotation.ndim
         self._element = None if annotation.dtype is None else as_type(annotation.dtype)
 
+    def _opened(self, given: Any) -> Any:
+        try:
+            return given if isinstance(given, Ndarray) or not is_tensor(given) else borrow(given)
+        except ArgumentError as error:
+            raise ArgumentError(f"argument `{self.name}`: {error}") from None
+
     def _describe(self, given: Any) -> tuple[DType, tuple[int, ...], tuple[int, ...]]:
         """The scalars' type, the array's shape and its elements'."""
+        given = self._opened(given)
         if isinstance(given, Ndarray):
             dtype, shape, inner = given.dtype, given.shape + given.element_shape, given.element_shape
-        elif isinstance(given, np.ndarray) and given.dtype.kind in "biuf":
+        elif isinstance(given, np.ndarray | Tensor) and given.dtype.kind in "biuf":
             dtype, shape, inner = from_numpy(given.dtype) or f32, given.shape, ()
         else:
             what = f"an array of {given.dtype}" if isinstance(given, np.ndarray) else type(given).__name__
             raise ArgumentError(
-                f"argument `{self.name}` takes an ndarray or a NumPy array of numbers, not {what}"
+                f"argument `{self.name}` takes an ndarray, a tensor or a NumPy array of numbers, not {what}"
             )
         if self._element is not None:
             wanted, inner = leaves(self._element)[0], getattr(self._element, "shape", ())
@@ -145,24 +153,28 @@ class ByReference(Argument):
         data, rank = view.array.data, len(shape)
 
         def pack(given: Any, call: Call) -> None:
-            extents = (given.shape + given.element_shape if isinstance(given, Ndarray) else given.shape)[
-                :rank
-            ]
-            if not isinstance(given, Ndarray):
-                given = self._stage(given, dtype, data in call.written, call)
+            if isinstance(given, Ndarray):
+                extents = (given.shape + given.element_shape)[:rank]
+            else:
+                given = self._opened(given)
+                extents, given = given.shape[:rank], self._stage(given, dtype, data in call.written, call)
             if isinstance(given, Ndarray):
                 data.value, data.size = given._address, given._buffer.size
             else:
-                data.value, data.size = given.ctypes.data, given.nbytes
+                data.value, data.size = _address_of(given), given.nbytes
             call.inputs += (data.value, *extents)
 
         return view, [data, *view.array.extents], pack
 
     def _stage(self, given: Any, dtype: DType, is_written: bool, call: Call) -> Any:
         """Memory that the device can use. An array that is passed twice is staged once."""
-        if is_written and not given.flags.writeable:
-            raise ArgumentError(f"the kernel writes to `{self.name}`, which is read-only")
-        key = (given.ctypes.data, given.shape, given.strides, given.dtype, dtype)
+        is_device = isinstance(given, Tensor)
+        if is_written and not (given.is_writable if is_device else given.flags.writeable):
+            raise ArgumentError(f"the kernel writes to `{self.name}`, which is read-only or on another GPU")
+        if is_device and given.is_packed and given.dtype == dtype.numpy:
+            call.afterwards.append(lambda: _release(given))
+            return given
+        key = (_address_of(given), given.shape, given.strides, given.dtype, dtype)
         staged, returns = call.staged.get(key, (None, False))
         if staged is None:
             staged = array = clean(given, dtype)
@@ -179,8 +191,22 @@ class ByReference(Argument):
         return staged
 
 
+def _address_of(array: Any) -> int:
+    return int(array.address if isinstance(array, Tensor) else array.ctypes.data)
+
+
+def _release(_tensor: Tensor) -> None:
+    """Its owner may use or free it on any stream as soon as the call is over."""
+    session().backend.wait()
+
+
 def _copy_back(staged: Any, given: Any, dtype: DType) -> None:
     """Entries that the kernel left alone keep whatever precision they had."""
+    if isinstance(given, Tensor):
+        with given.on_host(writes=True) as array:
+            _copy_back(staged, array, dtype)
+        _release(given)
+        return
     result = staged.to_numpy() if isinstance(staged, Ndarray) else staged
     theirs = from_numpy(given.dtype)
     if theirs is dtype:

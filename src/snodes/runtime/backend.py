@@ -14,6 +14,9 @@ from snodes.ir.nodes import Parameter, Target, Task
 Arguments = ctypes.Array[ctypes.c_int64]
 """Eight bytes for each parameter. The first is a clock, which goes up by one after each task."""
 
+HOST, CUDA, ROCM = (1, 0), 2, 10
+"""DLPack's name for the host, and its numbers for the two kinds of GPU."""
+
 
 class Executable(Protocol):
     def launch(self, first: int, stop: int) -> None:
@@ -31,6 +34,8 @@ class Backend(Protocol):
     Such a back end's memory starts as zeros, and costs nothing until it is touched.
     """
     total_memory: int
+    device: tuple[int, int]
+    """The device's kind and number, as DLPack has them."""
 
     def source(self, tasks: Sequence[Task], parameters: Sequence[Parameter]) -> str: ...
 
@@ -43,6 +48,9 @@ class Backend(Protocol):
 
     def timed(self, work: Callable[[], None]) -> float:
         """The seconds that the device spends on what `work` launches."""
+
+    def wait(self) -> None:
+        """Waits for all the device's work, other libraries' too."""
 
     def allocate(self, size: int) -> int:
         """An address aligned to 256 bytes. Raises `OutOfMemoryError`."""

@@ -6,12 +6,13 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from functools import partial
 from typing import Any
 
-from snodes.errors import KernelTypeError
+from snodes.errors import ArgumentError, KernelTypeError
 from snodes.frontend.assignment import load
 from snodes.frontend.compound import Type, assemble, flatten, leaves
 from snodes.frontend.context import Compilation
 from snodes.ir.builder import building
 from snodes.ir.types import DType, in_memory
+from snodes.layout.pool import Buffer
 from snodes.layout.storage import SharedCell
 from snodes.passes.pipeline import plan_kernel, written_parameters
 from snodes.runtime.arguments import Argument, Call, argument
@@ -52,6 +53,7 @@ class Compiled:
         self._written = frozenset(each for task in plan.tasks for each in written_parameters(task))
         inputs = [slot for _, slots, _ in declared for slot in slots]
         self.program = Program(name, plan, [*inputs, *builder.watcher.hidden])
+        self._arrays = [each for each in inputs if isinstance(each, Buffer)]
         self._ordered = [pool for pool in here.memory.pools if pool.ordered in self.program.slots]
 
     def __call__(self, given: Sequence[Any]) -> Any:
@@ -61,6 +63,8 @@ class Compiled:
             pack(given[position], call)
         for compute in self._hidden:
             call.inputs.append(compute())
+        if self.program.session.memory.loans:
+            self._mind_loans(call)
         try:
             for pool in self._ordered:
                 keep_ordered(self.program.session, pool)
@@ -74,6 +78,18 @@ class Compiled:
         scalars = (words[n : n + 1].view(dtype.numpy)[0].item() for n, dtype in enumerate(self._results))
         result = assemble(self._returns, scalars)
         return bool(result) if getattr(self._returns, "kind", None) == "bool" else result
+
+    def _mind_loans(self, call: Call) -> None:
+        memory = self.program.session.memory
+        for lent in [each for each in list(memory.loans) if each in self.program.slots]:
+            for array in self._arrays:
+                if lent.holds(array.value) and self._written & {lent, array}:
+                    raise ArgumentError(
+                        f"`{array.name}` is a view of a field's memory, and this kernel reaches that memory "
+                        "through a field too; use one or the other"
+                    )
+        memory.wait_for_borrowers()
+        call.afterwards.append(memory.wait_for_borrowers)
 
 
 class Routines:

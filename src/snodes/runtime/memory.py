@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ctypes
+import weakref
 from collections.abc import Callable
 from functools import cached_property
 
 from snodes.ir.nodes import PADDING, Parameter, Task
 from snodes.ir.statements import Pointer, parameter
-from snodes.ir.types import i64, pointer, u64
+from snodes.ir.types import i64, pointer, u8, u64
 from snodes.ir.values import constant
 from snodes.layout import upkeep
 from snodes.layout.pool import CLOCK, Buffer, Pool, round_up
@@ -21,6 +22,10 @@ _TO, _FROM, _PIECES = Parameter("to", pointer), Parameter("from", pointer), Para
 Link = Callable[[list[Task], list[Parameter], Arguments], Executable]
 
 
+class Loan:
+    """While anything refers to this, a buffer's memory stays, though the buffer may be released."""
+
+
 class Memory:
     def __init__(self, backend: Backend, link: Link) -> None:
         self._backend, self._link = backend, link
@@ -31,6 +36,9 @@ class Memory:
         self.pool_bytes = 0
         self.bytes = 0
         """In all buffers."""
+        self.loans: dict[Buffer, weakref.ref[Loan]] = {}
+        self.other_streams: set[Buffer] = set()
+        """The buffers that are lent to a stream that does not wait for ours."""
 
     def allocate(self, buffer: Buffer, size: int, zeroed: bool = True) -> None:
         """Replaces the buffer's memory. If that fails, it keeps what it had."""
@@ -59,24 +67,47 @@ class Memory:
                 self.bytes -= buffer.size
                 address, buffer.value, buffer.size = int(buffer.value), 0, 0
                 self.epoch += 1
-                self._backend.free(address)
+                if loan := self._loan(buffer):
+                    weakref.finalize(loan, self._backend.free, address).atexit = False
+                else:
+                    self._backend.free(address)
+
+    def _loan(self, buffer: Buffer) -> Loan | None:
+        found = self.loans.get(buffer)
+        return found() if found else None
+
+    def lend(self, buffer: Buffer, to_other_stream: bool) -> Loan:
+        def forget(_: object) -> None:
+            self.loans.pop(buffer, None)
+            self.other_streams.discard(buffer)
+
+        if (loan := self._loan(buffer)) is None:
+            self.loans[buffer] = weakref.ref(loan := Loan(), forget)
+        if to_other_stream:
+            self.other_streams.add(buffer)
+        return loan
+
+    def wait_for_borrowers(self) -> None:
+        if self.other_streams:
+            self._backend.wait()
 
     def zero(self, address: int, size: int) -> None:
         if self._backend.on_host:
             ctypes.memset(address, 0, size)
         else:
-            self._move(0, address, 0, size)
+            self._move(0, address, 0, -(-size // _PIECE))
 
     def copy(self, destination: int, source: int, size: int) -> None:
-        """On a GPU, both addresses are multiples of 16, and the size is rounded up to one."""
         if self._backend.on_host:
             ctypes.memmove(destination, source, size)
         else:
-            self._move(1, destination, source, size)
+            bulk = 0 if (destination | source) % _PIECE else size - size % _PIECE
+            self._move(1, destination, source, bulk // _PIECE)
+            self._move(2, destination + bulk, source + bulk, size - bulk)
 
-    def _move(self, task: int, destination: int, source: int, size: int) -> None:
-        if size:
-            self._arguments[1:] = [destination, source, -(-size // _PIECE)]
+    def _move(self, task: int, destination: int, source: int, pieces: int) -> None:
+        if pieces:
+            self._arguments[1:] = [destination, source, pieces]
             self._mover.launch(task, task + 1)
 
     @cached_property
@@ -95,4 +126,10 @@ class Memory:
             merge_accesses(task.body)
             return task
 
-        return self._link([mover(False), mover(True)], [CLOCK, _TO, _FROM, _PIECES], self._arguments)
+        def copy_bytes() -> None:
+            with upkeep.spread(self._backend.target, parameter(_PIECES)) as byte:
+                source, destination = (Pointer(each.op).at(byte, 1) for each in (_FROM, _TO))
+                destination.store(source.load(u8, region=_FROM), region=_TO)
+
+        tasks = [mover(False), mover(True), upkeep.task("copy bytes", self._backend.target.team, copy_bytes)]
+        return self._link(tasks, [CLOCK, _TO, _FROM, _PIECES], self._arguments)

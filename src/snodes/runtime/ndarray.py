@@ -18,6 +18,7 @@ from snodes.ir.types import DType
 from snodes.layout.level import MOST_CELLS
 from snodes.layout.pool import Buffer
 from snodes.runtime.session import LOCK, session
+from snodes.runtime.tensors import Shared, Tensor, packed_strides, to_host
 from snodes.runtime.trees import release_buffers, when_dropped
 
 
@@ -25,6 +26,7 @@ def clean(array: Any, dtype: DType) -> NDArray[Any]:
     """The same values, aligned and in C order. Conversion follows `cast`."""
     if np.ma.is_masked(array):
         raise ArgumentError("this array has masked entries; choose their value with `.filled(...)`")
+    array = to_host(array)
     try:
         source = np.asarray(array)
     except ValueError as error:
@@ -53,7 +55,7 @@ def sizes(shape: Any, least: int = 1) -> tuple[int, ...]:
     return found
 
 
-class Ndarray:
+class Ndarray(Shared):
     """A C-ordered array on the device. Kernels take it as a `types.ndarray()` argument."""
 
     def __init__(self, dtype: Any, shape: Any) -> None:
@@ -78,17 +80,28 @@ class Ndarray:
     def _address(self) -> int:
         if building():
             raise KernelTypeError("a kernel reaches an ndarray only through an argument of `types.ndarray()`")
+        return self._start()
+
+    def _start(self) -> int:
         if not self._buffer.size:
             raise LayoutError("this ndarray was destroyed by `reset` or `init`")
         return int(self._buffer.value)
 
+    def _as_tensor(self) -> tuple[Buffer, Tensor]:
+        shape = self.shape + self.element_shape
+        return self._buffer, Tensor(
+            self._start(), self.dtype.numpy, shape, packed_strides(shape, self.dtype.size)
+        )
+
     def to_numpy(self) -> NDArray[Any]:
+        """A copy on the host."""
         array = np.empty(self.shape + self.element_shape, self.dtype.numpy)
         with LOCK:
             session().download(self._address, array)
         return array
 
     def from_numpy(self, arr: Any) -> None:
+        """Takes the values of an array or a tensor of the same shape."""
         array = clean(arr, self.dtype)
         if array.shape != self.shape + self.element_shape:
             raise ArgumentError(
@@ -101,9 +114,11 @@ class Ndarray:
         return np.array(flatten(self._element, element), self.dtype.numpy).reshape(self.element_shape)
 
     def fill(self, val: Any) -> None:
+        """Sets every element."""
         self.from_numpy(np.broadcast_to(self._scalars(val), self.shape + self.element_shape))
 
     def copy_from(self, other: Ndarray) -> None:
+        """Takes the values of an ndarray of the same shape."""
         self.from_numpy(other.to_numpy())
 
     def _locate(self, key: Any) -> int:

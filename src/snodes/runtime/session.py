@@ -93,6 +93,7 @@ class Session:
             raise
 
     def sync(self) -> None:
+        self.memory.wait_for_borrowers()
         if self.unchecked:
             self.collect()
 
@@ -100,6 +101,7 @@ class Session:
         self.sync()
         if array.size:
             self.backend.upload(address, array)
+            self.memory.wait_for_borrowers()
 
     def download(self, address: int, array: NDArray[Any]) -> None:
         self.sync()

@@ -1,0 +1,139 @@
+"""A field's active cells as rows of indices, with their values."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from snodes.errors import ArgumentError, OutOfMemoryError, OutOfRangeError
+from snodes.fields.transfer import Array, by_member, cleaned_members, element_shape, is_active, limits
+from snodes.frontend.arrays import ArrayView
+from snodes.frontend.assignment import assign, load
+from snodes.frontend.references import Local
+from snodes.ir.statements import when
+from snodes.ir.types import i32, i64
+from snodes.ir.values import Value, constant, value
+from snodes.layout.domains import Box
+from snodes.runtime.arguments import NdarrayType
+from snodes.runtime.ndarray import Ndarray, clean
+from snodes.runtime.session import LOCK, session
+from snodes.runtime.tensors import to_host
+
+if TYPE_CHECKING:
+    from snodes.fields.field import Field
+
+_ROWS = NdarrayType(i32, 2)
+
+
+@contextmanager
+def _each_new_cell(field: Field, firsts: Sequence[int]) -> Iterator[Sequence[Value]]:
+    """Loops over the cells where the last of these components is active, and no other is."""
+    with field._leaf(firsts[-1])._iterate(parallel=True) as (indices, _):
+        is_listed = value(False)
+        for earlier in firsts[:-1]:
+            is_listed |= is_active(field._places()[earlier], indices)
+        with when(~is_listed):
+            yield indices
+
+
+def _list_cells(field: Field, rank: int) -> Ndarray:
+    firsts = [company[0] for company in field._companies()]
+
+    def body(out: ArrayView | None = None) -> Value:
+        cursor = Local(constant(i32 if out else i64, 0))
+        for number in range(len(firsts)):
+            with _each_new_cell(field, firsts[: number + 1]) as indices:
+                row = cursor.modify("add", 1)
+                for axis, x in enumerate(indices if out else ()):
+                    out[row, axis].set(x)  # type: ignore[index]
+        return cursor
+
+    count = field._routines.run("count_cells", body, returns=i64)
+    if count > i32.high:
+        raise OutOfMemoryError(f"{count:,} active cells are too many to list")
+    rows = Ndarray(i32, (count, rank))
+    field._routines.run("list_cells", body, (_ROWS, rows))
+    return rows
+
+
+def _sort_on_device(field: Field, rows: Ndarray) -> None:
+    """A bitonic network in which every exchange goes one way, so that any length works."""
+    count, rank = rows.shape
+
+    def exchange(at: ArrayView, mask: Value) -> None:
+        with Box().parallel([at.shape[0]]) as [row], when((row < row ^ mask) & (row ^ mask < at.shape[0])):
+            pairs = [(load(at[row, axis]), load(at[row ^ mask, axis])) for axis in range(rank)]
+            is_later = value(False)
+            for a, b in reversed(pairs):
+                is_later = (a > b) | ((a == b) & is_later)
+            with when(is_later):
+                for axis, (a, b) in enumerate(pairs):
+                    at[row, axis].set(b)
+                    at[row ^ mask, axis].set(a)
+
+    for stage in range(max(count - 1, 0).bit_length()):
+        for mask in [(2 << stage) - 1, *(1 << step for step in reversed(range(stage)))]:
+            field._routines.run("sort_cells", exchange, (_ROWS, rows), (i32, mask))
+
+
+def to_coo(field: Field, device: bool) -> tuple[Any, Any]:
+    rank = len(field._places()[0].shift)
+
+    def gather(member: Field) -> Any:
+        def body(at: ArrayView, out: ArrayView) -> None:
+            with out._iterate(parallel=True) as ([row], _):
+                assign(out[row], load(member._at([load(at[row, axis]) for axis in range(rank)])))
+
+        values = Ndarray(member._type, rows.shape[0])
+        member._routines.run("gather", body, (_ROWS, rows), (NdarrayType(member._type, 1), values))
+        return values if device else values.to_numpy()
+
+    with LOCK:
+        rows = _list_cells(field, rank)
+        if device and not session().backend.on_host:
+            _sort_on_device(field, rows)
+        elif rank:
+            coords = rows.to_numpy()
+            rows.from_numpy(coords[np.lexsort(coords.T[::-1])])
+        return rows if device else rows.to_numpy(), by_member(field, gather)
+
+
+def from_coo(field: Field, coords: Any, values: Any) -> None:
+    least, most = limits(field)
+    rank, rows = len(least), np.asarray(to_host(coords))
+    rows = rows.reshape(-1, rank) if rows.ndim == 1 and (rank == 1 or rows.size == 0) and rank else rows
+    if rows.ndim != 2 or rows.shape[1] != rank:
+        raise ArgumentError(f"the coordinates' shape is {rows.shape}, but (n, {rank}) is needed")
+    if rows.dtype.kind not in "iuf" or (rows.dtype.kind == "f" and not np.array_equal(rows, np.floor(rows))):
+        raise ArgumentError("coordinates must be whole numbers")
+    if (outside := ((rows < np.array(least)) | (rows >= np.array(most))).any(axis=1)).any():
+        row = int(outside.argmax())
+        raise OutOfRangeError(
+            f"row {row}, {rows[row].tolist()}, is outside the field, from {least} to {most}"
+        )
+    members = list(cleaned_members(field, values))
+    for member, array in members:
+        if array.shape != (len(rows), *element_shape(member)) and (len(rows) or array.size):
+            raise ArgumentError(
+                f"the values' shape is {array.shape}, but {(len(rows), *element_shape(member))} is needed"
+            )
+    if not len(rows):
+        return
+    rows = clean(rows, i32)
+    order = np.lexsort(rows.T[::-1]) if rank else np.arange(len(rows))
+    # Of a repeated cell, the last value wins, as in NumPy.
+    last = order[np.append((rows[order[1:]] != rows[order[:-1]]).any(axis=1), True)]
+    with LOCK:
+        for member, array in members:
+            _scatter(member, rows[last], array[last])
+
+
+def _scatter(field: Field, rows: Array, values: Array) -> None:
+    def body(at: ArrayView, source: ArrayView) -> None:
+        with source._iterate(parallel=True) as ([row], _):
+            assign(field._at([load(at[row, axis]) for axis in range(rows.shape[1])]), load(source[row]))
+
+    field._routines.run("from_coo", body, (_ROWS, rows), (NdarrayType(field._type, 1), values))

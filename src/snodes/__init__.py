@@ -81,6 +81,7 @@ from snodes.frontend.source import template
 from snodes.frontend.text import static_assert, static_print
 from snodes.ir.types import f32, f64, i8, i16, i32, i64, u1, u8, u16, u32, u64
 from snodes.maths.decompositions import eig, polar_decompose, solve, svd, sym_eig
+from snodes.plotting import plot
 from snodes.runtime.kernel import kernel
 from snodes.runtime.ndarray import Ndarray, ndarray
 from snodes.runtime.session import Arch as _Arch
@@ -114,7 +115,7 @@ __all__ = [
     "root", "FieldsBuilder", "SNode", "axes", "i", "j", "k", "l", "ij", "ik", "il", "jk", "jl", "kl",
     "ijk", "ijl", "ikl", "jkl", "ijkl",
     "field", "Field", "Layout", "ndarray", "Ndarray", "Vector", "Matrix", "Struct", "dataclass", "sparse",
-    "Bins", "save", "load",
+    "Bins", "save", "load", "plot",
     "is_active", "activate", "deactivate", "deactivate_all_snodes", "no_activate", "append", "length",
     "rescale_index",
     "kernel", "func", "pyfunc", "data_oriented", "template",

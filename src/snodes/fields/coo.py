@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,38 +26,57 @@ from snodes.runtime.tensors import to_host
 if TYPE_CHECKING:
     from snodes.fields.field import Field
 
+Loop = Callable[..., AbstractContextManager[Sequence[Value]]]
 _ROWS = NdarrayType(i32, 2)
 
 
-@contextmanager
-def _each_new_cell(field: Field, firsts: Sequence[int]) -> Iterator[Sequence[Value]]:
-    """Loops over the cells where the last of these components is active, and no other is."""
-    with field._leaf(firsts[-1])._iterate(parallel=True) as (indices, _):
-        is_listed = value(False)
-        for earlier in firsts[:-1]:
-            is_listed |= is_active(field._places()[earlier], indices)
-        with when(~is_listed):
-            yield indices
+def list_rows(field: Field, key: Hashable, rank: int, loops: Sequence[Loop], *given: int) -> Ndarray:
+    """The indices that some parallel loops give, in any order. Each loop takes the `given` numbers."""
 
-
-def _list_cells(field: Field, rank: int) -> Ndarray:
-    firsts = [company[0] for company in field._companies()]
-
-    def body(out: ArrayView | None = None) -> Value:
+    def body(out: ArrayView | None, *numbers: Value) -> Value:
         cursor = Local(constant(i32 if out else i64, 0))
-        for number in range(len(firsts)):
-            with _each_new_cell(field, firsts[: number + 1]) as indices:
+        for loop in loops:
+            with loop(*numbers) as indices:
                 row = cursor.modify("add", 1)
-                for axis, x in enumerate(indices if out else ()):
-                    out[row, axis].set(x)  # type: ignore[index]
+                for axis, x in enumerate(indices):
+                    if out:
+                        out[row, axis].set(x)
         return cursor
 
-    count = field._routines.run("count_cells", body, returns=i64)
+    arguments = [(i32, x) for x in given]
+    count = field._routines.run(("count", key), partial(body, None), *arguments, returns=i64)
     if count > i32.high:
         raise OutOfMemoryError(f"{count:,} active cells are too many to list")
     rows = Ndarray(i32, (count, rank))
-    field._routines.run("list_cells", body, (_ROWS, rows))
+    field._routines.run(("list", key), body, (_ROWS, rows), *arguments)
     return rows
+
+
+def list_cells(field: Field, plane: tuple[int, int] | None = None) -> Ndarray:
+    """The cells where any component is active. `plane` is an axis, and the one index wanted along it."""
+    places, firsts = field._places(), [company[0] for company in field._companies()]
+
+    @contextmanager
+    def each_new_cell(number: int, *index: Value) -> Iterator[Sequence[Value]]:
+        with field._leaf(firsts[number])._iterate(parallel=True) as (indices, _):
+            is_wanted = indices[plane[0]] == index[0] if plane else value(True)
+            for earlier in firsts[:number]:
+                is_wanted &= ~is_active(places[earlier], indices)
+            with when(is_wanted):
+                yield indices
+
+    loops = [partial(each_new_cell, number) for number in range(len(firsts))]
+    return list_rows(field, plane and plane[0], len(places[0].shift), loops, *(plane or ())[1:])
+
+
+def gather(field: Field, rows: Ndarray) -> Ndarray:
+    def body(at: ArrayView, out: ArrayView) -> None:
+        with out._iterate(parallel=True) as ([row], _):
+            assign(out[row], load(field._at([load(at[row, axis]) for axis in range(rows.shape[1])])))
+
+    values = Ndarray(field._type, rows.shape[0])
+    field._routines.run("gather", body, (_ROWS, rows), (NdarrayType(field._type, 1), values))
+    return values
 
 
 def _sort_on_device(field: Field, rows: Ndarray) -> None:
@@ -80,25 +100,17 @@ def _sort_on_device(field: Field, rows: Ndarray) -> None:
 
 
 def to_coo(field: Field, device: bool) -> tuple[Any, Any]:
-    rank = len(field._places()[0].shift)
-
-    def gather(member: Field) -> Any:
-        def body(at: ArrayView, out: ArrayView) -> None:
-            with out._iterate(parallel=True) as ([row], _):
-                assign(out[row], load(member._at([load(at[row, axis]) for axis in range(rank)])))
-
-        values = Ndarray(member._type, rows.shape[0])
-        member._routines.run("gather", body, (_ROWS, rows), (NdarrayType(member._type, 1), values))
-        return values if device else values.to_numpy()
+    def given(array: Ndarray) -> Any:
+        return array if device else array.to_numpy()
 
     with LOCK:
-        rows = _list_cells(field, rank)
+        rows = list_cells(field)
         if device and not session().backend.on_host:
             _sort_on_device(field, rows)
-        elif rank:
+        elif rows.shape[1]:
             coords = rows.to_numpy()
             rows.from_numpy(coords[np.lexsort(coords.T[::-1])])
-        return rows if device else rows.to_numpy(), by_member(field, gather)
+        return given(rows), by_member(field, lambda member: given(gather(member, rows)))
 
 
 def from_coo(field: Field, coords: Any, values: Any) -> None:

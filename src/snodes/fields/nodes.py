@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from snodes.errors import LayoutError, NotOfferedError
 from snodes.fields import topology
+from snodes.fields.summary import summarise
 from snodes.frontend.loops import Iterable, Iteration
 from snodes.frontend.matrix import is_sequence
 from snodes.ir.builder import building
@@ -78,6 +79,14 @@ class SNode(Iterable):
 
     def __repr__(self) -> str:
         return f"<{'place' if self._is_place else self._level.head.kind} node, shape {self.shape}>"
+
+    def __str__(self) -> str:
+        if building() or self._level.layout.destroyed:
+            return repr(self)
+        return summarise(self._level, lambda level: SNode(self._tree, level, None).active_count())
+
+    def _repr_pretty_(self, printer: Any, _cycle: bool) -> None:
+        printer.text(str(self))
 
     def __getattr__(self, name: str) -> Any:
         raise NotOfferedError.for_name("a node", name)
@@ -220,6 +229,13 @@ class _Root:
 
     def __init__(self) -> None:
         self._open: weakref.ref[FieldsBuilder] | None = None
+
+    def __repr__(self) -> str:
+        """Every tree that is in use."""
+        shown = [each for each in list(HOLDERS) if isinstance(each, Tree) and not each.is_private]
+        shown = sorted((each for each in shown if not each.layout.destroyed), key=lambda tree: tree.number)
+        roots = [SNode(tree, tree.layout.root, None) for tree in shown]
+        return "\n\n".join(str(each) for each in roots if each._level.children) or "root, with no nodes"
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from snodes.errors import ArgumentError
+from snodes.extras import optional
 from snodes.io.clouds import Array, in_space
-from snodes.io.extras import optional
 
 _SKY, _FLOOR = np.array([246.0, 247.0, 250.0]), np.array([222.0, 224.0, 230.0])
 _LIGHT = np.array([-0.35, 0.85, 0.4]) / np.linalg.norm([-0.35, 0.85, 0.4])

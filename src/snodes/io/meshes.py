@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snodes.errors import ArgumentError
-from snodes.io.extras import optional
+from snodes.extras import optional
 
 _MOST_POINTS = 2**31
 _PAIRS_AT_ONCE = 1 << 21

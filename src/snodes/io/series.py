@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from snodes.errors import ArgumentError
+from snodes.extras import optional
 from snodes.io.clouds import Array, columns, in_space
-from snodes.io.extras import optional
 
 _POLY_VERTEX, _PIXEL, _VOXEL = 2, 8, 11
 _CHUNK_ROWS = 4096

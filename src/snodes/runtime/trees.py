@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -45,8 +46,10 @@ def _destroy_tree(layout: Layout) -> None:
 class Tree:
     """The owner of a layout. Each of the tree's fields and nodes refers to it."""
 
+    _numbers = itertools.count()
+
     def __init__(self, is_private: bool = False) -> None:
-        self.layout, self.is_private = Layout(self), is_private
+        self.layout, self.is_private, self.number = Layout(self), is_private, next(self._numbers)
         self._destroy = when_dropped(self, _destroy_tree, self.layout)
 
     def destroy(self) -> None:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import re
 import stat
 import struct
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -32,16 +34,28 @@ Index = dict[str, Any]
 PathLike = str | os.PathLike[str]
 
 
-def append_piece(file: BinaryIO, arrays: Sequence[Array]) -> Index:
-    """Gives what the index needs to find it."""
-    start, checksum = file.tell(), 0
-    for array in arrays:
-        for part in (array.reshape(-1).view(np.uint8).data, bytes(-array.nbytes % _ALIGNMENT)):
-            checksum = zlib.crc32(part, checksum)
-            file.write(part)
-    if hasattr(os, "posix_fadvise"):  # The disk starts on this piece while the next is being packed.
-        os.posix_fadvise(file.fileno(), start, file.tell() - start, os.POSIX_FADV_DONTNEED)
-    return {"at": start, "bytes": file.tell() - start, "crc32": checksum}
+def append_pieces(file: BinaryIO, pieces: Iterable[tuple[Index, Sequence[Array]]]) -> list[Index]:
+    """Gives each piece's entry, with what is needed to find it. One is written while the next is made."""
+
+    def write(parts: Sequence[Any]) -> None:
+        first = file.tell()
+        file.writelines(parts)
+        if hasattr(os, "posix_fadvise"):  # The disk starts now, and not at the final `fsync`.
+            os.posix_fadvise(file.fileno(), first, file.tell() - first, os.POSIX_FADV_DONTNEED)
+
+    entries, start = [], file.tell()
+    with ThreadPoolExecutor(1) as disk:
+        writing = disk.submit(file.flush)
+        for entry, arrays in pieces:
+            flat = [array.reshape(-1).view(np.uint8) for array in arrays]
+            parts = [part for each in flat for part in (each.data, bytes(-each.size % _ALIGNMENT))]
+            checksum = functools.reduce(lambda crc, part: zlib.crc32(part, crc), parts, 0)
+            size = sum(map(len, parts))
+            entries.append(entry | {"at": start, "bytes": size, "crc32": checksum})
+            writing.result()
+            writing, start = disk.submit(write, parts), start + size
+        writing.result()
+    return entries
 
 
 def finish(file: BinaryIO, index: Index) -> None:

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from snodes.checkpoints import naming
-from snodes.checkpoints.container import PIECE_BYTES, Array, Index, PathLike, append_piece, finish, replacing
+from snodes.checkpoints.container import PIECE_BYTES, Array, Index, PathLike, append_pieces, finish, replacing
 from snodes.errors import ArgumentError
 from snodes.fields.bricks import Bricks, Packer, groups_of
 from snodes.fields.field import Field
@@ -71,17 +71,20 @@ class Contents:
 
     def write(self, file: BinaryIO) -> Index:
         """Appends the pieces, and gives the index."""
+        self.index["pieces"] += append_pieces(file, self._all_pieces())
+        return self.index
+
+    def _all_pieces(self) -> Iterator[tuple[Index, list[Array]]]:
         for name, array in self._arrays.items():
             flat, step = array.reshape(-1), PIECE_BYTES // array.itemsize
             for part in (flat[start : start + step] for start in range(0, flat.size, step)):
-                self.index["pieces"].append({"name": name, "entries": part.size} | append_piece(file, [part]))
+                yield {"name": name, "entries": part.size}, [part]
         for name, field in self.fields.items():
             for entry, bricks in self._pieces(field):
                 entry |= {"name": name, "offset": bricks.offset, "extents": bricks.extents}
                 entry |= {"bricks": len(bricks.numbers), "cells": len(bricks.values)}
                 arrays = [bricks.numbers, *([] if bricks.masks is None else [bricks.masks]), bricks.values]
-                self.index["pieces"].append(entry | append_piece(file, arrays))
-        return self.index
+                yield entry, arrays
 
     def _pieces(self, field: Field) -> Iterator[tuple[Index, Bricks]]:
         places, labels = field._places(), list(naming.describe(field)["scalars"])
@@ -102,13 +105,14 @@ class Contents:
 
 
 def _in_pieces(packer: Packer, numbers: Array, cell_bytes: int) -> Iterator[Bricks]:
-    """Each piece reuses the memory of the last."""
+    """Each piece reuses the memory of the last but one."""
     brick_bytes = math.prod(packer.extents) * cell_bytes
     step = max(PIECE_BYTES // brick_bytes, 1)
-    room = np.empty(min(step, len(numbers)) * brick_bytes, np.uint8)
+    room, other = np.empty((2, min(step, len(numbers)) * brick_bytes), np.uint8)
     for start in range(0, len(numbers), step):
         if len((bricks := packer.pack(numbers[start : start + step], room=room)).numbers):
             yield bricks
+            room, other = other, room
 
 
 def save(path: PathLike, /, **fields: Any) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,11 +17,12 @@ from snodes.frontend.references import Local
 from snodes.ir.statements import Variable, int32, serial, when
 from snodes.ir.types import i32, u1, u8, u32
 from snodes.ir.values import Value, cast, constant, value
-from snodes.layout.actions import Activate, IsActive
+from snodes.layout.actions import Activate, IsActive, NodeAction
 from snodes.layout.domains import Box, Cells, unravel
 from snodes.layout.level import Level
 from snodes.layout.pool import Pool
 from snodes.layout.storage import Place
+from snodes.layout.walk import Walker
 from snodes.runtime.arguments import NdarrayType
 from snodes.runtime.compiled import Routines
 
@@ -114,6 +116,19 @@ def _mask_arguments(masks: Array | None) -> list[tuple[NdarrayType, Array]]:
     return [(_MASKS, masks), (_MASKS, np.cumsum(counts, dtype=np.uint32).reshape(masks.shape) - counts)]
 
 
+@dataclass(frozen=True)
+class _ReadBeside(NodeAction):
+    """Takes a cell, and how many cells further on to read in its container. One walk serves them all."""
+
+    source: Place | None = None
+
+    def emit(self, walker: Walker, operands: Sequence[Value]) -> Value:
+        assert self.source
+        found = walker.find(self.level, self.level_coordinates(operands[:-1]), steady=True)
+        address = found.cell.at(operands[-1], self.level.cell_bytes) + self.source.offset
+        return address.load(self.source.dtype, found.in_range, region=self.source)
+
+
 class Packer:
     """Moves the cells of one level, with the values of `places`, which have one type and may be none.
 
@@ -195,6 +210,18 @@ class Packer:
         self._run(("mask_bricks",), body, (_NUMBERS, numbers), (_MASKS, masks))
         return masks
 
+    def _read(self, place: Place, numbers: ArrayView, brick: Value, cell: Value) -> Value:
+        is_container = (
+            self._cells.inner == [place.level] and tuple(self._cells.extents.values()) == self.extents
+        )
+        is_container &= self._offset == place.shift
+        indices = _indices(self._offset, self.extents, numbers, brick, int32(0) if is_container else cell)
+        if is_container:
+            return _ReadBeside(place.level, place.shift, source=place).request(
+                "query", place.dtype, [*indices, cell]
+            )
+        return place.read(indices)
+
     def pack(self, numbers: Array, are_live: bool = True, room: Array | None = None) -> Bricks:
         """The active cells of these bricks. The values go into the bytes of `room`, if that is given."""
         count, masks = math.prod(self.extents), None
@@ -211,11 +238,10 @@ class Packer:
 
         def body(at: ArrayView, out: ArrayView, *masked: ArrayView) -> None:
             with Box().parallel([at.shape[0], int32(count)]) as [brick, cell]:
-                indices = _indices(self._offset, self.extents, at, brick, cell)
                 is_active, row = _row(masked, count, brick, cell)
                 with when(is_active):
                     for column, place in zip(out.array.columns, self._places, strict=True):
-                        column.write([row], place.read(indices))
+                        column.write([row], self._read(place, at, brick, cell))
 
         if values.size:
             arguments = (_NUMBERS, numbers), (self._rows, values), *_mask_arguments(masks)

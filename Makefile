@@ -4,7 +4,7 @@ ARCH ?= cpu
 AMD_TARGETS ?= gfx90a gfx942
 AMD_SEEDS ?= 1
 
-.PHONY: demo test test-amd lint bench
+.PHONY: demo test test-amd lint bench docs
 
 demo: .venv/examples.installed
 	$(BIN)/snodes example mpm
@@ -14,6 +14,9 @@ test: .venv/dev.installed
 
 bench: .venv/bench.installed $(if $(filter cuda hip,$(ARCH)),.venv/$(ARCH).installed)
 	$(BIN)/pytest -q benchmarks --bench-arch $(ARCH) --write-docs --benchmark-quiet
+
+docs: .venv/examples.installed
+	$(BIN)/python docs/build.py
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

@@ -58,6 +58,7 @@ def get_kernel_profiler_total_time() -> float:
 
 
 def clear_kernel_profiler_info() -> None:
+    """Forgets the times so far."""
     (session().timings or {}).clear()
 
 

@@ -154,4 +154,6 @@ def migrate(
         cargo = Cargo(grow(new))
     cargo.replace(total, holes, arrivals)
     cargo.bins._recount(new, count)
+    # All ranks wait while one reorders its particles, so they had better do it in the same step.
+    cargo.bins._agreed = bool(network.reduce(np.int64(bins._is_disordered()), "max"))
     return new

@@ -163,9 +163,9 @@ class Packer:
         self._dtype = places[0].dtype if places else u8
         self._rows = NdarrayType(MatrixType(max(len(places), 1), None, self._dtype), 1)
 
-    def _run(self, key: tuple[Any, ...], body: Any, *arguments: Any, returns: Any = None) -> Any:
+    def _run(self, key: tuple[Any, ...], body: Any, *arguments: Any, **options: Any) -> Any:
         key += (self._level, self._offset, self.extents, *self._places)
-        return self._routines.run(key, body, *arguments, returns=returns)
+        return self._routines.run(key, body, *arguments, **options)
 
     def corners(self, numbers: Array) -> Array:
         return np.asarray(numbers * np.array(self.extents, np.int64) + self._offset, np.int64)
@@ -266,9 +266,17 @@ class Packer:
         if len(bricks.numbers):
             values = bricks.values if self._places else np.zeros((0, 1), np.uint8)
             key = ("unpack", bricks.offset, bricks.extents, bricks.masks is None, adding)
-            self._run(
-                key, body, (_NUMBERS, bricks.numbers), (self._rows, values), *_mask_arguments(bricks.masks)
-            )
+            arguments = (_NUMBERS, bricks.numbers), (self._rows, values), *_mask_arguments(bricks.masks)
+            self._run(key, body, *arguments, most_blocks=len(bricks.numbers) if self._nests(bricks) else None)
+
+    def _nests(self, bricks: Bricks) -> bool:
+        """Whether each brick lies within one block of every pool that it touches."""
+        is_simple = self._level.head is self._level and all(
+            (place.level, place.shift) == (self._level, self._offset) for place in self._places
+        )
+        return (
+            self._is_pooled and is_simple and (bricks.offset, bricks.extents) == (self._offset, self.extents)
+        )
 
 
 def groups_of(places: Sequence[Place]) -> list[list[int]]:

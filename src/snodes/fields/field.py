@@ -68,6 +68,7 @@ class Field(Iterable, Shared):
         return self._components[0].node
 
     def parent(self, n: int = 1) -> Any:
+        """The node that the field was placed in, or with a greater `n` one further up."""
         return self.snode.parent(n)
 
     @property
@@ -77,6 +78,7 @@ class Field(Iterable, Shared):
 
     @property
     def dtype(self) -> DType:
+        """The type of its scalars."""
         if isinstance(self._type, StructType):
             raise KernelTypeError("a struct field has no one `dtype`; ask a member")
         return self._components[0].dtype

@@ -221,6 +221,7 @@ class FieldsBuilder(SNode):
         return self._tree
 
     def destroy(self) -> None:
+        """Gives the tree's memory back. Its fields cannot be used afterwards."""
         self._tree.destroy()
 
 

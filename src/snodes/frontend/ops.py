@@ -47,6 +47,7 @@ def _rounding(name: str) -> Function:
     whole = real_function(name)
 
     def rounded(x: Any, dtype: Any = None) -> Any:
+        """A whole number of the same type, or of `dtype`. `round` takes halves away from zero."""
         result = elementwise(lambda each: whole(each) if scalars.is_real(each) else each)(x)
         return result if dtype is None else cast(result, dtype)
 
@@ -58,6 +59,7 @@ floor, ceil, round = _rounding("floor"), _rounding("ceil"), _rounding("round")
 
 def _extreme(function: Function) -> Function:
     def extreme(*operands: Any) -> Any:
+        """Of several operands entry by entry, or of the entries of one."""
         if len(operands) == 1 and is_sequence(operands[0]):
             operands = tuple(operands[0].entries if isinstance(operands[0], Matrix) else operands[0])
         return functools.reduce(elementwise(function), operands)
@@ -109,6 +111,7 @@ def takes_references(function: Function) -> Function:
 
 def _atomic(operator: str) -> Function:
     def atomic(x: Any, y: Any) -> Any:
+        """Combines `y` into the element or the local `x` atomically, and gives the old value."""
         current()
         return modify(x, operator, y)
 

@@ -62,6 +62,7 @@ class Mesh:
 
     @property
     def bounds(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """The low and the high corner."""
         return self.triangles.min(axis=(0, 1)), self.triangles.max(axis=(0, 1))
 
     def fitted(self, centre: Any, size: float) -> Mesh:

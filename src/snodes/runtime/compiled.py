@@ -100,9 +100,17 @@ class Routines:
         self._compiled: dict[Hashable, Compiled] = {}
 
     def run(
-        self, key: Any, body: Callable[..., Any], *arguments: tuple[Any, Any], returns: Type | None = None
+        self,
+        key: Any,
+        body: Callable[..., Any],
+        *arguments: tuple[Any, Any],
+        returns: Type | None = None,
+        most_blocks: int | None = None,
     ) -> Any:
-        """Each argument is an annotation and a value. `key` is a name, or a tuple that starts with one."""
+        """Each argument is an annotation and a value. `key` is a name, or a tuple that starts with one.
+
+        `most_blocks` bounds what each pool gives. A routine that is given it once must always be.
+        """
         if building():
             raise KernelTypeError("this works only from Python, not inside a kernel")
         given = [x for _, x in arguments]
@@ -112,4 +120,6 @@ class Routines:
                 kinds = [argument(f"argument{n}", annotation) for n, (annotation, _) in enumerate(arguments)]
                 name = f"{self._name}.{key[0] if isinstance(key, tuple) else key}"
                 compiled = self._compiled[key] = Compiled(name, body, kinds, given, returns)
+            if most_blocks is not None:
+                compiled.program.limit_demand(most_blocks)
             return compiled(given)

@@ -78,6 +78,11 @@ class Program:
         here.clock += self._count
         self._launch(first, stop)
 
+    def limit_demand(self, blocks: int) -> None:
+        """From now on, no task takes more blocks than this from any pool. The caller knows it to be so."""
+        for _, demand, _ in self._hungry:
+            demand |= {pool: wanted._replace(fixed=blocks) for pool, wanted in demand.items()}
+
     def _run_in_stages(self, inputs: Sequence[Number]) -> None:
         first = 0
         for number, demand, written in self._hungry:

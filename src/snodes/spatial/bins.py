@@ -100,6 +100,8 @@ class Bins(Iterable):
         self.destroy = when_dropped(self, release_buffers, self._true_cells)
         self._routines = Routines("Bins")
         self._is_sorted, self._count, self._disorder = False, 0, math.inf
+        self._agreed: bool | None = None
+        """Whether the next update reorders, where several ranks have settled that."""
 
     @property
     def count(self) -> Any:
@@ -178,7 +180,8 @@ class Bins(Iterable):
             run("sort", lambda n: sorter.scan_and_place(self._extent(n)), (i32, total))
             self._count, disorder = sorter.totals()
             self._disorder += disorder
-            if self._carrier and (self._count < total or self._disorder > self._count // 2):
+            is_due, self._agreed = self._is_disordered() if self._agreed is None else self._agreed, None
+            if self._carrier and (self._count < total or is_due):
                 self._carrier.reorder(sorter, self._count)
                 self._disorder = 0
             if self._carrier and self._count < total:
@@ -187,6 +190,9 @@ class Bins(Iterable):
                 session().memory.ensure(self._true_cells, 4 * self._rank * total)
                 run("unwrap", self._note_true_cells, (i32, total))
             self._is_sorted = True
+
+    def _is_disordered(self) -> bool:
+        return self._disorder > self._count // 2
 
     def _extent(self, count: Value) -> Value:
         return narrow(ops.max(count, int32(0)), 0, self._x.shape[0] + 1)

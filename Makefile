@@ -39,7 +39,7 @@ test-amd: .venv/dev.installed .venv/hip.installed .rocm/libhsa-layer.so
 
 # Installs the project with one of its extras.
 .venv/%.installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --no-compile --disable-pip-version-check --editable ".[$*]"
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[$*]"
 	touch $@
 
 $(BIN)/pip:

@@ -32,7 +32,7 @@ def large_body(mesh, spacing):
 
 def main():
     parser = CommandLine(__doc__, 48, "cells a metre")
-    parser.add_positive("--frames", 48, f"how many frames, {FRAME_SECONDS} s apart")
+    parser.add_positive("--frames", 40, f"how many frames, {FRAME_SECONDS} s apart")
     parser.add_argument("--mesh", type=Path, metavar="FILE", help="a closed mesh, in place of the ring")
     parser.add_argument("--material", default="elastic", choices=MATERIALS, help="of the ring or the mesh")
     parser.add_argument("--ply", action="store_true", help="also write each frame as a PLY file")

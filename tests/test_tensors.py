@@ -81,6 +81,10 @@ def test_what_is_shared_is_the_same_memory(make, foreign):
     assert np.array_equal(x.to_numpy(), values + 3)
 
 
+def test_truth_values_are_shared_as_such():
+    assert [to_host(make(sn.u1, 3)).dtype for make in (sn.field, sn.ndarray)] == [bool, bool]
+
+
 def test_a_view_of_one_field_leaves_its_neighbours_alone():
     @sn.kernel
     def mark(a: sn.types.ndarray(), b: sn.types.ndarray()):

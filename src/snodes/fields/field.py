@@ -142,7 +142,8 @@ class Field(Iterable, Shared):
     def _as_tensor(self) -> tuple[Buffer, Tensor]:
         if isinstance(self._type, StructType):
             raise BufferError("a struct field is not one array; share its members")
-        return views.as_tensor(self._places(), self.shape, transfer.element_shape(self))
+        buffer, tensor = views.as_tensor(self._places(), self.shape, transfer.element_shape(self))
+        return buffer, tensor._replace(dtype=self.dtype.numpy)
 
     def _at(self, indices: Sequence[Value]) -> Any:
         pairs = zip(self._places(), self._components, strict=True)

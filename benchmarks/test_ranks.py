@@ -26,4 +26,5 @@ def test_weak_scaling(arch, tables):
         row = {"Ranks": str(ranks), "Particles a rank": f"{run['particles'] / ranks:,.0f}"}
         row |= {"Step, ms": milliseconds(run["seconds"]), "Efficiency": f"{rate / alone:.0%}"}
         row |= {"Sent a step, kB": f"{run['bytes'] / 1e3:,.0f}", "Messages": f"{run['messages']:.1f}"}
+        row["Step of unconnected processes, ms"] = milliseconds(run["apart"])
         tables["Weak scaling"].append(row)

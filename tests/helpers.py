@@ -11,7 +11,6 @@ from pathlib import Path
 import pytest
 
 import snodes as sn
-from snodes.layout.pool import TAKEN
 from snodes.runtime import pools
 from snodes.runtime.session import session
 
@@ -43,7 +42,7 @@ def nonzero(field):
 def blocks_taken(node):
     pool = node._level.region
     sn.sync()
-    return int(pools.read_counters(session(), pool.counters)[pool.number, TAKEN])
+    return pools.live_blocks(session(), pool)
 
 
 @contextmanager

@@ -86,11 +86,18 @@ def test_a_violent_splash_keeps_its_volume_and_stays_out_of_the_walls():
     solver = SPH(0.04, 2, sound_speed=45)
     solver.add_tank(Box((0, 0), (1, 3)))
     solver.add_fluid(Box((0, 0), (0.32, 1)))
+    heights = []
     for _ in range(30):
         solver.run(0.2)
         x, y = solver.get("position").T
         assert min(x.min(), y.min(), 1 - x.max()) > -0.01
-    assert y.mean() == pytest.approx(0.16, rel=0.06)
+        heights.append(y.mean())
+    assert min(heights[-10:]) == pytest.approx(
+        0.16, rel=0.06
+    )  # It still sloshes, and is level only in passing.
+    assert solver.depth_at([(x, 0) for x in np.arange(0.025, 1, 0.05)]).mean() == pytest.approx(
+        0.32, rel=0.01
+    )
 
 
 @large

@@ -4,7 +4,6 @@ import statistics
 from typing import NamedTuple
 
 from snodes.errors import RunError
-from snodes.layout.pool import TAKEN
 from snodes.runtime import pools
 from snodes.runtime.session import HOLDERS, LOCK, session
 from snodes.runtime.trees import Tree
@@ -83,7 +82,7 @@ def print_memory_profiler_info() -> None:
         for number, layout in enumerate(layouts):
             rows += [[str(number), str(top), "", f"{top.home.data.size:,}"] for top in layout.root.children]
             for pool in layout.pools:
-                live = int(pools.read_counters(session(), layout.counters)[pool.number, TAKEN])
+                live = pools.live_blocks(session(), pool)
                 path = " > ".join(map(str, pool.level.path))
                 rows.append(
                     [str(number), path, f"{live:,}", f"{live * (pool.block_bytes + pool.header_bytes):,}"]

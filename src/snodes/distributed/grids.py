@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,10 @@ from snodes.layout.actions import Deactivate
 from snodes.layout.domains import Cells
 from snodes.layout.level import Level
 
+Share = TypeVar("Share")
+Messages = Mapping[int, list[tuple[int, Share]]]
+"""For each rank, some packers' numbers with a share for each."""
+
 
 def check(curve: Curve, fields: Sequence[Any]) -> None:
     for field in fields:
@@ -28,7 +32,7 @@ def check(curve: Curve, fields: Sequence[Any]) -> None:
 
 
 class Grid:
-    """Fields that travel together. Each message is a list of a packer's number and its share."""
+    """Fields that travel together."""
 
     def __init__(self, curve: Curve, fields: Sequence[Field]) -> None:
         check(curve, fields)
@@ -40,43 +44,50 @@ class Grid:
             for group in groups
         ]
 
-    def _by_owner(self, packer: Packer, numbers: Array) -> Iterator[tuple[int, Array]]:
-        """Those of other ranks."""
-        owners = self._curve.owners(packer.corners(numbers))
-        for rank in np.unique(owners).tolist():
-            if rank != self._network.rank:
-                yield rank, numbers[owners == rank]
+    def _by_owner(self, numbers: Sequence[Array]) -> Messages[Array]:
+        """From some bricks' numbers for each packer, those of each other rank."""
+        found = defaultdict(list)
+        for n, (packer, wanted) in enumerate(zip(self._packers, numbers, strict=True)):
+            owners = self._curve.owners(packer.corners(wanted))
+            for rank in np.flatnonzero(np.bincount(owners)).tolist():
+                if rank != self._network.rank:
+                    found[rank].append((n, wanted[owners == rank]))
+        return found
 
-    def _pack_for_owners(self, numbers: Sequence[Array]) -> dict[int, list[tuple[int, Bricks]]]:
+    def _pack(self, wanted: Messages[Array], are_live: bool = True) -> Messages[Bricks]:
         outgoing = defaultdict(list)
         for n, packer in enumerate(self._packers):
-            for rank, theirs in self._by_owner(packer, numbers[n]):
-                outgoing[rank].append((n, packer.pack(theirs)))
+            if shares := {rank: x for rank, message in wanted.items() for m, x in message if m == n}:
+                for rank, bricks in zip(
+                    shares, packer.pack_each(list(shares.values()), are_live), strict=True
+                ):
+                    outgoing[rank].append((n, bricks))
         return outgoing
 
-    def _unpack(self, messages: dict[int, list[tuple[int, Bricks]]], adding: bool = False) -> None:
+    def _joined(self, messages: Messages[Bricks]) -> Iterator[tuple[Packer, Bricks]]:
+        """So that the launches do not grow with the neighbours."""
+        alike = defaultdict(list)
         for message in messages.values():
             for n, bricks in message:
-                self._packers[n].unpack(bricks, adding)
+                alike[n, bricks.masks is None].append(bricks)
+        for (n, _), (first, *others) in alike.items():
+            yield self._packers[n], first.followed_by(others)
+
+    def _unpack(self, messages: Messages[Bricks], adding: bool = False) -> None:
+        for packer, bricks in self._joined(messages):
+            packer.unpack(bricks, adding)
 
     def add_ghosts(self) -> None:
-        outgoing = self._pack_for_owners([packer.live() for packer in self._packers])
+        outgoing = self._pack(self._by_owner([packer.live() for packer in self._packers]))
         self._unpack(self._network.exchange(outgoing), adding=True)
-        for message in outgoing.values():
-            for n, bricks in message:
-                self._packers[n].unpack(bricks._replace(values=np.zeros_like(bricks.values)))
+        for packer, bricks in self._joined(outgoing):
+            bricks.values.fill(0)
+            packer.unpack(bricks)
 
     def refresh_ghosts(self, reach: int | None) -> None:
-        requests = defaultdict(list)
-        for n, packer in enumerate(self._packers):
-            wanted = packer.live() if reach is None else self._around_own(packer, reach)
-            for rank, theirs in self._by_owner(packer, wanted):
-                requests[rank].append((n, theirs))
-        replies = {
-            rank: [(n, self._packers[n].pack(numbers, are_live=False)) for n, numbers in request]
-            for rank, request in self._network.exchange(requests).items()
-        }
-        received = self._network.exchange(replies)
+        wanted = [x.live() if reach is None else self._around_own(x, reach) for x in self._packers]
+        requests = self._network.exchange(self._by_owner(wanted))
+        received = self._network.exchange(self._pack(requests, are_live=False))
         self.drop_ghosts()
         self._unpack(received)
 
@@ -100,7 +111,7 @@ class Grid:
         own = [self._own(packer) for packer in self._packers]
         self.drop_ghosts()
         self._curve.cut(starts)
-        received = self._network.exchange(self._pack_for_owners(own))
+        received = self._network.exchange(self._pack(self._by_owner(own)))
         self.drop_ghosts()
         self._unpack(received)
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -25,6 +26,8 @@ from snodes.layout.storage import Place
 from snodes.layout.walk import Walker
 from snodes.runtime.arguments import NdarrayType
 from snodes.runtime.compiled import Routines
+from snodes.runtime.pools import live_blocks
+from snodes.runtime.session import session
 
 Array = NDArray[Any]
 MOST_CELLS = 512
@@ -66,6 +69,15 @@ class Bricks(NamedTuple):
             numbers=self.numbers[chosen],
             masks=None if self.masks is None else self.masks[chosen],
             values=self.values[np.repeat(chosen, self.counts())],
+        )
+
+    def followed_by(self, others: Sequence[Bricks]) -> Bricks:
+        """All must have the same offset and extents, and either all have masks or none."""
+        numbers, masks, values = zip(*((x.numbers, x.masks, x.values) for x in (self, *others)), strict=True)
+        return self._replace(
+            numbers=np.concatenate(numbers),
+            masks=None if self.masks is None else np.concatenate(masks),
+            values=np.concatenate(values),
         )
 
     def first_outside(self, low: Sequence[int], high: Sequence[int]) -> list[int] | None:
@@ -180,14 +192,12 @@ class Packer:
                 cursor = Local(int32(0))
                 with Cells(owner).parallel() as cell:
                     row = cursor.modify("add", 1)
-                    with when(row < out.shape[0]):
-                        for axis, x in zip(owner.axes, cell, strict=True):
-                            out[row, self._level.axes.index(axis)].set(x)
+                    for axis, x in zip(owner.axes, cell, strict=True):
+                        out[row, self._level.axes.index(axis)].set(x)
                 return cursor
 
-            count = self._run(("list_blocks",), body, (_NUMBERS, blocks), returns=i32)
-            blocks = np.zeros((count, rank), np.int32)
-            self._run(("list_blocks",), body, (_NUMBERS, blocks), returns=i32)
+            blocks = np.zeros((live_blocks(session(), owner.pool), rank), np.int32)
+            blocks = blocks[: self._run(("list_blocks",), body, (_NUMBERS, blocks), returns=i32)]
         count = math.prod(self._a_block)
         steps = np.indices(self._a_block, np.int32).reshape(rank, count).T
         return (blocks[:, None] * np.array(self._a_block, np.int32) + steps).reshape(
@@ -247,6 +257,19 @@ class Packer:
             arguments = (_NUMBERS, numbers), (self._rows, values), *_mask_arguments(masks)
             self._run(("pack", masks is None), body, *arguments)
         return Bricks(self._offset, self.extents, numbers, masks, values)
+
+    def pack_each(self, parts: Sequence[Array], are_live: bool = True) -> Iterator[Bricks]:
+        """As `pack` for each array of numbers, in one launch. An extra column says whose a brick is."""
+        tags = np.repeat(np.arange(len(parts), dtype=np.int32), [len(part) for part in parts])
+        whole = self.pack(np.column_stack([np.concatenate(parts), tags]), are_live)
+        firsts = np.searchsorted(whole.numbers[:, -1], np.arange(len(parts) + 1))
+        rows = np.concatenate([[0], np.cumsum(whole.counts())])
+        for first, stop in itertools.pairwise(firsts):
+            yield whole._replace(
+                numbers=whole.numbers[first:stop, :-1].copy(),
+                masks=None if whole.masks is None else whole.masks[first:stop],
+                values=whole.values[rows[first] : rows[stop]],
+            )
 
     def unpack(self, bricks: Bricks, adding: bool = False) -> None:
         """Activates the cells, and stores or adds their values. The places may be in several levels."""

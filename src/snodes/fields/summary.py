@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 
 from snodes.layout.kinds.dynamic import Dynamic
 from snodes.layout.level import Level
-from snodes.layout.pool import TAKEN
 from snodes.runtime import pools
 from snodes.runtime.session import LOCK, session
 
@@ -40,7 +39,7 @@ def _rows(level: Level, indent: str, count: Callable[[Level], int]) -> Iterator[
         if not each.layout.sealed:
             return 0
         if each.pooled:
-            return int(pools.read_counters(session(), each.layout.counters)[each.pool.number, TAKEN])
+            return pools.live_blocks(session(), each.pool)
         return count(each)
 
     if level.parent is None:

@@ -83,6 +83,10 @@ def read_counters(session: Session, counters: Buffer) -> NDArray[np.int32]:
     return rows
 
 
+def live_blocks(session: Session, pool: Pool) -> int:
+    return int(read_counters(session, pool.counters)[pool.number, TAKEN])
+
+
 def extent(pool: Pool, row: NDArray[np.int32]) -> int:
     return min(int(max(row[TAKEN], row[PEAK])), int(pool.capacity.value))
 

@@ -20,7 +20,7 @@ class Recorder:
     """A driver that keeps the source that it is given, and runs nothing."""
 
     name = identity = "recorder"
-    processors, total_memory = 1, 1 << 30
+    device, processors, total_memory = (10, 0), 1, 1 << 30
 
     def __init__(self):
         self.sources = []

@@ -21,8 +21,8 @@ from numpy.typing import NDArray
 from snodes.errors import CheckpointError
 
 VERSION = 1
-PIECE_BYTES = 1 << 23
-"""About how much a writer puts in one piece."""
+PIECE_BYTES = 1 << 25
+"""About how much a writer puts in one piece. Each costs a launch, after which idle threads spin a while."""
 MOST_INDEX_BYTES = 1 << 28
 _MAGIC = b"\x89SNODES\n"
 _HEADER = struct.Struct("<8sIIQQ")

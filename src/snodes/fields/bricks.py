@@ -16,7 +16,7 @@ from snodes.frontend.assignment import load
 from snodes.frontend.compound import MatrixType
 from snodes.frontend.references import Local
 from snodes.ir.statements import Variable, int32, serial, when
-from snodes.ir.types import i32, i64, u1, u8, u32
+from snodes.ir.types import i32, u1, u8, u32
 from snodes.ir.values import Value, cast, constant, value
 from snodes.layout.actions import Activate, IsActive, NodeAction
 from snodes.layout.domains import Box, Cells, unravel
@@ -106,9 +106,9 @@ def _indices(
     offset: Sequence[int], extents: Sequence[int], numbers: ArrayView, brick: Value, cell: Value
 ) -> Any:
     """No routine writes the numbers. Saying so lets a brick's cells share the loads, and the walk after."""
-    steps, row = unravel(cell, extents), numbers.array.data.start.at(cast(brick, i64) * numbers.shape[1], 4)
+    steps, [column] = unravel(cell, extents), numbers.array.columns
     return [
-        (row + 4 * axis).load(i32, steady=True) * int32(size) + step + int32(by)
+        column.read([brick, int32(axis)], steady=True) * int32(size) + step + int32(by)
         for axis, (size, step, by) in enumerate(zip(extents, steps, offset, strict=True))
     ]
 

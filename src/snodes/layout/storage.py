@@ -27,8 +27,10 @@ class Storage:
     def __repr__(self) -> str:
         return self.name
 
-    def read(self, indices: Sequence[Value]) -> Value:
-        return Value(current().emit("read", self.dtype, tuple(x.op for x in indices), self))
+    def read(self, indices: Sequence[Value], steady: bool = False) -> Value:
+        """A `steady` read promises that this task does not change the value."""
+        add = current().pure if steady else current().emit
+        return Value(add("read", self.dtype, tuple(x.op for x in indices), self))
 
     def write(self, indices: Sequence[Value], new: Scalar) -> None:
         current().emit("write", void, (*(x.op for x in indices), cast(new, self.dtype).op), self)

@@ -6,6 +6,7 @@ import tempfile
 
 import pytest
 from hypothesis import HealthCheck, settings
+from limits import Watchdog
 
 import snodes as sn
 from amd import device
@@ -28,6 +29,10 @@ def pytest_addoption(parser):
     parser.addoption("--trees", type=int, default=10, help="how many trees to compare with the model")
     parser.addoption("--sequences", type=int, default=3, help="how many sequences of operations on each tree")
     parser.addoption("--kernels", type=int, default=20, help="how many random kernels to compare with Python")
+
+
+def pytest_configure(config):
+    config.pluginmanager.register(Watchdog())
 
 
 @functools.cache

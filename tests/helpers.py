@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from limits import limited
 
 import snodes as sn
 from snodes.runtime import pools
@@ -63,7 +64,7 @@ def import_file(path):
 def start_script(path, text, **environment):
     path.write_text(textwrap.dedent(text))
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen([sys.executable, str(path)], env=os.environ | environment, **options)
+    return subprocess.Popen(limited(sys.executable, path), env=os.environ | environment, **options)
 
 
 def run_script(path, text, **environment):

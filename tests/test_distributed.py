@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import scenes
 from helpers import GRIDS, REPOSITORY, run_script
+from limits import limited
 from PIL import Image
 
 import snodes as sn
@@ -28,7 +29,7 @@ def mpiexec(ranks, *arguments):
         pytest.skip("this needs mpi4py and an `mpiexec`")
     path = os.pathsep.join([str(TESTS), os.environ.get("PYTHONPATH", "")])
     return subprocess.run(
-        [MPIEXEC, "-n", str(ranks), sys.executable, *map(str, arguments)],
+        limited(MPIEXEC, "-n", ranks, sys.executable, *arguments),
         env=os.environ | {"PYTHONPATH": path, "TERM": "dumb"},
         stdin=subprocess.DEVNULL,
         capture_output=True,

@@ -7,6 +7,7 @@ import numba
 import numpy as np
 import pytest
 from helpers import cells, every_grid, nonzero, run_script
+from limits import limited
 
 import snodes as sn
 
@@ -218,5 +219,5 @@ def test_a_cached_function_works_in_a_new_process(tmp_path):
         print(x.to_coo()[1].sum(), len(fill.stats.cache_hits))
     """
     first = run_script(tmp_path / "run.py", script)
-    again = subprocess.run([sys.executable, tmp_path / "run.py"], capture_output=True, text=True)
+    again = subprocess.run(limited(sys.executable, tmp_path / "run.py"), capture_output=True, text=True)
     assert (first, again.stdout) == (("9000 0\n", ""), "9000 1\n")

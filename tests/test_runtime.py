@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from conftest import present
 from helpers import nonzero, run_script, start_script
+from limits import limited
 
 import snodes as sn
 from snodes.runtime.cache import Cache
@@ -147,7 +148,8 @@ def test_the_environment_overrides_the_arch_and_other_options_warn(monkeypatch):
 def test_without_init_the_cpu_is_used_and_no_extra_is_loaded():
     code = "import sys, snodes as sn; x = sn.field(int, 1); x[0] = 3; "
     code += "print(x[0], {'PIL', 'trimesh', 'hip', 'cuda'} & {*sys.modules})"
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "3 set()\n"
+    job = subprocess.run(limited(sys.executable, "-c", code), capture_output=True, text=True)
+    assert job.stdout == "3 set()\n"
 
 
 def test_the_profilers_list_kernels_and_blocks(init, capsys):

@@ -1,7 +1,7 @@
 """Machine code on disk, found by a digest of the source and of everything else that it depends on.
 
 An entry is the SHA-256 of the code, then the code. A damaged entry is compiled again, and a folder that
-cannot be written is only read.
+is full or cannot be written is only read.
 """
 
 import contextlib
@@ -18,13 +18,14 @@ _MOST_BYTES = 1 << 30
 
 def default_folder() -> Path:
     if chosen := os.environ.get("SNODES_CACHE_DIR"):
-        return Path(chosen)
+        return Path(os.path.expanduser(chosen))
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "snodes"
 
 
 class Cache:
     def __init__(self, backend: Backend, folder: Path | None) -> None:
-        self._backend, self._folder = backend, folder
+        # For a user with no home, as in some containers, "~" stays, and would become a folder of that name.
+        self._backend, self._folder = backend, None if str(folder).startswith("~/") else folder
         self._trimmed = False
 
     def key(self, source: str) -> str:
@@ -45,9 +46,14 @@ class Cache:
 
     def _store(self, path: Path, entry: bytes) -> None:
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        # With this suffix, what a killed process leaves behind is trimmed like an entry.
         with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".code", delete=False) as file:
-            file.write(entry)
-        os.replace(file.name, path)
+            draft = Path(file.name)
+        try:
+            draft.write_bytes(entry)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
         if not self._trimmed:
             self._trimmed = True
             self._trim(path.parent)

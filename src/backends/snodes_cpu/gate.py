@@ -6,9 +6,6 @@ are out, and has Python grow the pool. Each thread counts itself on a cache line
 
 import ctypes
 from collections.abc import Callable
-from typing import Any
-
-from snodes_cpu import on_one_thread
 
 _LINES, _LINE_WORDS = 64, 16
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64)
@@ -84,11 +81,7 @@ alone:
 
 class Gate:
     def __init__(self, grow: Callable[[], bool]) -> None:
-        def alone() -> Any:
-            with on_one_thread():  # Numba's threads are all taken.
-                return grow()
-
-        self._callback = _CALLBACK(alone)
+        self._callback = _CALLBACK(grow)
         self._words = (ctypes.c_int64 * ((_LINES + 1) * _LINE_WORDS))()
         self._words[1] = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
         self.address = ctypes.addressof(self._words)

@@ -1,0 +1,52 @@
+"""From LLVM text to machine code that this process can call."""
+
+import functools
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+
+_HUGE_LINES = 60_000
+"""Past this, LLVM's good register allocator takes far more than linear time."""
+
+
+@functools.cache
+def processor() -> tuple[str, str]:
+    """Its name and its features."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+
+
+def identity() -> str:
+    return " ".join([llvmlite.__version__, llvm.get_process_triple(), *processor()])
+
+
+def _machine(effort: int = 2) -> Any:
+    name, features = processor()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    # The JIT may put constants more than 2 GiB from their code, so the small code model will not do.
+    return target.create_target_machine(
+        name, features, opt=effort, reloc="static", codemodel="large", jit=True
+    )
+
+
+def compile_text(source: str, optimise: bool = True) -> bytes:
+    effort = 2 if optimise and source.count("\n") < _HUGE_LINES else 0
+    machine, module = _machine(effort), llvm.parse_assembly(source, llvm.create_context())
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    if optimise:
+        options = llvm.create_pipeline_tuning_options(speed_level=1)
+        options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
+        builder = llvm.create_pass_builder(machine, options)
+        builder.getModulePassManager().run(module, builder)
+    return bytes(machine.emit_object(module))
+
+
+def load(binary: bytes) -> Any:
+    """An engine, which keeps the code for as long as it lives."""
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
+    engine.add_object_file(llvm.ObjectFileRef.from_data(binary))
+    engine.finalize_object()
+    return engine

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -11,6 +12,7 @@ from snodes.frontend.loops import Iterable, Iteration, ndrange
 from snodes.frontend.matrix import is_sequence
 from snodes.frontend.references import Element, as_index
 from snodes.ir.types import in_memory
+from snodes.ir.values import Value
 from snodes.layout.storage import Array
 
 
@@ -38,3 +40,6 @@ class ArrayView(Iterable):
 
     def _iterate(self, parallel: bool) -> AbstractContextManager[Iteration]:
         return ndrange(*self.shape)._iterate(parallel)
+
+    def _last(self) -> tuple[Value, Sequence[Any]] | None:
+        return ndrange(*self.shape)._last()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from snodes.errors import KernelTypeError
-from snodes.frontend import scalars
+from snodes.frontend.atomics import combine
 from snodes.frontend.compound import Struct
 from snodes.frontend.matrix import Matrix, build, elementwise, is_sequence
 from snodes.frontend.references import Local, Reference, as_reference
@@ -76,14 +76,8 @@ def assign(target: Any, new: Any) -> None:
 
 def modify(target: Any, operator: str, operand: Any) -> Any:
     """Combines atomically, scalar by scalar, and gives the old value."""
-
-    def on_scalar(scalar: Any, each: Any) -> Value:
-        reference = as_reference(scalar)
-        if operator != "sub":
-            return reference.modify(operator, each)
-        return reference.modify("add", -each if scalars.is_real(each) else -cast(each, reference.dtype))
-
-    return elementwise(on_scalar)(target, _fitted(target, load(operand)))
+    on_each = elementwise(lambda scalar, each: combine(as_reference(scalar), operator, each))
+    return on_each(target, _fitted(target, load(operand)))
 
 
 def unpack(whole: Any, count: int) -> list[Any]:

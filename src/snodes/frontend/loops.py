@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
@@ -33,6 +34,10 @@ class Iterable:
     def _iterate(self, parallel: bool) -> AbstractContextManager[Iteration]:
         raise NotImplementedError
 
+    def _last(self) -> tuple[Value, Sequence[Any]] | None:
+        """Whether there is any turn, and the indices of the last. None if the turns have no order."""
+        return None
+
     def __iter__(self) -> Iterator[Any]:
         raise KernelTypeError("only a kernel's plain `for` can loop over this")
 
@@ -63,6 +68,9 @@ class ndrange(Iterable):
     def _ranges(self) -> list[range]:
         return [range(operator.index(start), operator.index(stop)) for start, stop in self._sides]
 
+    def _limits(self) -> list[tuple[Value, Value]]:
+        return [unify(_bound(start), _bound(stop)) for start, stop in self._sides]
+
     def __len__(self) -> int:
         return math.prod(map(len, self._ranges()))
 
@@ -71,7 +79,7 @@ class ndrange(Iterable):
 
     @contextmanager
     def _iterate(self, parallel: bool) -> Iterator[Iteration]:
-        sides = [unify(_bound(start), _bound(stop)) for start, stop in self._sides]
+        sides = self._limits()
         if parallel:
             with Box().parallel([_span(*side) for side in sides]) as steps:
                 yield Iteration([_index(*side, step) for side, step in zip(sides, steps, strict=True)])
@@ -79,6 +87,11 @@ class ndrange(Iterable):
         with ExitStack() as stack:
             indices = [stack.enter_context(serial(*side)) for side in sides or [(value(0), value(1))]]
             yield Iteration(indices[: len(sides)], indices[0])
+
+    def _last(self) -> tuple[Value, Sequence[Any]] | None:
+        sides = self._limits()
+        has_turns = functools.reduce(operator.and_, [start < stop for start, stop in sides], value(True))
+        return has_turns, [stop - 1 for _, stop in sides]
 
 
 class Range(ndrange):
@@ -101,20 +114,27 @@ class Range(ndrange):
     def __getitem__(self, key: Any) -> Any:
         return self._ranges()[0][key]
 
+    def _count(self) -> Value:
+        (start, stop), step = self._limits()[0], _bound(self._step)
+        distance = select(step < 0, _span(stop, start), _span(start, stop))
+        return select(step == 0, 0, (distance - 1) // abs(step) + 1)
+
+    def _after(self, turns: Value) -> Value:
+        start, _ = self._limits()[0]
+        return start + cast(turns, start.dtype) * cast(_bound(self._step), start.dtype)
+
     @contextmanager
     def _iterate(self, parallel: bool) -> Iterator[Iteration]:
-        step = _bound(self._step)
-        if step.known == 1:
+        if _bound(self._step).known == 1:
             with super()._iterate(parallel) as iteration:
                 yield iteration
             return
-        start, stop = unify(_bound(self._sides[0][0]), _bound(self._sides[0][1]))
-        distance = select(step < 0, _span(stop, start), _span(start, stop))
-        with ndrange(select(step == 0, 0, (distance - 1) // abs(step) + 1))._iterate(parallel) as (
-            [count],
-            loop,
-        ):
-            yield Iteration([start + cast(count, start.dtype) * cast(step, start.dtype)], loop)
+        with ndrange(self._count())._iterate(parallel) as ([turns], loop):
+            yield Iteration([self._after(turns)], loop)
+
+    def _last(self) -> tuple[Value, Sequence[Any]] | None:
+        count = self._count()
+        return count > 0, [self._after(count - 1)]
 
 
 class grouped(Iterable):
@@ -137,6 +157,10 @@ class grouped(Iterable):
     def _iterate(self, parallel: bool) -> Iterator[Iteration]:
         with self._inner._iterate(parallel) as (indices, loop):
             yield Iteration([build((len(indices),), indices)], loop)
+
+    def _last(self) -> tuple[Value, Sequence[Any]] | None:
+        last = self._inner._last()
+        return None if last is None else (last[0], [build((len(last[1]),), last[1])])
 
 
 def _now(scalar: Any) -> Any:

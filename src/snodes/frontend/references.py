@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from snodes.errors import KernelTypeError, OutOfRangeError
 from snodes.frontend.context import compilation, report
+from snodes.frontend.races import Uses, picking_entry
+from snodes.frontend.warn import warn
 from snodes.ir.builder import current
 from snodes.ir.nodes import Op
 from snodes.ir.statements import Variable, when
@@ -24,8 +25,13 @@ class Reference(Value):
         raise NotImplementedError
 
     def modify(self, operator: str, operand: Scalar) -> Value:
-        """Combines atomically, and gives the old value."""
+        """Converts the operand to this type, combines atomically, and gives the old value."""
         raise NotImplementedError
+
+    @property
+    def local(self) -> Local | None:
+        """The variable that this is, or one of those that it may be."""
+        return None
 
 
 def as_reference(target: Any) -> Reference:
@@ -44,36 +50,60 @@ def as_index(x: Any) -> Value:
 
 
 class Local(Variable, Reference):
-    __slots__ = ("_shared",)
+    __slots__ = ("_shared", "_uses")
 
     def __init__(self, initial: Scalar) -> None:
         super().__init__(initial)
         self._shared = not current().in_parallel
+        self._uses: Uses | None = None
 
     @classmethod
     def at_depth(cls, depth: int, dtype: DType) -> Local:
         local = cls.__new__(cls)
-        local._op, local._shared = current().variable_at(depth, dtype), False
+        local._op, local._shared, local._uses = current().variable_at(depth, dtype), False, None
         return local
 
-    def _convert(self, new: Scalar) -> Value:
-        source, span = value(new, self.dtype), current().span
+    @property
+    def local(self) -> Local:
+        return self
+
+    @property
+    def is_contended(self) -> bool:
+        """Whether other threads have this same variable here."""
+        return self._shared and current().in_parallel
+
+    def _note(self, use: str, stored: Op | None = None) -> None:
+        if self.is_contended:
+            loop = current().body[-1]
+            if self._uses is None or self._uses.loop is not loop:
+                self._uses = Uses(loop)
+            self._uses.note(use, stored)
+
+    @property
+    def op(self) -> Op:
+        self._note("get")
+        return super().op
+
+    def check_fit(self, new: Scalar) -> None:
+        source = value(new, self.dtype)
         if source.dtype.is_float:
             loses = not self.dtype.is_float or source.dtype.bits > self.dtype.bits
         else:
             loses = not self.dtype.is_float and source.dtype.bits > self.dtype.bits
-        if loses and span and (source.known is None or self.dtype.wrap(source.known) != source.known):
-            text = f"this local keeps its first type, {self.dtype}, so an {source.dtype} may lose precision"
-            warnings.warn_explicit(text, UserWarning, span.file, span.line)
-        return cast(new, self.dtype)
+        if loses and (source.known is None or self.dtype.wrap(source.known) != source.known):
+            warn(f"this local keeps its first type, {self.dtype}, so an {source.dtype} may lose precision")
 
     def set(self, new: Scalar) -> None:
-        super().set(self._convert(new))
+        self.check_fit(new)
+        new = cast(new, self.dtype)
+        self._note("set", new.op)
+        super().set(new)
 
     def modify(self, operator: str, operand: Scalar) -> Value:
-        builder, operand = current(), self._convert(operand)
-        if self._shared and builder.in_parallel:
-            return Value(builder.emit("modify", self.dtype, (self._op, operand.op), operator))
+        operand = cast(operand, self.dtype)
+        if self.is_contended:
+            self._note(operator)
+            return Value(current().emit("modify", self.dtype, (self._op, operand.op), operator))
         old = self.get()
         super().set(COMBINE[operator](old, operand))
         return old
@@ -106,8 +136,6 @@ class Element(Reference):
             self._storage.write(self._indices, cast(new, self._dtype))
 
     def modify(self, operator: str, operand: Scalar) -> Value:
-        if self._dtype.is_float and operator in ("and", "or", "xor"):
-            raise KernelTypeError(f"`{operator}` does not take {self._dtype} operands")
         with compilation().at(self._span):
             return cast(
                 self._storage.update(self._indices, operator, cast(operand, self._dtype)), self._dtype
@@ -126,6 +154,10 @@ class Chosen(Reference):
     def dtype(self) -> DType:
         return value(self._entries[0]).dtype
 
+    @property
+    def local(self) -> Local | None:
+        return as_reference(self._entries[0]).local
+
     def _check(self) -> None:
         message = Message.at_index(
             OutOfRangeError, "index ", [self._index], f" is outside [0:{len(self._entries)}]"
@@ -137,15 +169,16 @@ class Chosen(Reference):
         if compilation().debug:
             self._check()
         result = constant(self.dtype, 0)
-        for position, entry in enumerate(self._entries):
-            result = select(self._index == position, entry, result)
+        with picking_entry(self._index.op):
+            for position, entry in enumerate(self._entries):
+                result = select(self._index == position, entry, result)
         return result.op
 
     def _each(self) -> Iterator[Reference]:
         self._check()
         for position, entry in enumerate(self._entries):
             target = as_reference(entry)
-            with when(self._index == position):
+            with when(self._index == position), picking_entry(self._index.op):
                 yield target
 
     def set(self, new: Scalar) -> None:

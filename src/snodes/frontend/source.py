@@ -10,6 +10,7 @@ from functools import cached_property, partial
 from typing import Annotated, Any, get_origin
 
 from snodes.errors import CompilationError, KernelNameError, KernelSyntaxError, KernelTypeError, Span
+from snodes.frontend import liveness
 from snodes.frontend.context import compilation
 
 
@@ -67,6 +68,10 @@ class Source:
         if not isinstance(found, ast.FunctionDef):
             raise KernelSyntaxError(f"`{self.name}` cannot be `async`")
         return found
+
+    @cached_property
+    def read_later(self) -> dict[ast.For, liveness.Later]:
+        return liveness.read_later(self.tree.body)
 
     def span(self, node: ast.expr | ast.stmt) -> Span:
         end = node.end_col_offset if node.end_lineno == node.lineno else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from snodes.errors import KernelAssertionError, KernelIndexError, KernelSyntaxError, KernelTypeError
@@ -12,10 +13,14 @@ from snodes.frontend import text
 from snodes.frontend.assignment import Outcomes, assign, declare, load, modify, scalars_of, unpack
 from snodes.frontend.compound import Struct, as_type, convert
 from snodes.frontend.expressions import OPERATORS, Evaluator, binary, condition
+from snodes.frontend.liveness import bound
 from snodes.frontend.loops import Iterable, Range
 from snodes.frontend.matrix import Matrix
 from snodes.frontend.scalars import is_real
+from snodes.frontend.serial import SerialRequest
+from snodes.frontend.shadows import Shadows
 from snodes.frontend.source import Source
+from snodes.frontend.warn import warn
 from snodes.ir.statements import block, leave, otherwise, when
 from snodes.ir.values import Value, value
 
@@ -39,9 +44,16 @@ class Interpreter(Evaluator):
         self._loops: list[_Loop] = []
         self._result: Any = None
         self._early: tuple[Value, Outcomes] | None = None
+        self._ended: set[str] = set()
+        """The locals whose blocks have ended."""
+        self._serial = SerialRequest(self.builder)
 
     def run(self, may_return_early: bool) -> Any:
         """Compiles the function's body, and gives what it returns."""
+        with self._serial.function():
+            return self._run(may_return_early)
+
+    def _run(self, may_return_early: bool) -> Any:
         body = self.source.tree.body
         early = next(self._jumps(body, ast.Return), None)
         if early is None:
@@ -78,7 +90,16 @@ class Interpreter(Evaluator):
             for node in body:
                 if jump := self.visit(node):
                     return jump  # type: ignore[no-any-return]
+            self._ended.update(self.scopes[-1])
         return None
+
+    def _Name(self, node: ast.Name) -> Any:
+        found = super()._Name(node)
+        if node.id in self._ended and not any(node.id in scope for scope in self.scopes):
+            warn(
+                f"the local `{node.id}` ended with its block, so this is the `{node.id}` outside the function"
+            )
+        return found
 
     def _Pass(self, node: ast.stmt) -> None:
         pass
@@ -86,7 +107,12 @@ class Interpreter(Evaluator):
     _Global = _Nonlocal = _Pass
 
     def _Expr(self, node: ast.Expr) -> None:
-        self.value(node.value)
+        with self._serial.statement():
+            self.value(node.value)
+
+    @cached_property
+    def _declarations(self) -> list[ast.Global | ast.Nonlocal]:
+        return [node for node in ast.walk(self.source.tree) if isinstance(node, ast.Global | ast.Nonlocal)]
 
     def _store(self, target: ast.expr, new: Any) -> None:
         if isinstance(target, ast.Tuple | ast.List):
@@ -94,11 +120,7 @@ class Interpreter(Evaluator):
                 self._store(part, each)
         elif not isinstance(target, ast.Name) or any(target.id in scope for scope in self.scopes):
             assign(self.visit(target), new)
-        elif any(
-            target.id in node.names
-            for node in self.source.tree.body
-            if isinstance(node, ast.Global | ast.Nonlocal)
-        ):
+        elif any(target.id in node.names for node in self._declarations):
             raise KernelSyntaxError(f"a kernel cannot change Python's `{target.id}`; keep it in a field")
         else:
             self.scopes[-1][target.id] = declare(new)
@@ -142,12 +164,15 @@ class Interpreter(Evaluator):
         test = condition(self.value(node.test))
         if self.is_static(node.test):
             return self._block(node.body if test else node.orelse)
+        ended = set(self._ended)
         with when(test):
             if test is not False:
                 self._block(node.body)
+        ended, self._ended = self._ended, ended  # The other branch follows none of this one's locals.
         with otherwise():
             if test is not True:
                 self._block(node.orelse)
+        self._ended |= ended
         return None
 
     def _turn(self, node: ast.For | ast.While, whole: Value | None, is_parallel: bool = False) -> Jump:
@@ -160,43 +185,66 @@ class Interpreter(Evaluator):
         return None if turn is not None else jump
 
     def _While(self, node: ast.While) -> None:
+        self._serial.pass_ordered_loop()
         with block("loop") as whole, self.scope():
             with when(~value(condition(self.value(node.test)))):
                 leave(whole)
             self._turn(node, whole)
 
     def _For(self, node: ast.For) -> Jump:
-        items = self.value(node.iter)
+        items, shadows = self.value(node.iter), Shadows(self.source, self.scopes, node)
         if self.is_static(node.iter):
-            return self._unroll(node, items)
+            jump = self._unroll(node, items, shadows)
+        else:
+            self._loop(node, items, shadows)
+            jump = None
+        self._ended |= bound(node.target)
+        return jump
+
+    def _loop(self, node: ast.For, items: Any, shadows: Shadows) -> None:
         items = Range(items.start, items.stop, items.step) if isinstance(items, range) else items
         if not isinstance(items, Iterable):
             raise KernelTypeError(
                 f"a loop over {type(items).__name__} must be unrolled: put it in `static(...)`"
             )
-        parallel = self.builder.depth == 0 and not self.builder.serialize_next
-        self.builder.serialize_next = False
-        with items._iterate(parallel) as (indices, whole), self.scope():
-            names = node.target.elts if isinstance(node.target, ast.Tuple | ast.List) else [node.target]
-            if len(names) != len(indices):
-                raise KernelIndexError(
-                    f"this loop has {len(indices)} indices, not {len(names)}; see `grouped`"
-                )
-            for name, index in zip(names, indices, strict=True):
-                self.alias(name, index)
-            self._turn(node, whole, whole is None)
-        return None
+        with self._serial.loop() as is_serial:
+            parallel = self.builder.depth == 0 and not is_serial
+            shadows.start()
+            with items._iterate(parallel) as (indices, whole), self.scope():
+                self._name_indices(node, indices)
+                if whole is not None:
+                    shadows.note(self.scopes[-1])
+                self._turn(node, whole, whole is None)
+        if whole is None and shadows.names:
+            if (last := items._last()) is None:
+                raise shadows.refusal("this loop has no last turn, because it visits its cells in any order")
+            with when(last[0]), self.scope():
+                self._name_indices(node, last[1])
+                shadows.note(self.scopes[-1])
+        shadows.finish()
 
-    def _unroll(self, node: ast.For, items: Any) -> Jump:
+    def _name_indices(self, node: ast.For, indices: Sequence[Any]) -> None:
+        names = node.target.elts if isinstance(node.target, ast.Tuple | ast.List) else [node.target]
+        if len(names) != len(indices):
+            raise KernelIndexError(f"this loop has {len(indices)} indices, not {len(names)}; see `grouped`")
+        for name, index in zip(names, indices, strict=True):
+            self.alias(name, index)
+
+    def _unroll(self, node: ast.For, items: Any, shadows: Shadows) -> Jump:
         may_break = self._breaks(node.body) and any(self._jumps(node.body, ast.Break, unsure=True))
+        jump: Jump = None
+        if may_break:
+            shadows.start()
         with block("scope") if may_break else nullcontext() as whole:
-            for item in self.unrolled(items):
+            for item in self._serial.each_copy(self.unrolled(items)):
                 with self.scope():
                     self.alias(node.target, item)
+                    shadows.note(self.scopes[-1])
                     jump = self._turn(node, whole)
                 if isinstance(jump, ast.Break | ast.Return):
-                    return jump if isinstance(jump, ast.Return) and whole is None else None
-        return None
+                    break
+        shadows.finish()
+        return jump if isinstance(jump, ast.Return) and whole is None else None
 
     def _Break(self, node: ast.Break) -> Jump:
         loop = self._loops[-1]

@@ -1,0 +1,24 @@
+"""Warnings that point at the user's line, in a kernel or in Python."""
+
+from __future__ import annotations
+
+import inspect
+import warnings
+from collections import defaultdict
+from typing import Any
+
+from snodes.errors import Span
+from snodes.ir.builder import building, current
+
+_shown: defaultdict[str, dict[Any, Any]] = defaultdict(dict)
+"""Python's record for each file, so that a line that a static loop repeats is shown once."""
+
+
+def warn(text: str, span: Span | None = None) -> None:
+    if span := span or (current().span if building() else None):
+        warnings.warn_explicit(text, UserWarning, span.file, span.line, registry=_shown[span.file])
+    elif not building():  # Otherwise it is one of the library's own routines, which have no source.
+        frame, level = inspect.currentframe(), 1
+        while frame and frame.f_globals.get("__name__", "").startswith("snodes."):
+            frame, level = frame.f_back, level + 1
+        warnings.warn(text, stacklevel=level)

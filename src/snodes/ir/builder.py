@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from snodes.errors import KernelSyntaxError, Span
 from snodes.ir.fold import bounds, simpler
 from snodes.ir.nodes import FORMS, LOOPS, Block, Op, const
+from snodes.ir.optimisations import applies
 from snodes.ir.types import DType, void
 
 T = TypeVar("T")
@@ -90,7 +91,8 @@ class Builder:
             return op
         op = Op(code, type, args, attr, self.span)
         op.pure = True
-        if not type.is_float and (found := bounds(code, type, args)):
+        if not type.is_float and applies("bounds", found := bounds(code, type, args)):
+            assert found
             if found[0] == found[1]:
                 return const(type, found[0])
             op.low, op.high = found
@@ -110,7 +112,7 @@ class Builder:
                 if frame.owner is not None and frame.owner.code == "each":
                     break
                 home = depth - 1
-        return home
+        return home if applies("hoisting", home < self.depth) else self.depth
 
     def emit(self, code: str, type: DType = void, args: tuple[Op, ...] = (), attr: Any = None) -> Op:
         """An op that stays where it is put."""

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from snodes.ir.builder import Builder
 from snodes.ir.fold import split_constant
 from snodes.ir.nodes import LOOPS, Block, Op, walk
+from snodes.ir.optimisations import applies
 from snodes.ir.rewrite import Rewriter, prune
 from snodes.ir.statements import otherwise, when
 from snodes.ir.values import Value, cast, value
@@ -58,7 +59,7 @@ class _Versioner(Rewriter):
                 continue
             first, last = (cast(x + _moving_part(check)[1], check.args[0].type) for x in (start, stop - 1))
             all_pass &= (first <= last) & (last < Value(self.operand(check.args[1])))
-        if not checks:
+        if not applies("versions", checks):
             return self.copy(op)
         with when(all_pass):
             self._assumed = checks

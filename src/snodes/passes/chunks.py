@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from snodes.ir.builder import Builder
 from snodes.ir.nodes import Block, Op, walk
+from snodes.ir.optimisations import applies
 from snodes.ir.rewrite import Rewriter, prune
 from snodes.ir.statements import serial
 from snodes.ir.values import Value, cast, constant, minimum, narrow, shift_right
@@ -67,7 +68,7 @@ class _Splitter(Rewriter):
 
 def split_chunk_loops(body: Block) -> Block:
     loops = {op: bits for op in walk(body) if (bits := _chunk_bits(op))}
-    if not loops:
+    if not applies("chunks", loops):
         return body
     with Builder() as builder:
         _Splitter(loops).block(body)

@@ -3,6 +3,7 @@
 from snodes.ir.builder import Builder
 from snodes.ir.fold import split_constant
 from snodes.ir.nodes import Block, Op, walk
+from snodes.ir.optimisations import applies
 from snodes.ir.rewrite import Rewriter
 from snodes.ir.values import COMBINE
 from snodes.layout.domains import Binned
@@ -12,7 +13,7 @@ from snodes.passes.effects import Effects, indices_of, loop_indices, parallel_lo
 
 def demote_atomics(body: Block) -> Block:
     private = _private_updates(body)
-    if not private:
+    if not applies("demotion", private):
         return body
     with Builder() as builder:
         _Demoter(private).block(body)

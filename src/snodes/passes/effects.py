@@ -32,8 +32,10 @@ class Effects:
         self.accesses: dict[object, list[Op]] = defaultdict(list)
         """By alias. An append counts as an access to the fields that it fills."""
         self.written: set[object] = set()
+        self.trees: set[Level] = set()
+        """The children of the root below which the task does anything."""
         self.changing: set[Level] = set()
-        """The children of the root below which activity may change."""
+        """Those below which activity may change."""
         self.shrinking: set[Level] = set()
         """Those below which cells may be deactivated."""
         self.unlinked: list[Level] = []
@@ -45,8 +47,11 @@ class Effects:
             elif op.code in ("load", "store", "atomic") and isinstance(op.attr.region, Storage):
                 self.accesses[op.attr.region].append(op)  # At a loop's own cell, so it activates nothing.
                 self.written |= {op.attr.region} if op.code != "load" else set()
+            elif op.code == "query":
+                self.trees.add(op.attr.level.path[0])
             elif op.code == "change":
                 action = op.attr
+                self.trees.add(action.level.path[0])
                 self.changing.add(action.level.path[0])
                 if action.shrinks:
                     self.shrinking.add(action.level.path[0])
@@ -57,6 +62,8 @@ class Effects:
 
     def _access(self, op: Op, storage: Storage) -> None:
         self.accesses[storage.alias].append(op)
+        if isinstance(storage, Place):
+            self.trees.add(storage.level.path[0])
         if op.code != "read":
             self.written.add(storage.alias)
             if isinstance(storage, Place) and not storage.always_there:

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 from snodes.ir.nodes import Op, Target, walk
+from snodes.ir.optimisations import enabled
 from snodes.layout.domains import Box
 from snodes.layout.storage import Place
 from snodes.passes.effects import ACCESSES, Effects, storage_of
@@ -21,6 +22,8 @@ def heading(loop: Op | None, team: int, target: Target) -> str:
 
 
 def _why_untiled(op: Op, place: Place, loop: Op, is_relative: bool, effects: Effects) -> str:
+    if not enabled("tiles"):
+        return "tiles are switched off"
     if isinstance(loop.attr, Box):
         return "the loop is not over blocks or bins"
     if not is_relative:

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from snodes.ir.builder import Builder
 from snodes.ir.nodes import LOOPS, Op, Task
+from snodes.ir.optimisations import applies, enabled
 from snodes.ir.rewrite import Rewriter, prune
 from snodes.ir.statements import when
 from snodes.layout.level import Level
@@ -16,7 +17,8 @@ def lower(task: Task, reporter: Reporter, passive: Collection[Level]) -> Walker:
     """Gives the walker, which knows what the task may activate."""
     prune(task.body)
     effects = Effects(task.body)
-    walker = Walker(reporter, effects.changing, effects.shrinking, passive)
+    changing, shrinking = (effects.changing, effects.shrinking) if enabled("sharing") else [effects.trees] * 2
+    walker = Walker(reporter, changing, shrinking, passive)
     with Builder() as builder, when(~failed_earlier()):
         _Lowerer(walker, effects).block(task.body)
     task.body = builder.body
@@ -31,6 +33,8 @@ class _Lowerer(Rewriter):
 
     def rewrite(self, op: Op) -> Op | None:
         walker, result = self._walker, None
+        if not enabled("sharing"):
+            walker.something_changed()
         match op.code:
             case "read":
                 address, exists = op.attr.find(walker, self.operands(op), op.pure)
@@ -42,7 +46,7 @@ class _Lowerer(Rewriter):
             case "update":
                 (storage, operator), (*indices, operand) = op.attr, self.operands(op)
                 address, exists = storage.reach(walker, indices)
-                unordered = self._effects.only_accumulates(storage, "add")
+                unordered = applies("deferral", self._effects.only_accumulates(storage, "add"))
                 result = address.atomic(operator, operand, exists, region=storage.alias, unordered=unordered)
             case "query":
                 result = op.attr.emit(walker, self.operands(op))

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 
 from snodes.ir.nodes import FORMS, Block, Op, used
+from snodes.ir.optimisations import applies
 
 _WINDOW = 16
 
@@ -66,7 +67,7 @@ def _merge(block: Block, needed: set[Op]) -> None:
                 del writes[key]
     replaced: dict[Op, list[Op]] = {}
     for company in companies:
-        if len(company) > 1:
+        if applies("merging", len(company) > 1):
             replaced |= _wide_load(company) if company[0].code == "load" else _wide_writes(company)
     block[:] = [new for op in block for new in replaced.get(op, (op,))]
 

@@ -4,6 +4,7 @@ import math
 
 from snodes.ir.builder import Builder, current
 from snodes.ir.nodes import Op, Task, walk
+from snodes.ir.optimisations import applies
 from snodes.ir.rewrite import Rewriter
 from snodes.ir.statements import Pointer, Variable, barrier, lanes, scratch, serial, when
 from snodes.ir.types import DType, u8
@@ -33,7 +34,7 @@ def find_reductions(task: Task) -> None:
         for op in walk(loop.blocks[0])
         if op.code == "update" and inside.isdisjoint(indices_of(op)) and effects.only_accumulates(*op.attr)
     }
-    if found:
+    if applies("reductions", found):
         chosen = list(found.values())[:_MOST_TOTALS]
         task.notes.append(f"keeps {len(chosen)} total(s) in each thread, in place of atomics on one address")
         with Builder() as builder:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from snodes.ir.builder import Builder
 from snodes.ir.nodes import LOOPS, Op, Target, Task, cost, walk
+from snodes.ir.optimisations import applies, enabled
 from snodes.ir.rewrite import Rewriter
 from snodes.ir.statements import Pointer, barrier, groups, int32, lanes, serial, when
 from snodes.ir.types import DType, i32, i64, u1
@@ -39,7 +40,7 @@ def _searches(loop: Op) -> bool:
 
 def team_size(task: Task, target: Target) -> int:
     loop = parallel_loop(task.body)
-    if loop is None:
+    if loop is None or not applies("lanes"):
         return 1
     if target.lockstep:
         return target.team
@@ -145,7 +146,8 @@ class _Scheduler(Rewriter):
         pool = cells.region if isinstance(cells.region, Pool) else None
         if pool and cells.count in _TILED_BLOCK_CELLS and self._indices:
             self._make_tiles(cells, fewest=3, interleaved=False)
-        self._own = {op for op, deltas in self._relative.items() if self._is_own(op, deltas, cells)}
+        own = {op for op, deltas in self._relative.items() if self._is_own(op, deltas, cells)}
+        self._own = own if applies("own_cell", own) else set()
         size = cells.count if self._tiles else max(self._group_size, 2 * self._task.team)
         if pool and not self._tiles and cells.count < (self._task.team if self._target.lockstep else size):
             blocks = size // cells.count
@@ -157,7 +159,7 @@ class _Scheduler(Rewriter):
             return
         count = constant(i32 if cells.count <= i32.high else i64, cells.count)
         pieces = -(-cells.count // size)
-        in_order = pool if len(self._relative) > len(self._own) else None
+        in_order = pool if len(self._relative) > len(own) and enabled("z_order") else None
         blocks_there = in_order.turns() if in_order else pool.extent() if pool else int32(1)
         with groups(cast(blocks_there, i32 if pieces == 1 else i64) * pieces) as group:
             slot = in_order.in_order(int32(group // pieces)) if in_order else int32(group // pieces) + 1
@@ -219,7 +221,8 @@ class _Scheduler(Rewriter):
         self._make_tiles(cells, fewest=1, interleaved=True)
         # The one choice of strategy. AMD cards add floats in shared memory; NVIDIA cards do not.
         words = sum(tile.register_words() for tile in self._sums)
-        thread_a_cell = not self._target.lockstep and 0 < words <= _MOST_REGISTER_WORDS
+        has_threads = not self._target.lockstep and self._task.team >= cells.count
+        thread_a_cell = has_threads and 0 < words <= _MOST_REGISTER_WORDS
         with groups(bins.batch_count()) as batch:
             slot, part, parts = bins.batch(batch)
             origin = cells.origin(slot)
@@ -259,6 +262,8 @@ class _Scheduler(Rewriter):
     def _make_tiles(self, cells: Cells, fewest: int, interleaved: bool) -> None:
         extents, budget = list(cells.extents.values()), self._target.scratch_bytes
         for plan in plan_tiles(self._relative, self._effects, extents, fewest, budget):
+            if not applies("tiles"):
+                return
             tile: GatherTile | SumTile
             if plan.accumulates:
                 self._sums.append(tile := SumTile(plan, interleaved, self._loop.blocks[0]))

@@ -2,6 +2,7 @@
 
 from snodes.ir.builder import Builder, current
 from snodes.ir.nodes import Block, Op
+from snodes.ir.optimisations import applies
 from snodes.ir.rewrite import Rewriter, prune
 from snodes.passes.effects import Effects
 
@@ -21,9 +22,10 @@ class _Sharer(Rewriter):
         self._effects = effects
 
     def rewrite(self, op: Op) -> Op | None:
-        if (op.code == "read" and self._effects.is_steady(op.attr)) or (
+        is_steady = (op.code == "read" and self._effects.is_steady(op.attr)) or (
             op.code == "query" and op.attr.level.path[0] not in self._effects.changing
-        ):
+        )
+        if applies("sharing", is_steady):
             return current().pure(op.code, op.type, tuple(map(self.operand, op.args)), op.attr)
         return self.copy(op)
 

@@ -64,6 +64,7 @@ def keep_ordered(session: Session, pool: Pool) -> None:
     pool.has_changed, pool.loops_until_sort = False, _LOOPS_BETWEEN_SORTS
     if blocks * pool.block_bytes < _LEAST_BYTES or not pool.level.axes:
         return
+    session.optimisations.applied.add("z_order")
     programs, buckets = pool.level.layout.programs, min(max(1 << blocks.bit_length(), _RUN), 1 << _CODE_BITS)
     if pool not in programs:
         programs[pool] = _program(session, pool).run

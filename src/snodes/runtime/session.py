@@ -14,7 +14,7 @@ import threading
 import warnings
 import weakref
 from collections import OrderedDict, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -23,6 +23,7 @@ from numpy.typing import NDArray
 from snodes.errors import ArgumentError, BackendError, MissingExtraError, RunError
 from snodes.frontend.scalars import as_dtype
 from snodes.ir.nodes import Parameter, Task
+from snodes.ir.optimisations import Optimisations
 from snodes.ir.types import Defaults, f32, f64, i32, i64
 from snodes.layout.pool import Buffer
 from snodes.layout.status import LOG, STATUS, STATUS_BYTES
@@ -60,6 +61,7 @@ class Session:
     def __init__(self, arch: Arch, backend: Backend, cache: Path | None) -> None:
         self.arch, self.backend = arch, backend
         self.debug = False
+        self.optimisations = Optimisations()
         self.memory_limit: int | None = None
         self.timings: defaultdict[str, list[float]] | None = None
         """With `kernel_profiler`, the seconds that each call took."""
@@ -178,6 +180,7 @@ def init(
     kernel_profiler: bool = False,
     memory_limit: int | None = None,
     device: int = 0,
+    disable_optimisations: str | Iterable[str] = (),
     **ignored: Any,
 ) -> None:
     """Starts afresh. `SNODES_ARCH` overrides `arch`, and `memory_limit` caps the pools, in bytes."""
@@ -191,6 +194,7 @@ def init(
     seed, arches = operator.index(random_seed), _chosen(arch)
     if not isinstance(device, int) or device < 0:
         raise ArgumentError(f"`device` must be a GPU's number, from 0, not {device!r}")
+    optimisations = Optimisations(os.environ.get("SNODES_DISABLE_OPTIMISATIONS") or disable_optimisations)
     if ignored:
         warnings.warn(f"these options of `init` have no effect in snodes: {', '.join(ignored)}", stacklevel=2)
     with LOCK:
@@ -199,6 +203,7 @@ def init(
             reset()
         new = Session(*opened, default_folder() if offline_cache else None)
         new.debug, new.memory_limit, new.draw = bool(debug), limit, seed * 0x9E3779B97F4A7C15 % 2**64
+        new.optimisations = Optimisations.current = optimisations
         new.timings = defaultdict(list) if kernel_profiler else None
         Session.current, Defaults.real, Defaults.integer = new, real, integer
 

@@ -291,6 +291,11 @@ def numbers_items(x: sn.template()):
         n += 1  # noqa: SIM113
 
 
+def sums_into_a_cell(x: sn.template()):
+    for i in range(1, 4):
+        x[0] = x[0] + x[i]
+
+
 def fills_a_histogram(x: sn.template()):
     bins = sn.Vector([0, 0])
     for i in x:
@@ -299,9 +304,18 @@ def fills_a_histogram(x: sn.template()):
 
 @pytest.mark.parametrize(
     "program",
-    [counts, halves, keeps_the_best, shares_a_temporary, keeps_the_last, numbers_items, fills_a_histogram],
+    [
+        counts,
+        halves,
+        keeps_the_best,
+        shares_a_temporary,
+        keeps_the_last,
+        numbers_items,
+        fills_a_histogram,
+        sums_into_a_cell,
+    ],
 )
-def test_a_race_for_a_local_warns(program):
+def test_a_race_warns(program):
     with pytest.warns(UserWarning, match="is a race") as caught:
         sn.kernel(program)(sn.field(sn.i32, shape=4))
     assert {each.filename for each in caught} == {__file__}
@@ -325,9 +339,12 @@ def test_safe_uses_of_a_shared_local_do_not_warn():
         sn.loop_config(serialize=True)
         for i in x:
             total = total + i
+        for _ in range(1):
+            total = total * 2
+            x[0] = x[0] * 2
         return found, best, total, v[2]
 
-    assert run(4) == (5, 9, 18, 50)
+    assert run(4) == (5, 9, 36, 50)
 
 
 @sn.func

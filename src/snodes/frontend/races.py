@@ -1,8 +1,8 @@
-"""Warns where the turns of a parallel loop race for a local that was declared outside it."""
+"""Warns where the turns of a parallel loop race for a local declared outside it, or for one cell."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -21,6 +21,10 @@ _COUNTED = (
     _SHARED + "reading it while they add to it is a race. Use what `atomic_add` gives, "
     "or put `loop_config(serialize=True)` before the loop"
 )
+_SAME_CELL = (
+    "every turn of the parallel loop reads this one cell and then assigns it, which is a race. Use `+=` or "
+    "an `atomic_` function, or put `loop_config(serialize=True)` before the loop"
+)
 
 
 def _made_in_loop(op: Op) -> Iterator[Op]:
@@ -35,6 +39,27 @@ def _made_in_loop(op: Op) -> Iterator[Op]:
 
 def _varies(op: Op) -> bool:
     return any(not each.pure and each.code not in ("get", "read") for each in _made_in_loop(op))
+
+
+def _is_one_turn(loop: Op) -> bool:
+    """As `for _ in range(1)` is, which programs write to make the loops inside it serial."""
+    return bool(loop.args) and all(extent.high <= 1 for extent in loop.args)
+
+
+def check_store(storage: object, indices: Sequence[Op], stored: Op) -> None:
+    """Warns of `x[0] = x[0] + ...` where every turn runs it. Under an `if`, only one may."""
+    builder = current()
+    if (
+        builder.depth != 1
+        or not builder.in_parallel
+        or _is_one_turn(builder.body[-1])
+        or any(map(_varies, indices))
+    ):
+        return
+    if any(
+        op.code == "read" and op.attr is storage and op.args == tuple(indices) for op in _made_in_loop(stored)
+    ):
+        warn(_SAME_CELL)
 
 
 @contextmanager
@@ -59,19 +84,19 @@ class Uses:
         self.loop = loop
         self._first: dict[str, Span | None] = {}
         self._stored: set[Op] = set()
-        self._has_warned = False
+        self._is_settled = _is_one_turn(loop)
 
     def note(self, use: str, stored: Op | None = None) -> None:
         """`use` is "get", "set" or an atomic operator."""
-        if self._has_warned or _apart.get():
+        if self._is_settled or _apart.get():
             return
         self._first.setdefault(use, current().span)
         if stored is not None:
             self._stored.add(stored)
         differs = len(self._stored) > 1 or (stored is not None and _varies(stored))
         if "set" in self._first and (differs or len(self._first) > 1):
-            self._has_warned = True
+            self._is_settled = True
             warn(_ASSIGNED, self._first["set"])
         elif {"get", "add"} <= self._first.keys():
-            self._has_warned = True
+            self._is_settled = True
             warn(_COUNTED, self._first["get"])

@@ -7,7 +7,7 @@ from typing import Any
 
 from snodes.errors import KernelTypeError, OutOfRangeError
 from snodes.frontend.context import compilation, report
-from snodes.frontend.races import Uses, picking_entry
+from snodes.frontend.races import Uses, check_store, picking_entry
 from snodes.frontend.warn import warn
 from snodes.ir.builder import current
 from snodes.ir.nodes import Op
@@ -133,7 +133,10 @@ class Element(Reference):
 
     def set(self, new: Scalar) -> None:
         with compilation().at(self._span):
-            self._storage.write(self._indices, cast(new, self._dtype))
+            new = cast(new, self._dtype)
+            if self._span:
+                check_store(self._storage, [x.op for x in self._indices], new.op)
+            self._storage.write(self._indices, new)
 
     def modify(self, operator: str, operand: Scalar) -> Value:
         with compilation().at(self._span):

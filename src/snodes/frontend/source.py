@@ -11,6 +11,7 @@ from typing import Annotated, Any, get_origin
 
 from snodes.errors import CompilationError, KernelNameError, KernelSyntaxError, KernelTypeError, Span
 from snodes.frontend import liveness
+from snodes.frontend.cells import find_cell
 from snodes.frontend.context import compilation
 
 
@@ -35,8 +36,11 @@ class Source:
         outer = function.__qualname__.split(".")[:-1]
         self.owner = outer[-1] if outer and outer[-1] != "<locals>" else None
         """The name of the class that defines it."""
+        self._file = find_cell(function.__code__) or function.__code__.co_filename
         try:  # Now, because the file may be edited before the first call.
-            self._lines, self._first = inspect.getsourcelines(function.__code__)
+            self._lines, self._first = inspect.getsourcelines(
+                function.__code__.replace(co_filename=self._file)
+            )
         except OSError:
             raise KernelSyntaxError(
                 f"cannot read the source of `{self.name}`; put it in a file or a notebook"
@@ -75,7 +79,7 @@ class Source:
 
     def span(self, node: ast.expr | ast.stmt) -> Span:
         end = node.end_col_offset if node.end_lineno == node.lineno else None
-        return Span(self.function.__code__.co_filename, self.name, node.lineno, node.col_offset, end)
+        return Span(self._file, self.name, node.lineno, node.col_offset, end)
 
     def located(self, error: CompilationError) -> CompilationError:
         """Points the error at the function's heading."""

@@ -11,9 +11,9 @@ from snodes.frontend.compound import Type, assemble, leaves
 from snodes.frontend.loops import Iterable, Iteration, ndrange
 from snodes.frontend.matrix import is_sequence
 from snodes.frontend.references import Element, as_index
-from snodes.ir.types import in_memory
-from snodes.ir.values import Value
-from snodes.layout.storage import Array
+from snodes.ir.types import DType, in_memory, u8
+from snodes.ir.values import Scalar, Value
+from snodes.layout.storage import Array, Column
 
 
 def flat_key(key: Any) -> list[Any]:
@@ -23,17 +23,42 @@ def flat_key(key: Any) -> list[Any]:
     return [x for part in key for x in flat_key(part)] if is_sequence(key) else [key]
 
 
+class _Marked(Element):
+    """An element that also notes, in another array, that it was written."""
+
+    __slots__ = ("_marks",)
+
+    def __init__(self, column: Column, marks: Column, indices: Sequence[Value], dtype: DType) -> None:
+        super().__init__(column, indices, dtype)
+        self._marks = marks
+
+    def set(self, new: Scalar) -> None:
+        super().set(new)
+        self._marks.write(self._indices, 1)
+
+    def modify(self, operator: str, operand: Scalar) -> Value:
+        old = super().modify(operator, operand)
+        self._marks.write(self._indices, 1)
+        return old
+
+
 class ArrayView(Iterable):
-    def __init__(self, name: str, element: Type, rank: int) -> None:
+    def __init__(self, name: str, element: Type, rank: int, marks_writes: bool = False) -> None:
         self._element, self.dtype = element, leaves(element)[0]
         self.array = Array(name, in_memory(self.dtype), rank, len(leaves(element)))
         self.shape, self.ndim = tuple(self.array.shape), rank
         self.element_shape = getattr(element, "shape", ())
+        self.marks = Array(f"{name} written", u8, rank, len(leaves(element))) if marks_writes else None
+        if self.marks:
+            self.marks.extents = self.array.extents
 
     def __getitem__(self, key: Any) -> Any:
         indices = list(map(as_index, flat_key(key)))
         if len(indices) != self.ndim:
             raise KernelIndexError(f"this array takes {self.ndim} indices, not {len(indices)}")
+        if self.marks:
+            pairs = zip(self.array.columns, self.marks.columns, strict=True)
+            return assemble(self._element, (_Marked(*pair, indices, self.dtype) for pair in pairs))
         return assemble(
             self._element, (Element(column, indices, self.dtype) for column in self.array.columns)
         )

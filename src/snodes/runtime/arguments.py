@@ -19,8 +19,9 @@ from snodes.ir.statements import parameter
 from snodes.ir.types import DType, Number, f32, from_numpy
 from snodes.ir.values import NUMBERS
 from snodes.layout.level import MOST_CELLS
-from snodes.runtime.ndarray import Ndarray, clean
-from snodes.runtime.session import session
+from snodes.layout.pool import Buffer
+from snodes.runtime.ndarray import Ndarray
+from snodes.runtime.staging import Staged
 from snodes.runtime.tensors import Tensor, borrow, is_tensor
 
 
@@ -33,7 +34,7 @@ class Call:
         self.written = written
         self.inputs: list[Number] = []
         self.afterwards: list[Callable[[], None]] = []
-        self.staged: dict[Hashable, tuple[Any, bool]] = {}
+        self.staged: dict[Hashable, Staged] = {}
 
 
 Packer = Callable[[Any, Call], None]
@@ -142,78 +143,66 @@ class ByReference(Argument):
         return dtype, shape[:rank], inner
 
     def key(self, given: Any, objects: list[Any]) -> Hashable:
+        given = self._opened(given)
         dtype, shape, inner = self._describe(given)
-        return dtype, len(shape), inner
+        return dtype, len(shape), inner, _is_lossy(given, dtype)
 
     def declare(self, given: Any) -> Declared:
+        given = self._opened(given)
         dtype, shape, inner = self._describe(given)
-        view = ArrayView(
-            self.name, MatrixType(inner[0], (*inner, None)[1], dtype) if inner else dtype, len(shape)
-        )
-        data, rank = view.array.data, len(shape)
+        element = MatrixType(inner[0], (*inner, None)[1], dtype) if inner else dtype
+        view = ArrayView(self.name, element, len(shape), marks_writes=_is_lossy(given, dtype))
+        data, marks, rank = view.array.data, view.marks, len(shape)
 
         def pack(given: Any, call: Call) -> None:
+            staged = None
             if isinstance(given, Ndarray):
                 extents = (given.shape + given.element_shape)[:rank]
             else:
                 given = self._opened(given)
-                extents, given = given.shape[:rank], self._stage(given, dtype, data in call.written, call)
-            if isinstance(given, Ndarray):
-                data.value, data.size = given._address, given._buffer.size
-            else:
-                data.value, data.size = _address_of(given), given.nbytes
-            call.inputs += (data.value, *extents)
+                staged = self._stage(given, dtype, data in call.written, call)
+                extents, given = given.shape[:rank], staged.memory
+            call.inputs += (_point(data, given), *extents)
+            if marks:
+                assert staged, "only an array that is converted has marks"
+                call.inputs.append(_point(marks.data, staged.marks()) if marks.data in call.written else 0)
 
-        return view, [data, *view.array.extents], pack
+        return view, [data, *view.array.extents, *([marks.data] if marks else [])], pack
 
-    def _stage(self, given: Any, dtype: DType, is_written: bool, call: Call) -> Any:
-        """Memory that the device can use. An array that is passed twice is staged once."""
-        is_device = isinstance(given, Tensor)
-        if is_written and not (given.is_writable if is_device else given.flags.writeable):
+    def _stage(self, given: Any, dtype: DType, is_written: bool, call: Call) -> Staged:
+        """An array that is passed twice is staged once."""
+        if is_written and not (given.is_writable if isinstance(given, Tensor) else given.flags.writeable):
             raise ArgumentError(f"the kernel writes to `{self.name}`, which is read-only or on another GPU")
-        if is_device and given.is_packed and given.dtype == dtype.numpy:
-            call.afterwards.append(lambda: _release(given))
-            return given
         key = (_address_of(given), given.shape, given.strides, given.dtype, dtype)
-        staged, returns = call.staged.get(key, (None, False))
-        if staged is None:
-            staged = array = clean(given, dtype)
-            if not session().backend.on_host:
-                staged = Ndarray(dtype, array.shape)
-                staged.from_numpy(array)
-        if (
-            is_written
-            and not returns
-            and (isinstance(staged, Ndarray) or not np.may_share_memory(staged, given))
-        ):
-            call.afterwards.append(lambda: _copy_back(staged, given, dtype))
-        call.staged[key] = staged, returns or is_written
+        if (staged := call.staged.get(key)) is None:
+            staged = call.staged[key] = Staged(self.name, given, dtype)
+            call.afterwards.append(staged.finish)
+        if is_written and not staged.is_written:
+            staged.will_be_written()
+        for other in call.staged.values():
+            if other is not staged:
+                staged.meet(other)
         return staged
+
+
+def _is_lossy(given: Any, dtype: DType) -> bool:
+    """If converting may change an entry, then a write can leave the copy as it was, and must still count."""
+    if isinstance(given, Ndarray) or given.dtype == dtype.numpy:
+        return False
+    is_too_long = given.dtype.kind in "iu" and given.dtype.itemsize == 8 and dtype.is_float
+    return is_too_long or not np.can_cast(given.dtype, dtype.numpy)
 
 
 def _address_of(array: Any) -> int:
     return int(array.address if isinstance(array, Tensor) else array.ctypes.data)
 
 
-def _release(_tensor: Tensor) -> None:
-    """Its owner may use or free it on any stream as soon as the call is over."""
-    session().backend.wait()
-
-
-def _copy_back(staged: Any, given: Any, dtype: DType) -> None:
-    """Entries that the kernel left alone keep whatever precision they had."""
-    if isinstance(given, Tensor):
-        with given.on_host(writes=True) as array:
-            _copy_back(staged, array, dtype)
-        _release(given)
-        return
-    result = staged.to_numpy() if isinstance(staged, Ndarray) else staged
-    theirs = from_numpy(given.dtype)
-    if theirs is dtype:
-        given[...] = result
+def _point(buffer: Buffer, array: Any) -> int:
+    if isinstance(array, Ndarray):
+        buffer.value, buffer.size = array._address, array._buffer.size
     else:
-        changed = result.view(f"u{dtype.size}") != clean(given, dtype).view(f"u{dtype.size}")
-        np.copyto(given, clean(result, theirs or f32), where=changed, casting="unsafe")
+        buffer.value, buffer.size = _address_of(array), array.nbytes
+    return buffer.value
 
 
 def argument(name: str, annotation: Any) -> Argument:

@@ -114,7 +114,7 @@ def test_activity_and_additions_are_as_in_a_kernel():
     x = sn.field(sn.f64)
     sn.root.pointer(sn.ij, 2).bitmasked(sn.ij, 4).place(x, offset=(-8, -8))
     assert work(x) == (False, 0, 2.5, True, (8, 8))
-    assert cells(x) == {(-7, -7): 3.5} and sn.is_active(x, (1, 1))
+    assert cells(x) == {(-7, -7): 3.5} and sn.is_active(x.parent(), (1, 1))
 
 
 def test_vectors_matrices_members_and_single_values():

@@ -13,6 +13,7 @@ from snodes.frontend.arrays import flat_key
 from snodes.frontend.context import compilation
 from snodes.frontend.matrix import Vector
 from snodes.frontend.scalars import BINARY, mul
+from snodes.frontend.warn import warn
 from snodes.ir.types import u1
 from snodes.layout.actions import Activate, Deactivate, IsActive
 from snodes.layout.kinds.dynamic import list_of
@@ -27,6 +28,17 @@ def _node(given: Any) -> SNode:
     return node
 
 
+def _cell(given: Any, indices: Any, doing: str, gives_index: bool = False) -> tuple[SNode, list[Any]]:
+    """A field may stand for its node, but the indices are still the node's."""
+    node, key = _node(given), flat_key(indices)
+    if isinstance(given, Field) and any(node._shift if gives_index else node._shift[: len(key)]):
+        warn(
+            f"{doing} uses the node's indices, which start at zero, but this field's start at "
+            f"{list(node._shift)}; subtract that offset, and pass the field's `parent()`"
+        )
+    return node, key
+
+
 def _level(node: SNode, key: list[Any], whole_lists: bool = False) -> Level:
     """A dynamic node's coordinates name an item, or without the last of them a whole list."""
     level = node._level
@@ -39,7 +51,7 @@ def _level(node: SNode, key: list[Any], whole_lists: bool = False) -> Level:
 
 def is_active(node: SNode, indices: Any) -> Any:
     """Whether the cell, and so each of its ancestors, is active."""
-    node, key = _node(node), flat_key(indices)
+    node, key = _cell(node, indices, "`is_active`")
     level = _level(node, key)
     action = IsActive(level, (0,) * len(key))
     return in_either_scope(
@@ -49,13 +61,13 @@ def is_active(node: SNode, indices: Any) -> Any:
 
 def activate(node: SNode, indices: Any) -> None:
     """Activates the cell and its ancestors."""
-    node, key = _node(node), flat_key(indices)
+    node, key = _cell(node, indices, "`activate`")
     in_either_scope(node._routines, "activate", Activate(_level(node, key), (0,) * len(key)).perform, key)
 
 
 def deactivate(node: SNode, indices: Any) -> None:
     """Zeroes and frees everything below the cell, or empties the list."""
-    node, key = _node(node), flat_key(indices)
+    node, key = _cell(node, indices, "`deactivate`")
     if node._level.head is not node._level and len(key) == len(node._level.axes):
         key = key[:-1]
     level = _level(node, key, whole_lists=True)
@@ -64,8 +76,8 @@ def deactivate(node: SNode, indices: Any) -> None:
     in_either_scope(node._routines, "deactivate", Deactivate(level, (0,) * len(key)).perform, key)
 
 
-def _list(given: Any, indices: Any, doing: str) -> List:
-    node, key = _node(given), flat_key(indices)
+def _list(given: Any, indices: Any, doing: str, gives_index: bool = False) -> List:
+    node, key = _cell(given, indices, doing, gives_index)
     head = list_of(node._level, doing)
     if not head.axes and len(key) == 1 and isinstance(key[0], int):  # Taichi's programs may pass a 0 here.
         key = []
@@ -82,7 +94,7 @@ def length(node: SNode, indices: Any = ()) -> Any:
 
 def append(node: SNode, indices: Any, val: Any = None) -> Any:
     """Adds an item atomically, and gives its index. With no value, the item is zero."""
-    return _list(node, indices, "`append`").append(val)
+    return _list(node, indices, "`append`", gives_index=True).append(val)
 
 
 def no_activate(*nodes: SNode) -> None:

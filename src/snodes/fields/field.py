@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from snodes.errors import KernelIndexError, KernelTypeError, LayoutError, NotOfferedError
-from snodes.fields import coo, transfer, views
+from snodes.errors import ArgumentError, KernelIndexError, KernelTypeError, LayoutError, NotOfferedError
+from snodes.fields import coo, copying, transfer, views
 from snodes.fields.lists import List
 from snodes.fields.nodes import SNode, each_cell
 from snodes.fields.scopes import in_either_scope, python_indices
@@ -18,7 +19,9 @@ from snodes.frontend.assignment import assign, scalars_of
 from snodes.frontend.compound import MatrixType, StructType, Type, assemble, flatten, leaves, write_through
 from snodes.frontend.context import compilation
 from snodes.frontend.loops import Iterable
+from snodes.frontend.matrix import KernelAttributeError
 from snodes.frontend.references import Element, as_index
+from snodes.frontend.warn import warn
 from snodes.ir.builder import building
 from snodes.ir.types import DType
 from snodes.ir.values import Value
@@ -26,6 +29,7 @@ from snodes.layout.kinds.dynamic import Dynamic
 from snodes.layout.pool import Buffer
 from snodes.layout.storage import Place
 from snodes.runtime.compiled import Routines
+from snodes.runtime.ndarray import host_view
 from snodes.runtime.session import LOCK
 from snodes.runtime.tensors import Shared, Tensor
 
@@ -37,6 +41,13 @@ class Component:
         self.name, self.dtype = name, dtype
         self.node: SNode | None = None
         self.place: Place
+
+    def __deepcopy__(self, memo: copying.Memo) -> Component:
+        new = Component(self.name, self.dtype)
+        if self.node:
+            new.node = deepcopy(self.node, memo)
+            new.place = memo[id(self.place)]
+        return new
 
 
 class Field(Iterable, Shared):
@@ -105,6 +116,38 @@ class Field(Iterable, Shared):
         if isinstance(kind, MatrixType) and name in ("n", "m", "ndim"):
             return len(kind.shape) if name == "ndim" else getattr(kind, name)
         raise NotOfferedError.for_name(f"a field of {kind}", name)
+
+    def __setattr__(self, name: str, new: Any) -> None:
+        if not name.startswith("_") and name not in self.__dict__:
+            is_member = isinstance(self._type, StructType) and name in self._type.members
+            if is_member and not isinstance(new, Field):
+                raise KernelAttributeError(
+                    f"`{name}` is a field; change it with `.{name}.fill` or `.{name}.from_numpy`"
+                )
+            if not isinstance(getattr(type(self), name, None), property):
+                warn(f"setting `{name}` on a field changes none of its cells")
+        super().__setattr__(name, new)
+
+    def __copy__(self) -> Field:
+        """A field with the same layout and data, in a tree of its own."""
+        return deepcopy(self, copying.only([each.place for each in self._components if each.node]))
+
+    def __deepcopy__(self, memo: copying.Memo) -> Field:
+        """The whole tree is copied, so that fields and nodes that are copied together still share one."""
+        new = memo[id(self)] = Field(self._type, [deepcopy(x, memo) for x in self._components], self._name)
+        new.__dict__.update(deepcopy({name: x for name, x in vars(self).items() if name[0] != "_"}, memo))
+        return new
+
+    def __getstate__(self) -> Any:
+        raise ArgumentError(
+            "a field cannot be pickled; pickle its `to_numpy()` or `to_coo()`, or save a checkpoint"
+        )
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        """As `to_numpy`, but a struct field gives a structured array, and `copy=False` a view."""
+        if building():
+            raise KernelTypeError("NumPy cannot take a field inside a kernel")
+        return host_view(self) if copy is False else views.as_one_array(self.to_numpy(), len(self.shape))
 
     def _places(self) -> list[Place]:
         """Using a field seals its trees."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from snodes.errors import KernelTypeError
+from snodes.errors import ArgumentError, KernelTypeError
 from snodes.fields.scopes import in_either_scope
 from snodes.frontend.assignment import scalars_of
 from snodes.frontend.compound import TupleType, Type, assemble, leaves
@@ -21,6 +21,8 @@ from snodes.runtime.compiled import Routines
 class List:
     """`element` is the type of what the `places` hold together, or None to take it from each value."""
 
+    __slots__ = ("_element", "_first", "_level", "_places", "_prefix", "_routines", "_shift")
+
     def __init__(
         self,
         level: Dynamic,
@@ -33,6 +35,12 @@ class List:
         self._level, self._prefix, self._routines = level, prefix, routines
         self._shift, self._first = shift[: len(prefix)], (*shift, 0)[len(prefix)]
         self._element, self._places = element, tuple(places)
+
+    def __getstate__(self) -> Any:
+        raise ArgumentError("this stands for one list of a field; copy the field, or read the items")
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        raise ArgumentError("this stands for one list of a field; use the field's `to_numpy(lo=, hi=)`")
 
     def _run(self, name: str, body: Any, *more: tuple[Type, Any], returns: Type | None = None) -> Any:
         key = (name, self._shift, self._first, len(more))

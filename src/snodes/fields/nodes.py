@@ -6,10 +6,11 @@ import operator
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from typing import TYPE_CHECKING, Any
 
-from snodes.errors import LayoutError, NotOfferedError
-from snodes.fields import topology
+from snodes.errors import ArgumentError, LayoutError, NotOfferedError
+from snodes.fields import copying, topology
 from snodes.fields.summary import summarise
 from snodes.frontend.loops import Iterable, Iteration
 from snodes.frontend.matrix import is_sequence
@@ -72,8 +73,12 @@ def each_cell(level: Level, shift: Sequence[int], parallel: bool) -> Iterator[It
 class SNode(Iterable):
     """A node of a tree. Its coordinates start at zero, whatever offsets its fields have."""
 
-    def __init__(self, tree: Tree, level: Level, above: SNode | None, is_place: bool = False) -> None:
-        self._tree, self._level, self._above, self._is_place = tree, level, above, is_place
+    def __init__(
+        self, tree: Tree, level: Level, above: SNode | None, shift: tuple[int, ...] | None = None
+    ) -> None:
+        self._tree, self._level, self._above, self._is_place = tree, level, above, shift is not None
+        self._shift = shift or (0,) * len(level.axes)
+        """A loop over a field's own node gives the field's indices."""
         self._routines = Routines(level.head.kind)
         self._marks: tuple[Tree, Level] | None = None
 
@@ -90,6 +95,24 @@ class SNode(Iterable):
 
     def __getattr__(self, name: str) -> Any:
         raise NotOfferedError.for_name("a node", name)
+
+    def __copy__(self) -> SNode:
+        return deepcopy(self)
+
+    def __deepcopy__(self, memo: copying.Memo) -> SNode:
+        """The same node of a copy of the tree."""
+        new, tree = object.__new__(type(self)), deepcopy(self._tree, memo)
+        shift = self._shift if self._is_place else None
+        SNode.__init__(new, tree, memo[id(self._level)], deepcopy(self._above, memo), shift)
+        return new
+
+    def __getstate__(self) -> Any:
+        raise ArgumentError(
+            "a node cannot be pickled; declare the layout again, and load a checkpoint into it"
+        )
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        raise ArgumentError("a node is not an array; convert a field that is placed in it")
 
     def _open(self, for_child: bool = True) -> Level:
         if building():
@@ -154,7 +177,7 @@ class SNode(Iterable):
         components = [component for each in flat for component in each._components]
         if any(each.node for each in components) or len(set(components)) < len(components):
             raise LayoutError("a field can be placed only once")
-        leaf = SNode(self._tree, level, self, is_place=True)
+        leaf = SNode(self._tree, level, self, shift)
         for each in components:
             each.node, each.place = leaf, Place(each.name, in_memory(each.dtype), level, shift)
             level.places.append(each.place)
@@ -174,7 +197,7 @@ class SNode(Iterable):
         return None if any(low < 0 for low, _ in bounds) else tuple(high for _, high in bounds)
 
     def _iterate(self, parallel: bool) -> Any:
-        return each_cell(self._level, [0] * len(self._level.axes), parallel)
+        return each_cell(self._level, self._shift, parallel)
 
     def deactivate_all(self) -> None:
         """Deactivates every cell of this node and of those below it."""
@@ -246,6 +269,10 @@ class _Root:
             builder = FieldsBuilder()
             self._open = weakref.ref(builder)
         return getattr(builder, name)
+
+    def __reduce__(self) -> str:
+        """There is only one."""
+        return "root"
 
     def deactivate_all(self) -> None:
         deactivate_all_snodes()

@@ -1,8 +1,12 @@
-"""A dense field's memory as one strided array."""
+"""A field as one array: a dense field's memory with its strides, or a struct field's members together."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from snodes.layout.pool import Buffer
 from snodes.layout.storage import Place
@@ -24,6 +28,18 @@ def _strides(place: Place) -> tuple[int, ...]:
                 found[axis] = step, cells * size
             stride *= size
     return tuple(found.get(axis, (place.dtype.size, 1))[0] for axis in place.level.axes)
+
+
+def as_one_array(members: Any, rank: int) -> NDArray[Any]:
+    """Makes one structured array of the dict that a struct field gives."""
+    if not isinstance(members, dict):
+        return np.asarray(members)
+    arrays = {name: as_one_array(each, rank) for name, each in members.items()}
+    shape = next(iter(arrays.values())).shape[:rank]
+    whole = np.empty(shape, [(name, each.dtype, each.shape[rank:]) for name, each in arrays.items()])
+    for name, each in arrays.items():
+        whole[name] = each
+    return whole
 
 
 def as_tensor(

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import math
 import typing
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, TypeAlias
 
-from snodes.errors import KernelTypeError
+from snodes.errors import ArgumentError, KernelTypeError
 from snodes.frontend import scalars
-from snodes.frontend.matrix import Matrix, Shape, build, checked_shape, is_sequence
+from snodes.frontend.matrix import KernelAttributeError, Matrix, Shape, build, checked_shape, is_sequence
 from snodes.frontend.scalars import Function, as_dtype
 from snodes.ir.types import DType
 
@@ -75,9 +76,13 @@ def write_through(kind: Type, whole: Any, store: Callable[[int, Any], None], fir
         write_through(part, each, store, starts[-1])
         starts.append(starts[-1] + len(leaves(part)))
 
-    def on_change(position: int, new: Any) -> None:
-        for at, x in enumerate(flatten(parts[position], new), starts[position]):
+    def on_change(position: int, new: Any) -> Any:
+        entries = flatten(parts[position], new)
+        for at, x in enumerate(entries, starts[position]):
             store(at, x)
+        stored = assemble(parts[position], iter(entries))
+        write_through(parts[position], stored, store, starts[position])
+        return stored
 
     whole.__dict__["_on_change"] = on_change
 
@@ -150,7 +155,8 @@ class Struct:
     field: ClassVar[Function]
     _members: dict[str, Any]
     _methods: dict[str, Any]
-    _on_change: Callable[[int, Any], None] | None = None
+    _on_change: Callable[[int, Any], Any] | None = None
+    """Where Python read this from a field, stores a member back, and gives the member as stored."""
 
     def __init__(self, members: dict[str, Any] | None = None, /, **named: Any) -> None:
         def member(x: Any) -> Any:
@@ -176,14 +182,28 @@ class Struct:
         raise AttributeError(f"this struct has no member {name!r}")
 
     def __setattr__(self, name: str, new: Any) -> None:
-        if isinstance(old := getattr(self, name), Matrix):
+        if name not in self._members:
+            raise KernelAttributeError(f"this struct has no member {name!r}")
+        if isinstance(old := self._members[name], Matrix):
             old.fill(new)
             return
-        if self._on_change:
-            self._on_change(list(self._members).index(name), new)
-        self._members[name] = new
+        self._members[name] = (
+            self._on_change(list(self._members).index(name), new) if self._on_change else new
+        )
 
     __getitem__, __setitem__ = __getattr__, __setattr__
+
+    def __copy__(self) -> Struct:
+        """A copy has members of its own, and is no longer tied to a field."""
+        return self._with([copy.copy(x) for x in self._members.values()])
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Struct:
+        return self._with([copy.deepcopy(x, memo) for x in self._members.values()])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._methods:
+            raise ArgumentError("a struct with methods cannot be pickled; pickle its `to_dict()`")
+        return Struct, (self._members,)
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, NamedTuple
 
-from snodes.errors import KernelSyntaxError, KernelTypeError
+from snodes.errors import ArgumentError, KernelSyntaxError, KernelTypeError
 from snodes.frontend.assignment import each_scalar
 from snodes.frontend.context import compilation
 from snodes.frontend.matrix import build, is_sequence
@@ -41,6 +41,10 @@ class Iterable:
     def __iter__(self) -> Iterator[Any]:
         raise KernelTypeError("only a kernel's plain `for` can loop over this")
 
+    def __getstate__(self) -> Any:
+        """Python's own way to copy would give a second owner of the same device memory."""
+        raise ArgumentError(f"a {type(self).__name__} object cannot be copied or pickled; make a new one")
+
 
 def _bound(x: Any) -> Value:
     return as_index(cast(x, value(0).dtype) if value(x).dtype.is_float else x)
@@ -64,6 +68,9 @@ class ndrange(Iterable):
         self._sides = [tuple(side) if is_sequence(side) else (0, side) for side in sides]
         if any(len(side) != 2 for side in self._sides):
             raise KernelTypeError("each side of an `ndrange` is a size or a pair `(start, stop)`")
+
+    def __getstate__(self) -> Any:
+        return self.__dict__
 
     def _ranges(self) -> list[range]:
         return [range(operator.index(start), operator.index(stop)) for start, stop in self._sides]
@@ -146,6 +153,9 @@ class grouped(Iterable):
                 f"`grouped` takes a field, a node, an array or an `ndrange`, not {type(x).__name__}"
             )
         self._inner: Any = x
+
+    def __getstate__(self) -> Any:
+        return self.__dict__
 
     def __len__(self) -> int:
         return len(self._inner)

@@ -11,10 +11,11 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from snodes.errors import KernelIndexError, KernelTypeError
+from snodes.errors import ArgumentError, KernelIndexError, KernelTypeError
 from snodes.frontend import scalars
 from snodes.frontend.references import Chosen, as_index, as_reference
 from snodes.frontend.scalars import BINARY, Function, add, as_dtype, mul, sub, total
+from snodes.frontend.warn import warn
 from snodes.ir.builder import building
 from snodes.ir.values import Value
 
@@ -65,6 +66,24 @@ def _operators(name: str) -> tuple[Function, Function]:
 
 def _filled(dtype: Any, shape: Shape, entry: Callable[[int], Any]) -> Matrix:
     return build(shape, [scalars.cast(entry(n), as_dtype(dtype)) for n in range(math.prod(shape))])
+
+
+def _for_numpy_too(method: Function) -> Function:
+    """`np.sum(v)` and its like call the method of their name, with arguments such as `axis`."""
+
+    @functools.wraps(method)
+    def reduce(self: Matrix, **options: Any) -> Any:
+        return (
+            getattr(self.to_numpy(), method.__name__)(**options)
+            if options and not building()
+            else method(self, **options)
+        )
+
+    return reduce
+
+
+class KernelAttributeError(KernelTypeError, AttributeError):
+    """A name that a value does not have."""
 
 
 class Matrix:
@@ -175,14 +194,29 @@ class Matrix:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not (positions := self._swizzle(name)):
             raise AttributeError(f"this {type(self).__name__.lower()} has no attribute {name!r}")
-        picked = [self.entries[position] for position in positions]
-        return picked[0] if len(picked) == 1 else build((len(picked),), picked)
+        if len(positions) == 1:
+            return self.entries[positions[0]]
+        part = build((len(positions),), [self.entries[position] for position in positions])
+        if self._on_change:
+            part._on_change = lambda n, new: self._store([positions[n]], new)
+        return part
 
     def __setattr__(self, name: str, new: Any) -> None:
         if positions := self._swizzle(name):
             self._store(positions, new)
-        else:
-            self.__dict__[name] = new
+            return
+        if not name.startswith("_") and type(self) in (Matrix, Vector):
+            is_swizzle = len(name) <= 4 and any(set(name) <= set(letters) for letters in _SWIZZLES)
+            problem = f"this {'x'.join(map(str, self.shape))} {self._noun} has no entry {name!r}"
+            if is_swizzle or self._on_change:
+                raise KernelAttributeError(problem)
+            if name not in self.__dict__:
+                warn(f"{problem}, so setting it changes no entry")
+        self.__dict__[name] = new
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has entries of its own, and is no longer tied to a field."""
+        return self.__dict__ | {"entries": list(self.entries), "_on_change": None}
 
     def __len__(self) -> int:
         return self.n
@@ -200,6 +234,8 @@ class Matrix:
         return np.array(self.to_list())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ArgumentError(f"a {self._noun} cannot become an array without a copy")
         return np.array(self.to_list(), dtype)
 
     def __repr__(self) -> str:
@@ -246,18 +282,23 @@ class Matrix:
             self.shape[::-1], [x for column in range(self.m) for x in self.entries[column :: self.m]]
         )
 
+    @_for_numpy_too
     def sum(self) -> Any:
         return total(self.entries) if len(self.entries) > 1 else add(self.entries[0], 0)
 
+    @_for_numpy_too
     def min(self) -> Any:
         return functools.reduce(scalars.minimum, self.entries)
 
+    @_for_numpy_too
     def max(self) -> Any:
         return functools.reduce(scalars.maximum, self.entries)
 
+    @_for_numpy_too
     def any(self) -> Any:
         return functools.reduce(BINARY["or"], map(scalars.truth, self.entries))
 
+    @_for_numpy_too
     def all(self) -> Any:
         return functools.reduce(BINARY["and"], map(scalars.truth, self.entries))
 

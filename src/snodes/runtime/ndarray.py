@@ -13,6 +13,7 @@ from snodes.errors import ArgumentError, KernelTypeError, LayoutError, OutOfMemo
 from snodes.frontend.arrays import flat_key
 from snodes.frontend.compound import MatrixType, as_type, assemble, flatten, leaves, write_through
 from snodes.frontend.matrix import is_sequence
+from snodes.frontend.warn import warn
 from snodes.ir.builder import building
 from snodes.ir.types import DType
 from snodes.layout.level import MOST_CELLS
@@ -55,6 +56,16 @@ def sizes(shape: Any, least: int = 1) -> tuple[int, ...]:
     return found
 
 
+def host_view(shared: Shared) -> NDArray[Any]:
+    """For `np.array(x, copy=False)`, which must give the memory itself or raise a `ValueError`."""
+    try:
+        if not session().backend.on_host:
+            raise BufferError("it is on a GPU")
+        return np.from_dlpack(shared)
+    except BufferError as error:
+        raise ArgumentError(f"this cannot become a NumPy array without a copy: {error}") from None
+
+
 class Ndarray(Shared):
     """A C-ordered array on the device. Kernels take it as a `types.ndarray()` argument."""
 
@@ -75,6 +86,26 @@ class Ndarray(Shared):
 
     def __repr__(self) -> str:
         return f"<ndarray of {self._element}, shape {self.shape}>"
+
+    def __setattr__(self, name: str, new: Any) -> None:
+        if name in ("shape", "element_shape") and name in self.__dict__:
+            if math.prod(new := sizes(new, least=0)) != math.prod(self.__dict__[name]):
+                raise ArgumentError(f"an ndarray cannot change its size, so its `{name}` cannot be {new}")
+        elif not name.startswith("_") and "destroy" in self.__dict__ and name not in self.__dict__:
+            warn(f"setting `{name}` on an ndarray changes none of its elements")
+        self.__dict__[name] = new
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Copies and pickles hold the values."""
+        inner = self.element_shape
+        element = MatrixType(inner[0], (*inner, None)[1], self.dtype) if inner else self.dtype
+        return Ndarray, (element, self.shape), {"values": self.to_numpy()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.from_numpy(state["values"])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return host_view(self) if copy is False else self.to_numpy()
 
     @property
     def _address(self) -> int:

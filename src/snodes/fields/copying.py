@@ -1,0 +1,82 @@
+"""What `copy.copy` and `copy.deepcopy` do with trees: a new tree of the same shape, with the same data."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Collection
+from typing import Any
+
+from snodes.errors import LayoutError
+from snodes.ir.builder import building
+from snodes.ir.statements import int32
+from snodes.layout.actions import Activate
+from snodes.layout.domains import Cells
+from snodes.layout.kinds.dynamic import Dynamic
+from snodes.layout.level import Level
+from snodes.layout.storage import Place
+from snodes.runtime.compiled import Routines
+from snodes.runtime.session import LOCK
+from snodes.runtime.trees import Tree
+
+Memo = dict[int, Any]
+"""The copy of each object, by the original's id, as `copy.deepcopy` keeps them."""
+
+_ONLY = id(Place)
+"""Under this key, a memo has the only places that are wanted."""
+
+
+def only(places: Collection[Place]) -> Memo:
+    """A memo under which a tree's copy leaves out the other fields, and the nodes that only they use."""
+    return {_ONLY: set(places)}
+
+
+def copy_tree(tree: Tree, memo: Memo) -> Tree:
+    """Afterwards the memo has the copy of each level and each place."""
+    if building():
+        raise LayoutError("a field cannot be copied inside a kernel")
+    with LOCK:
+        tree.layout.check_alive()
+        new = Tree(tree.is_private)
+        levels = list(tree.layout.root.below())
+        places = [place for level in levels for place in level.places]
+        if _ONLY in memo:
+            places = [place for place in places if place in memo[_ONLY]]
+            levels = [x for x in levels if not x.path or any(x in place.level.path for place in places)]
+        memo[id(tree.layout.root)] = new.layout.root
+        for level in levels[1:]:
+            _copy_level(level, memo)
+        for place in places:
+            memo[id(place)] = twin = copy.copy(place)
+            twin.level, twin.alias = memo[id(place.level)], twin
+            twin.level.places.append(twin)
+        if tree.layout.sealed:
+            new.layout.use()
+            Routines("field").run("copy", lambda: _copy_cells(levels[1:], memo))
+    return new
+
+
+def _copy_level(level: Level, memo: Memo) -> None:
+    parent = memo[id(level.parent)]
+    if isinstance(level, Dynamic):
+        twin = Dynamic(parent.layout, parent, level.axis, level.most, level.chunk).attach()
+    else:  # A list has made the levels below its head already.
+        twin = level.twin(parent).attach() if level.head is level else parent.children[0]
+    twin.reserve, memo[id(level)] = level.reserve, twin
+
+
+def _copy_cells(levels: list[Level], memo: Memo) -> None:
+    """Each sparse level has a loop, because a cell may be active with nothing active below it."""
+    for level in levels:
+        places = [place for place in level.places if id(place) in memo]
+        is_whole_node = level is level.head.items if isinstance(level.head, Dynamic) else True
+        if places or (is_whole_node and level.head.sparse):
+            with Cells(level).parallel() as cell:
+                if not places:
+                    Activate(memo[id(level)], (0,) * len(cell)).perform(cell)
+                for place in places:
+                    at = [x + int32(by) for x, by in zip(cell, place.shift, strict=True)]
+                    memo[id(place)].write(at, place.read(at))
+
+
+# Trees sit below the kernels that copy them, so they learn of this here.
+Tree.__deepcopy__ = copy_tree  # type: ignore[attr-defined]

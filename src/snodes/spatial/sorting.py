@@ -95,14 +95,17 @@ class Sorter:
         self._ticket(particle).store(ticket.get(), region=self._tickets)
 
     def _cell(self, key: Value) -> Pointer:
-        return self._pool.data.start.at(key, self.level.cell_bytes)
+        cells, size = self.level.count, self.level.cell_bytes
+        if self._pool.block_bytes == cells * size:
+            return self._pool.data.start.at(key, size)
+        return self._pool.block(key // cells).at(key % cells, size)
 
     @contextmanager
-    def _counts(self, first: Value) -> Iterator[list[tuple[Pointer, Value]]]:
+    def _counts(self, slot: Value) -> Iterator[list[tuple[Pointer, Value]]]:
         """Loops over a block's cells and their counts, several at a time so that the loads overlap."""
         size, run = self.level.cell_bytes, math.gcd(self.level.count, 8)
         with serial(0, self.level.count // run) as turn:
-            start = self._pool.data.start.at(first // run + turn, run * size)
+            start = self._pool.block(slot).at(turn, run * size)
             cells = [start + n * size for n in range(run)]
             yield [(cell, (cell + Binned.STOP).load(i32, region=self)) for cell in cells]
 
@@ -117,13 +120,13 @@ class Sorter:
         with Box().parallel([self._pool.extent()]) as [number]:
             report(too_many, [], number == i32.high // cells - 1)
             _CHANGES.update([], "add", -1)
-            first, count, most = (number + 1) * cells, Variable(int32(0)), Variable(int32(0))
-            with self._counts(first) as counts:
+            count, most = Variable(int32(0)), Variable(int32(0))
+            with self._counts(number + 1) as counts:
                 for _, here in counts:
                     count.set(count + here)
                     most.set(maximum(most, here))
             cursor = Variable(_PLACED.update([], "add", count))
-            with self._counts(first) as counts:
+            with self._counts(number + 1) as counts:
                 for cell, here in counts:
                     (cell + Binned.START).store(cursor.get(), region=self)
                     cursor.set(cursor + here)

@@ -128,6 +128,8 @@ class Access(NamedTuple):
     """Of an atomic: add, min, max, and, or, xor, mul or exchange."""
     unordered: bool = False
     """Of an addition: whether the task does nothing else to the region, so that it may wait until the end."""
+    beside: tuple[object, ...] = ()
+    """Of a wide write: the regions of its values after the first."""
 
 
 @dataclass(eq=False)

@@ -20,7 +20,8 @@ def merge_accesses(body: Block) -> None:
 
 def _key(op: Op) -> Hashable:
     dtype = op.type if op.code == "load" else op.args[2].type
-    return op.code, op.args[:2], dtype, op.attr.offset // _WINDOW, op.attr.offset % dtype.size, op.pure
+    window = op.attr.offset // _WINDOW, op.attr.offset % dtype.size
+    return op.code, op.args[:2], dtype, window, op.pure, op.attr.unordered
 
 
 def _conflicts(op: Op, earlier: Op) -> bool:
@@ -88,7 +89,9 @@ def _wide_writes(company: list[Op]) -> dict[Op, list[Op]]:
     for op in sorted(company, key=lambda op: op.attr.offset):
         if runs and runs[-1].attr.offset + runs[-1].attr.width * size == op.attr.offset:
             runs[-1].args += op.args[2:]
-            runs[-1].attr = runs[-1].attr._replace(width=runs[-1].attr.width + 1)
+            runs[-1].attr = runs[-1].attr._replace(
+                width=runs[-1].attr.width + 1, beside=(*runs[-1].attr.beside, op.attr.region)
+            )
         else:
             runs.append(op)
     return {op: [] for op in company} | {company[-1]: runs}

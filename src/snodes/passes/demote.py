@@ -1,14 +1,18 @@
-"""Turns an atomic into a plain read and write where no other thread can touch the same scalar."""
+"""Turns an atomic into a plain read and write where no other thread can touch the same scalar.
+
+    each i:                         each i:
+        update(x[i], add, v)   ->       write(x[i], read(x[i]) + v)
+
+That is legal when every access to the field has the same indices, and those differ between iterations.
+"""
 
 from snodes.ir.builder import Builder
-from snodes.ir.fold import split_constant
 from snodes.ir.nodes import Block, Op, walk
 from snodes.ir.optimisations import applies
 from snodes.ir.rewrite import Rewriter
 from snodes.ir.values import COMBINE
-from snodes.layout.domains import Binned
 from snodes.layout.storage import Column
-from snodes.passes.effects import Effects, indices_of, loop_indices, parallel_loop, storage_of
+from snodes.passes.effects import Effects, indices_of, invariants, parallel_loop, separates, storage_of
 
 
 def demote_atomics(body: Block) -> Block:
@@ -24,26 +28,13 @@ def _private_updates(body: Block) -> set[Op]:
     loop = parallel_loop(body)
     if loop is None:
         return {op for op in walk(body) if op.code == "update"}
-    own = list(loop_indices(loop).values())
-    if isinstance(loop.attr, Binned):
-        del own[1:]  # Particles share their cell.
-    inside = set(walk(loop.blocks[0]))
-
-    def follows(position: Op, index: Op) -> bool:
-        """Whether `position` is `index` plus something that the loop does not change."""
-        position = split_constant(position)[0]
-        moving = [arg for arg in position.args if arg in inside] if position.code == "add" else [position]
-        return moving == [index]
-
-    private = set()
+    varying, private = set(walk(loop.blocks[0])) - invariants(loop), set()
     for ops in Effects(body).accesses.values():
         if any(op.code == "change" or indices_of(op) != indices_of(ops[0]) for op in ops):
             continue
         written = [storage_of(op) for op in ops if op.code != "read"]
         one_array = len({each.array for each in written if isinstance(each, Column)}) <= 1
-        if one_array and all(
-            any(follows(position, index) for position in indices_of(ops[0])) for index in own
-        ):
+        if one_array and separates(indices_of(ops[0]), loop, varying):
             private |= {op for op in ops if op.code == "update"}
     return private
 

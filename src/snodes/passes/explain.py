@@ -10,6 +10,7 @@ from snodes.ir.optimisations import enabled
 from snodes.layout.domains import Box
 from snodes.layout.storage import Place
 from snodes.passes.effects import ACCESSES, Effects, storage_of
+from snodes.passes.relative import why_no_tile
 
 _VERBS = {"read": "read", "write": "write", "update": "atomic"}
 
@@ -28,13 +29,7 @@ def _why_untiled(op: Op, place: Place, loop: Op, is_relative: bool, effects: Eff
         return "the loop is not over blocks or bins"
     if not is_relative:
         return "its index is not the loop's cell plus an offset"
-    if effects.may_vanish(place):
-        return "the loop deactivates cells of its tree"
-    if op.code == "read" and not effects.is_steady(place):
-        return "the loop also writes the field"
-    if op.code != "read" and not effects.only_accumulates(place, "add"):
-        return "the loop touches the field other than by `+=` or `-=` with the result unused"
-    return (
+    return why_no_tile(op, place, effects) or (
         "a tile would not pay: the offsets are too few, too far or unbounded, or the block too small or large"
     )
 

@@ -74,9 +74,9 @@ def plan_kernel(body: Block, target: Target, results: int = 0, passive: Collecti
         task.team = team_size(task, target)
         unlinked, loop = Effects(task.body).unlinked, parallel_loop(task.body)
         bins = loop.attr if loop and isinstance(loop.attr, Binned) else None
-        find_reductions(task)  # Before tiles, which would take these updates otherwise.
+        find_reductions(task, passive)  # Before tiles, which would take these updates otherwise.
         _checked(task.body)
-        schedule(task, target)  # Before lowering, while accesses still have indices.
+        schedule(task, target, passive)  # Before lowering, while accesses still have indices.
         _checked(task.body)
         walker = lower(task, reporter, passive)
         _checked(task.body, lowered=True)

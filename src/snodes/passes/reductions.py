@@ -1,17 +1,27 @@
-"""Turns atomics on one address into a total for each thread, and one atomic for each team."""
+"""Turns atomics on one address into a total for each thread, and one atomic for each team.
+
+    each i:                           total = 0
+        update(s[0], add, v)    ->    each i:
+                                          total += v
+                                      update(s[0], add, the sum of the team's totals)
+
+That is legal when the atomic `may_wait`. A total of f32 terms is an f64, or it would stall at 2**24 terms.
+"""
 
 import math
+from collections.abc import Collection
 
 from snodes.ir.builder import Builder, current
 from snodes.ir.nodes import Op, Task, walk
 from snodes.ir.optimisations import applies
 from snodes.ir.rewrite import Rewriter
 from snodes.ir.statements import Pointer, Variable, barrier, lanes, scratch, serial, when
-from snodes.ir.types import DType, u8
-from snodes.ir.values import COMBINE, Value, constant
-from snodes.passes.effects import Effects, indices_of, parallel_loop
+from snodes.ir.types import DType, f32, f64, u8
+from snodes.ir.values import COMBINE, Value, cast, constant
+from snodes.layout.level import Level
+from snodes.passes.effects import Effects, indices_of, invariants, parallel_loop
 
-_MOST_TOTALS = 32
+_MOST_TOTALS = 256
 
 
 def _identity(operator: str, dtype: DType) -> Value:
@@ -20,32 +30,34 @@ def _identity(operator: str, dtype: DType) -> Value:
     return constant(dtype, {"mul": 1, "min": dtype.high, "max": dtype.low, "and": -1}.get(operator, 0))
 
 
+def _total_type(update: Op) -> DType:
+    return f64 if update.type is f32 and update.attr[1] == "add" else update.type
+
+
 def _key(op: Op) -> tuple[object, ...]:
     return (op.attr, *indices_of(op))
 
 
-def find_reductions(task: Task) -> None:
+def find_reductions(task: Task, passive: Collection[Level] = ()) -> None:
     loop = parallel_loop(task.body)
     if loop is None:
         return
-    effects, inside = Effects(task.body), set(walk(loop.blocks[0]))
-    found = {
-        _key(op): op
-        for op in walk(loop.blocks[0])
-        if op.code == "update" and inside.isdisjoint(indices_of(op)) and effects.only_accumulates(*op.attr)
-    }
-    if applies("reductions", found):
-        chosen = list(found.values())[:_MOST_TOTALS]
+    effects, fixed = Effects(task.body, passive), invariants(loop)
+    varying = set(walk(loop.blocks[0])) - fixed
+    found = {_key(op): op for op in walk(loop.blocks[0]) if op.code == "update"}
+    chosen = [op for op in found.values() if varying.isdisjoint(indices_of(op)) and effects.may_wait(op)]
+    if applies("reductions", chosen):
+        del chosen[_MOST_TOTALS:]
         task.notes.append(f"keeps {len(chosen)} total(s) in each thread, in place of atomics on one address")
         with Builder() as builder:
-            _Reducer(chosen, task.team).block(task.body)
+            _Reducer(chosen, fixed, task.team).block(task.body)
         task.body = builder.body
 
 
 class _Reducer(Rewriter):
-    def __init__(self, updates: list[Op], team: int) -> None:
+    def __init__(self, updates: list[Op], fixed: set[Op], team: int) -> None:
         super().__init__()
-        self._updates, self._team = updates, team
+        self._updates, self._fixed, self._team = updates, fixed, team
         self._totals: dict[tuple[object, ...], tuple[Variable, Variable]] = {}
         """Each total, and whether anything went into it: only then may it activate, or be out of range."""
 
@@ -55,22 +67,26 @@ class _Reducer(Rewriter):
     def rewrite(self, op: Op) -> Op | None:
         if op.code == "update" and _key(op) in self._totals:
             total, touched = self._totals[_key(op)]
-            total.set(COMBINE[op.attr[1]](total, self.operands(op)[-1]))
+            total.set(COMBINE[op.attr[1]](total, cast(self.operands(op)[-1], total.dtype)))
             touched.set(True)
             return None
         if op.code != "each":
             return self.copy(op)
         for update in self._updates:
-            self._totals[_key(update)] = Variable(_identity(update.attr[1], update.type)), Variable(False)
+            start = _identity(update.attr[1], _total_type(update))
+            self._totals[_key(update)] = Variable(start), Variable(False)
         memory = scratch(8 * self._team + 1)
         loop = self.copy(op)
+        self.block(
+            [each for each in walk(op.blocks[0]) if each in self._fixed]
+        )  # The indices may need these.
         for update in self._updates:
             current().span = update.span
             self._flush(update, memory)
         return loop
 
     def _flush(self, update: Op, values: Pointer) -> None:
-        (storage, operator), dtype = update.attr, update.type
+        (storage, operator), dtype = update.attr, _total_type(update)
         total, touched = self._totals[_key(update)]
         flag = values + 8 * self._team
         with lanes(1):  # The same lane read the last total, so it needs no barrier.
@@ -84,4 +100,4 @@ class _Reducer(Rewriter):
             combined = Variable(_identity(operator, dtype))
             with serial(0, self._team) as lane:
                 combined.set(COMBINE[operator](combined, values.at(lane, dtype.size).load(dtype)))
-            storage.update(self.operands(update)[:-1], operator, combined)
+            storage.update([Value(self.operand(x)) for x in indices_of(update)], operator, combined)

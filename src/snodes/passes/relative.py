@@ -106,6 +106,19 @@ class TilePlan:
         )
 
 
+def why_no_tile(op: Op, place: Place, effects: Effects) -> str | None:
+    """The rule that forbids a tile for a relative access, if there is one."""
+    if effects.may_vanish(place):
+        return "the loop deactivates cells of its tree"
+    if op.code == "read":
+        return None if effects.is_steady(place) else "the loop also writes the field"
+    if not effects.only_accumulates(place, "add"):
+        return "the loop touches the field other than by `+=` or `-=` with the result unused"
+    if effects.shows_activation(place):
+        return "the loop depends on which cells of its tree are active"
+    return None
+
+
 def plan_tiles(
     relative: dict[Op, list[Delta]], effects: Effects, extents: Sequence[int], fewest: int, budget: int
 ) -> Iterator[TilePlan]:
@@ -114,7 +127,7 @@ def plan_tiles(
     for op, deltas in relative.items():
         place = storage_of(op)
         assert isinstance(place, Place)
-        if effects.is_steady(place) or effects.only_accumulates(place, "add"):
+        if why_no_tile(op, place, effects) is None:
             candidates[op.code == "update", place.level, place.shift, place.dtype][op] = deltas
     for (accumulates, *_), accesses in candidates.items():
         middle = [

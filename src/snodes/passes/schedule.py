@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
 from snodes.ir.builder import Builder
@@ -15,6 +15,7 @@ from snodes.ir.types import DType, i32, i64, u1
 from snodes.ir.values import Scalar, Value, cast, constant, minimum, narrow, value
 from snodes.layout.actions import ActivateInBlock
 from snodes.layout.domains import Binned, Cells, Visit, unravel
+from snodes.layout.level import Level
 from snodes.layout.pool import Pool
 from snodes.layout.status import Reporter
 from snodes.layout.storage import Place
@@ -57,7 +58,7 @@ def team_size(task: Task, target: Target) -> int:
     return _LARGE_TEAM if searches and is_long and len(body) <= _SHORT_BODY else target.team
 
 
-def schedule(task: Task, target: Target) -> None:
+def schedule(task: Task, target: Target, passive: Collection[Level]) -> None:
     loop = parallel_loop(task.body)
     task.name = explain.heading(loop, task.team, target)
     with Builder() as builder:
@@ -65,7 +66,7 @@ def schedule(task: Task, target: Target) -> None:
             with lanes(1):
                 Rewriter().block(task.body)
         else:
-            _Scheduler(task, loop, target).block(task.body)
+            _Scheduler(task, loop, target, Effects(task.body, passive)).block(task.body)
     task.body = builder.body
 
 
@@ -78,11 +79,11 @@ def _counting_type(*limits: Value) -> DType:
 
 
 class _Scheduler(Rewriter):
-    def __init__(self, task: Task, loop: Op, target: Target) -> None:
+    def __init__(self, task: Task, loop: Op, target: Target, effects: Effects) -> None:
         super().__init__()
         self._task, self._loop, self._target = task, loop, target
         self._indices = list(loop_indices(loop).values())
-        self._effects = Effects(task.body)
+        self._effects = effects
         self._tiles: dict[Op, GatherTile | SumTile] = {}
         self._gathers: list[GatherTile] = []
         self._sums: list[SumTile] = []

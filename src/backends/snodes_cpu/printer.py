@@ -189,6 +189,8 @@ class _Printer:
                     memory.prefetch(out, out.scalar(op.args[0]))
             case "barrier":
                 pass
+            case "assumed":
+                out.names[op] = "true"
             case "any":
                 out.names[op] = out.scalar(op.args[0])
             case "call":

@@ -153,6 +153,8 @@ class _Printer:
                 return f"{args[0]} + {op.attr}"
             case "part":
                 return f"{args[0]}.at[{op.attr}]" if op.args[0].attr.width > 1 else args[0]
+            case "assumed":
+                return "true"
             case "any":
                 return f"any_in_lockstep({args[0]})"
             case "call":

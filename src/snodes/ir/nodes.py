@@ -42,6 +42,9 @@ MACHINE_OPS = {
     "store": Form(None, effect=True),  # pointer, condition, values
     "atomic": Form(None, effect=True),  # pointer, condition, values; gives the old value if there is one
     "cas": Form(4, effect=True),  # pointer, condition, expected, new; gives the old value
+    "assumed": Form(
+        0
+    ),  # true; stands for a check that the `if` around it has made, and keeps its users inside
     "prefetch": Form(1, effect=True),  # pointer, of the first lane; any address will do
     "if": Form(1, 2),
     "for": Form(2, 1),  # start, stop; the op is the index

@@ -1,18 +1,25 @@
 """Gives an innermost serial loop a second copy with no range checks, for when both its ends pass them.
 
-Vector lanes and GPU threads hide the cost of a check; one thread running alone does not.
+    for j in range(a, b):             if a >= 0 and b <= 64:
+        load(x + j, if j < 64)   ->       for j in range(a, b): load(x + j, if assumed)
+                                      else: the loop as it was
+
+An index that passes at both ends passes in between. `assumed` is true, but unlike a constant it stands inside
+the `if`, so no load that relies on it is lifted out. Vector lanes and GPU threads hide the cost of a check;
+one thread running alone does not.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from snodes.ir.builder import Builder
+from snodes.ir.builder import Builder, current
 from snodes.ir.fold import split_constant
 from snodes.ir.nodes import LOOPS, Block, Op, walk
 from snodes.ir.optimisations import applies
 from snodes.ir.rewrite import Rewriter, prune
 from snodes.ir.statements import otherwise, when
+from snodes.ir.types import u1
 from snodes.ir.values import Value, cast, value
 
 _LARGEST_BODY = 400
@@ -43,10 +50,10 @@ def _checks(loop: Op) -> Iterator[Op]:
 class _Versioner(Rewriter):
     def __init__(self) -> None:
         super().__init__()
-        self._assumed: dict[Op, None] = {}
+        self._assumed: dict[Op, Op] = {}
 
     def operand(self, op: Op) -> Op:
-        return value(True).op if op in self._assumed else super().operand(op)
+        return self._assumed.get(op) or super().operand(op)
 
     def rewrite(self, op: Op) -> Op | None:
         body = list(walk(op.blocks[0])) if op.code == "for" else []
@@ -62,7 +69,7 @@ class _Versioner(Rewriter):
         if not applies("versions", checks):
             return self.copy(op)
         with when(all_pass):
-            self._assumed = checks
+            self._assumed = dict.fromkeys(checks, current().emit("assumed", u1))
             self.copy(op)
             self._assumed = {}
         with otherwise():

@@ -90,7 +90,7 @@ class Uniformity:
             return a
         if op.code == "convert" and source.type.kind == op.type.kind == "int":
             cannot_wrap = source.low > source.type.low and source.high < source.type.high
-            return a if cannot_wrap or op.type.bits < source.type.bits else None
+            return a if cannot_wrap or op.type.bits <= source.type.bits else None
         if len(others) != 1 or (op.args[1].type.kind, op.args[1].type.bits >= 32) != ("int", True):
             return None
         if op.code in ("add", "sub", "offset"):

@@ -96,7 +96,23 @@ class Builder:
             if found[0] == found[1]:
                 return const(type, found[0])
             op.low, op.high = found
-        op.depth = self._home(args)
+        return self._place(op, key)
+
+    def narrowed(self, op: Op, low: int, high: int) -> Op:
+        """The same value as an op of its own, with these bounds. Other users of `op` learn nothing."""
+        low, high = max(op.low, low), min(op.high, high)
+        if not applies("bounds", op.code != "const" and low <= high and (low, high) != (op.low, op.high)):
+            return op
+        form = (op.code, op.type, op.args, op.attr) if op.pure else ("convert", op.type, (op,), None)
+        if (key := (*form, low, high)) not in self._shared:
+            new = Op(*form, self.span)
+            new.pure, new.is_narrowed, new.low, new.high = True, True, low, high
+            self._place(new, key)
+        found: Op = self._shared[key]
+        return found
+
+    def _place(self, op: Op, key: Hashable) -> Op:
+        op.depth = self._home(op.args)
         frame = self._frames[op.depth]
         frame.block.insert(len(frame.block) - (op.depth < self.depth), op)
         frame.keys.append(key)

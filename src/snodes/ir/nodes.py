@@ -83,7 +83,19 @@ LOOPS = ("for", "loop", "groups", "lanes", "each")
 class Op:
     """One statement, and the value that it gives. A value is visible to the end of its block."""
 
-    __slots__ = ("args", "attr", "blocks", "code", "depth", "high", "low", "pure", "span", "type")
+    __slots__ = (
+        "args",
+        "attr",
+        "blocks",
+        "code",
+        "depth",
+        "high",
+        "is_narrowed",
+        "low",
+        "pure",
+        "span",
+        "type",
+    )
 
     def __init__(
         self, code: str, type: DType, args: tuple[Op, ...] = (), attr: Any = None, span: Span | None = None
@@ -94,6 +106,8 @@ class Op:
         """Whether the value depends on the operands alone, and can be computed anywhere without harm."""
         self.low, self.high = type.low, type.high
         """Bounds on an integer's value."""
+        self.is_narrowed = False
+        """Whether those are a promise, which the operands do not show."""
         self.depth = 0
 
     def __repr__(self) -> str:

@@ -37,9 +37,7 @@ class Rewriter:
         args = tuple([self.operand(arg) for arg in op.args])
         if op.pure:
             new = builder.pure(op.code, op.type, args, op.attr)
-            if new.code == op.code and (op.low > new.low or op.high < new.high):
-                new.low, new.high = max(op.low, new.low), min(op.high, new.high)
-            return new
+            return builder.narrowed(new, op.low, op.high) if op.is_narrowed else new
         if op.code == "if" and args[0].code == "const":
             self.block(op.blocks[0 if args[0].attr else 1])
             return None

@@ -12,7 +12,6 @@ from snodes.errors import KernelTypeError
 from snodes.ir.builder import current
 from snodes.ir.intrinsics import INTRINSICS, spelling
 from snodes.ir.nodes import Op, const
-from snodes.ir.optimisations import applies
 from snodes.ir.types import UNSIGNED, Defaults, DType, Number, i64, promote, u1, u64
 
 Scalar: TypeAlias = "Value | int | float"
@@ -50,11 +49,8 @@ def constant(dtype: DType, number: Number) -> Value:
 
 
 def narrow(x: Value, low: int, stop: int) -> Value:
-    """Records that `low <= x < stop` wherever `x` is computed, which its operands do not show."""
-    op = x.op
-    if applies("bounds", op.code != "const" and max(op.low, low) < min(op.high + 1, stop)):
-        op.low, op.high = max(op.low, low), min(op.high, stop - 1)
-    return x
+    """`x`, with the promise that `low <= x < stop` here."""
+    return Value(current().narrowed(x.op, low, stop - 1))
 
 
 def apply(name: str, *operands: Value) -> Value:

@@ -9,24 +9,25 @@ import math
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import BuiltinFunctionType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
 from snodes import errors
 from snodes.errors import CompilationError, KernelSyntaxError, KernelTypeError, SnodesError
-from snodes.frontend import ops, scalars, text
+from snodes.frontend import advice, lookups, ops, plain, scalars, text
 from snodes.frontend.assignment import Outcomes, choose, load, unpack
-from snodes.frontend.compound import Compound, Struct
+from snodes.frontend.compound import Struct
 from snodes.frontend.context import compilation
-from snodes.frontend.loops import Iterable, Range, static
-from snodes.frontend.matrix import Matrix, elementwise, is_sequence
+from snodes.frontend.guards import MISSING
+from snodes.frontend.loops import Range, static
+from snodes.frontend.matrix import Matrix, elementwise
 from snodes.frontend.source import Source
-from snodes.frontend.watch import Hidden, is_host, on_host
+from snodes.frontend.watch import Hidden, hidden_in, is_host, on_host
 from snodes.ir.statements import otherwise, when
-from snodes.ir.types import DType, u1
-from snodes.ir.values import Value
+from snodes.ir.types import Defaults, DType, f64, u1
+from snodes.ir.values import NUMBERS, Value
 
 MOST_COPIES = 20_000
 """How many times static loops may repeat one statement."""
@@ -47,7 +48,7 @@ _BUILTINS: dict[Any, Callable[..., Any]] = ops.BUILTINS | {
     builtins.print: text.print_when_run,
     builtins.range: Range,
 }
-_OURS = (Matrix, Struct, Compound, DType, Iterable, str, tuple, list, dict)
+_SHOWING = ("__str__", "__repr__")
 _TRANSLATED = {NameError: errors.KernelNameError, IndexError: errors.KernelIndexError}
 
 
@@ -55,9 +56,46 @@ def _is_numeric(thing: Any) -> bool:
     return isinstance(thing, Value | Matrix) or is_host(thing)
 
 
+def _identical(a: Any, b: Any) -> Any:
+    if is_host(a) and is_host(b):
+        return on_host(operator.is_, a, b)
+    if type(a) is type(b) and (hidden_in(a) or hidden_in(b)):
+        raise KernelTypeError(
+            "only a constant has an identity"
+        )  # The kernel is then compiled with constants.
+    return a is b
+
+
+def _contained(a: Any, b: Any) -> Any:
+    if plain.has_run_time_values(a) and isinstance(a, Value):
+        return ops.BUILTINS[any]([binary("eq", a, each) for each in b])
+    if isinstance(b, Range) and not plain.has_run_time_values(a):
+        return plain.call(operator.contains, b[:], a)
+    return plain.call(operator.contains, b, a)
+
+
+def _for_printing(thing: Any, spec: str = "") -> Any:
+    """A hidden float prints the digits that a constant would."""
+    if isinstance(thing, Hidden) and isinstance(thing.compute(), float):
+        return text.Text(text.pieces(thing.ready_for(f64), spec or (".12f" if Defaults.real is f64 else "f")))
+    return thing
+
+
+def _is_pythons(a: Any, b: Any) -> bool:
+    """Whether an operator on these is a user's method, or NumPy's."""
+    if isinstance(a, Matrix) or isinstance(b, Matrix):
+        plain.notice(a, b)
+        return False
+    if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
+        return not plain.has_run_time_values([a, b])
+    return any(plain.is_users(x) and not isinstance(x, NUMBERS) for x in (a, b))
+
+
 def binary(name: str, a: Any, b: Any) -> Any:
     if name == "mod" and isinstance(a, str):
         return text.percent(a, b)
+    if _is_pythons(a, b):
+        return plain.call(getattr(operator, f"__{name}__"), a, b)
     if name == "matmul" and isinstance(b, Matrix):
         return Matrix(a) @ b if isinstance(a, list | tuple | np.ndarray) else a @ b
     if name != "matmul" and (
@@ -70,7 +108,13 @@ def binary(name: str, a: Any, b: Any) -> Any:
 
 def condition(thing: Any) -> Any:
     """A bool, known now or when the kernel runs."""
+    plain.notice(thing)
+    thing = plain.pinned(thing) if lookups.is_hidden_array(thing) else thing
     return scalars.truth(thing) if isinstance(thing, Value) else bool(thing)
+
+
+def _pick(test: Any, a: Any, b: Any) -> Any:
+    return a if test else b
 
 
 def _is_harmless(node: ast.expr) -> bool:
@@ -78,10 +122,21 @@ def _is_harmless(node: ast.expr) -> bool:
     return not any(isinstance(each, ast.Call | ast.Subscript | ast.NamedExpr) for each in ast.walk(node))
 
 
+class _Choices(Outcomes):
+    """A hidden number is there in every branch, as a constant is, so it keeps its precision."""
+
+    def _keep(self, scalar: Any) -> Any:
+        return scalar if is_host(scalar) else super()._keep(scalar)
+
+
 class Evaluator:
     def __init__(self, source: Source, names: dict[str, Any]) -> None:
         self.source, self.scopes, self.builder = source, [names], compilation()
         self._failed: BaseException | None = None
+        self._depths = [self.builder.depth]
+        """How many blocks were open when each scope began."""
+        self._statement: ast.stmt | None = None
+        self._is_printing = False
 
     def visit(self, node: ast.expr | ast.stmt) -> Any:
         """The one place where ops and errors get their position in the source."""
@@ -91,7 +146,10 @@ class Evaluator:
             method = getattr(self, f"_{type(node).__name__}", None)
             if method is None:
                 raise KernelSyntaxError(f"a kernel cannot contain Python's `{type(node).__name__}` syntax")
-            return method(node)
+            if isinstance(node, ast.stmt):
+                self._statement, self._is_printing = node, isinstance(node, ast.Assert)
+                return method(node)
+            return builder.containers.note(method(node))
         except Exception as raised:
             if raised is self._failed or (
                 isinstance(raised, SnodesError) and not isinstance(raised, CompilationError)
@@ -106,19 +164,32 @@ class Evaluator:
     def value(self, node: ast.expr) -> Any:
         """As `visit`, which gives variables, but reads them."""
         found = self.visit(node)
-        return (
-            load(found)
-            if isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and _is_ours(found)
-            else found
-        )
+        if isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and _is_ours(found):
+            found = self.builder.containers.note(load(found))
+        return self._settled(node, found) if self.builder.watcher.followed else found
+
+    def _settled(self, node: ast.expr, found: Any) -> Any:
+        """Early returns are merged in one type, which must be the one that constants would give."""
+        statement = self._statement
+        if isinstance(statement, ast.If) and node is statement.test and isinstance(found, Hidden):
+            return bool(found) if any(isinstance(x, ast.Return) for x in ast.walk(statement)) else found
+        if (
+            isinstance(statement, ast.Return)
+            and node is statement.value
+            and self.builder.depth > self._depths[0]
+        ):
+            return plain.pinned(found)
+        return found
 
     @contextmanager
     def scope(self) -> Iterator[None]:
         self.scopes.append({})
+        self._depths.append(self.builder.depth)
         try:
             yield
         finally:
             self.scopes.pop()
+            self._depths.pop()
 
     def is_static(self, node: ast.expr) -> bool:
         """Whether the node is a call of `static`."""
@@ -133,6 +204,9 @@ class Evaluator:
 
     def unrolled(self, items: Any) -> Iterator[Any]:
         """The items of a loop that runs in the compiler."""
+        plain.notice(items)
+        if isinstance(items, Iterator):
+            self.builder.containers.refuse_change(items)
         outer = self.builder.copies
         known = operator.length_hint(items)
         try:
@@ -161,32 +235,17 @@ class Evaluator:
         return node.value
 
     def _Name(self, node: ast.Name) -> Any:
-        for scope in reversed(self.scopes):
-            if node.id in scope:
-                return scope[node.id]
-        return self.source.outer_name(node.id)
-
-    def _attribute(self, owner: Any, name: str) -> Any:
-        name = self.source.mangled(name)
-        if isinstance(owner, Value) and not hasattr(owner, "_members"):
-            raise KernelTypeError(f"a scalar has no attribute {name!r}")
-        fixed = isinstance(owner, _OURS) or (
-            isinstance(owner, ModuleType) and owner.__name__.startswith("snodes")
-        )
-        if fixed or (isinstance(owner, type) and issubclass(owner, _OURS)):
-            return getattr(owner, name)
-        return self.builder.watcher.attribute(owner, name)
+        containers = self.builder.containers
+        for position, scope in reversed(list(enumerate(self.scopes))):
+            if node.id in scope:  # Arguments end with the function's body, so they count as its locals.
+                return containers.note(scope[node.id], self._depths[max(position, len(self._depths) > 1)])
+        return containers.note(self.source.outer_name(node.id), -1)
 
     def _Attribute(self, node: ast.Attribute) -> Any:
-        return self._attribute(self.visit(node.value), node.attr)
+        return lookups.attribute(self.visit(node.value), self.source.mangled(node.attr))
 
     def _Subscript(self, node: ast.Subscript) -> Any:
-        owner, key = self.visit(node.value), self.value(node.slice)
-        if isinstance(owner, Value):
-            raise KernelTypeError("a scalar takes no index")
-        if isinstance(owner, np.ndarray | dict):
-            key = tuple(map(static, key)) if is_sequence(key) else static(key)
-        return owner[key]
+        return lookups.item(self.visit(node.value), self.value(node.slice))
 
     def _Slice(self, node: ast.Slice) -> slice:
         return slice(
@@ -205,6 +264,9 @@ class Evaluator:
 
     def _Tuple(self, node: ast.Tuple) -> tuple[Any, ...]:
         return tuple(self._items(node.elts, self.value))
+
+    def _Set(self, node: ast.Set) -> set[Any]:
+        return set(map(static, self._items(node.elts, self.value)))
 
     def _Dict(self, node: ast.Dict) -> dict[Any, Any]:
         result: dict[Any, Any] = {}
@@ -237,28 +299,38 @@ class Evaluator:
         thing = self.value(node.value)
         if node.conversion == ord("r") and isinstance(thing, str):
             thing = repr(thing)
-        return text.joined(text.pieces(thing, self.visit(node.format_spec) if node.format_spec else ""))
+        is_printing, self._is_printing = self._is_printing, False
+        spec = self.visit(node.format_spec) if node.format_spec else ""
+        self._is_printing = is_printing
+        plain.notice(thing, names=_SHOWING)
+        return text.joined(
+            text.pieces(_for_printing(thing, spec) if is_printing else plain.pinned(thing), spec)
+        )
 
     def _UnaryOp(self, node: ast.UnaryOp) -> Any:
         operand = self.value(node.operand)
         if isinstance(node.op, ast.Not) and not _is_numeric(operand):
-            return not operand
+            return not condition(operand)
+        if plain.is_users(operand) and not isinstance(operand, NUMBERS):
+            plain.notice(operand)
         return elementwise(_UNARY[type(node.op)])(operand)
 
     def _BinOp(self, node: ast.BinOp) -> Any:
-        return binary(OPERATORS[type(node.op)], self.value(node.left), self.value(node.right))
+        a, b = self.value(node.left), self.value(node.right)
+        return binary(OPERATORS[type(node.op)], a, self._in_text(b) if isinstance(a, str) else b)
+
+    def _in_text(self, thing: Any) -> Any:
+        """Text that is not printed may be a name or a key, so it has to be a `str`."""
+        return thing if self._is_printing else plain.pinned(thing)
 
     def _Compare(self, node: ast.Compare) -> Any:
         operands, results = [self.value(x) for x in (node.left, *node.comparators)], []
         for kind, a, b in zip(node.ops, operands, operands[1:], strict=False):
             if isinstance(kind, ast.Is | ast.IsNot):
-                results.append((a is b) == isinstance(kind, ast.Is))
+                found = _identical(a, b)
+                results.append(found if isinstance(kind, ast.Is) else scalars.logical_not(found))
             elif isinstance(kind, ast.In | ast.NotIn):
-                found = (
-                    ops.BUILTINS[any]([binary("eq", a, each) for each in b])
-                    if isinstance(a, Value)
-                    else a in b
-                )
+                found = _contained(a, b)
                 results.append(found if isinstance(kind, ast.In) else scalars.logical_not(found))
             else:
                 results.append(binary(OPERATORS[type(kind)], a, b))
@@ -270,14 +342,13 @@ class Evaluator:
         test = condition(test)
         if not isinstance(test, Value):
             return a() if test else b()
+        if isinstance(test, Hidden):  # As with a constant, the result has the type of the side that is taken.
+            if harmless and is_host(x := a()) and is_host(y := b()):
+                return on_host(_pick, test, x, y)
+            return a() if test else b()
         if harmless:
-            x, y = a(), b()
-            return (
-                on_host(lambda c, p, q: p if c else q, test, x, y)
-                if all(map(is_host, (test, x, y)))
-                else choose(test, x, y)
-            )
-        outcomes = Outcomes()
+            return choose(test, a(), b())
+        outcomes = _Choices()
         with when(test), self.scope():
             outcomes.offer(a())
         with otherwise(), self.scope():
@@ -296,7 +367,7 @@ class Evaluator:
             return first
         rest = functools.cache(lambda: self._BoolOp(node, start + 1))
         harmless = all(map(_is_harmless, node.values[start + 1 :]))
-        both = [first, rest()] if harmless and isinstance(first, Value) else []
+        both = [first, rest()] if harmless and isinstance(first, Value) and not is_host(first) else []
         if isinstance(first, Matrix) or (both and all(isinstance(x, Value) and x.dtype is u1 for x in both)):
             return (ops.logical_and if is_and else ops.logical_or)(first, rest())
         return self._either(
@@ -308,31 +379,69 @@ class Evaluator:
             return self.visit(node)
         owner = self.visit(node.value)
         if isinstance(owner, str) and node.attr == "format":
-            return functools.partial(text.formatted, owner)
-        return self._attribute(
-            load(owner) if isinstance(owner, Matrix) and node.attr != "fill" else owner, node.attr
+            return lambda *ordered, **named: text.formatted(
+                owner, *self._in_text(ordered), **self._in_text(named)
+            )
+        if isinstance(owner, Hidden) or lookups.is_hidden_array(owner):
+            return lambda *ordered, **named: plain.call(
+                lookups.call_method, owner, node.attr, *ordered, **named
+            )
+        return lookups.attribute(
+            load(owner) if isinstance(owner, Matrix) and node.attr != "fill" else owner,
+            self.source.mangled(node.attr),
         )
+
+    def _argument(self, node: ast.expr) -> Any:
+        """For plain Python, which gets a list or a dict itself, so that it can add to it."""
+        found = self.visit(node)
+        return found if type(found) in (list, dict) or not _is_ours(found) else load(found)
 
     def _Call(self, node: ast.Call) -> Any:
         function = self._callee(node.func)
-        evaluate = self.visit if getattr(function, "takes_references", False) else self.value
+        is_builtin = isinstance(function, BuiltinFunctionType | type) and function in _BUILTINS
+        is_plain = not is_builtin and not plain.is_the_compilers(function)
+        evaluate = (
+            self._argument if isinstance(function, FunctionType | MethodType) and is_plain else self.value
+        )
+        evaluate = self.visit if getattr(function, "takes_references", False) else evaluate
+        self._is_printing |= function is print
         ordered = self._items(node.args, evaluate)
         named: dict[str, Any] = {}
         for keyword in node.keywords:
             named.update({keyword.arg: evaluate(keyword.value)} if keyword.arg else self.value(keyword.value))
         if isinstance(function, DType):
             return ops.cast(*ordered, function)  # type: ignore[call-arg]
-        if isinstance(function, BuiltinFunctionType | type) and function in _BUILTINS:
-            return _BUILTINS[function](*ordered, **named)
-        if isinstance(function, BuiltinFunctionType) and function.__self__ is math:
-            if any(isinstance(x, Value) and not isinstance(x, Hidden) for x in ordered):
-                raise KernelTypeError(
-                    "Python's `math` takes only constants; use the function in `snodes.math`"
-                )
-            return on_host(functools.partial(function, **named), *ordered)
         if not callable(function):
             raise KernelTypeError("this is not a function")
-        return function(*ordered, **named)
+        if is_plain:
+            return _call_python(function, ordered, named)
+        if not isinstance(function, MethodType) and not hasattr(function, "takes_references"):
+            plain.notice(*ordered, names=_SHOWING if function is print else ())
+        if function is static and isinstance(self._statement, ast.Assign) and node is self._statement.value:
+            return _aliased(ordered[0]) if len(ordered) == 1 else tuple(map(_aliased, ordered))
+        if function is print:
+            ordered = list(map(_for_printing, ordered))
+        if function is range and len(ordered) == 3 and isinstance(ordered[2], Hidden) and ordered[2] == 0:
+            ordered[2] = 0
+        return (_BUILTINS[function] if is_builtin else function)(*ordered, **named)
+
+
+def _call_python(function: Any, ordered: list[Any], named: dict[str, Any]) -> Any:
+    if function is getattr:
+        return load(found) if _is_ours(found := lookups.attribute_or(*ordered)) else found
+    if function is hasattr:
+        return lookups.attribute_or(*ordered, MISSING) is not MISSING
+    is_maths = getattr(function, "__self__", None) is math
+    if is_maths and any(isinstance(x, Value) and not is_host(x) for x in ordered):
+        raise advice.for_function(function)
+    result = plain.call(function, *ordered, **named)
+    was_lent = any(type(x) in (list, dict) and _is_ours(x) for x in (*ordered, *named.values()))
+    return load(result) if was_lent and isinstance(function, FunctionType | MethodType) else result
+
+
+def _aliased(thing: Any) -> Any:
+    """`name = static(...)` only names a thing, so its hidden numbers can stay hidden."""
+    return thing if hidden_in(thing) and not plain.has_run_time_values(thing) else static(thing)
 
 
 def _is_ours(thing: Any) -> bool:

@@ -12,10 +12,12 @@ from snodes.errors import KernelSyntaxError
 from snodes.frontend.assignment import declare, load
 from snodes.frontend.compound import Compound, as_type, convert
 from snodes.frontend.context import compilation
+from snodes.frontend.holding import always
 from snodes.frontend.matrix import elementwise
 from snodes.frontend.scalars import as_dtype, cast
 from snodes.frontend.source import Source, is_template
 from snodes.frontend.statements import Interpreter
+from snodes.frontend.wholes import is_compound
 from snodes.ir.builder import building
 from snodes.ir.types import DType
 
@@ -56,12 +58,16 @@ class Func:
             raise KernelSyntaxError(
                 f"`{source.name}` is a `func`, so only a kernel or another `func` can call it"
             )
-        calls = compilation().calls
+        builder = compilation()
+        calls = builder.calls
+        builder.effects += 1
         if self in calls:
             raise KernelSyntaxError(f"`{source.name}` calls itself, but every `func` is inlined; use a loop")
         names = {}
         for position, (name, given) in enumerate(source.bind(ordered, named).items()):
             annotation = source.annotation(name)
+            if given is source.signature.parameters[name].default and is_compound(given):
+                given = builder.watcher.read(id(given), always(given))
             by_reference = is_template(annotation) or (position == 0 and source.owner and name == "self")
             names[name] = given if by_reference else declare(_converted(annotation, load(given)))
         calls.append(self)

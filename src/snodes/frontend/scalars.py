@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from snodes.errors import KernelTypeError
-from snodes.frontend.watch import is_host, on_host
+from snodes.frontend import watch
+from snodes.frontend.watch import Hidden, is_host, on_host
 from snodes.ir import types, values
 from snodes.ir.builder import building
 from snodes.ir.intrinsics import INTRINSICS
@@ -44,11 +45,17 @@ def plain(number: Any) -> Any:
     return number.item() if isinstance(number, np.generic) else number
 
 
-def dual(host: Function, device: Function) -> Function:
+def _typed(operands: Sequence[Any]) -> Sequence[Any]:
+    """With each hidden number in the type that a constant would take beside the last two operands."""
+    beside = next((x.dtype for x in operands[-2:] if isinstance(x, Value) and not is_host(x)), None)
+    return [x.beside(beside) if isinstance(x, Hidden) else x for x in operands]
+
+
+def dual(host: Function, device: Function, typed: Function = _typed) -> Function:
     def function(*operands: Any) -> Any:
         if all(map(is_host, operands)):
             return on_host(host, *operands)
-        return device(*operands)
+        return device(*typed(operands))
 
     return function
 
@@ -67,11 +74,23 @@ def _total(python: Function) -> Function:
         with np.errstate(all="ignore"):
             return float(python(np.float64(a), np.float64(b)))
 
-    return dual(host, lambda a, b: python(value(a) if is_host(a) and not isinstance(b, Value) else a, b))
+    def device(a: Any, b: Any) -> Any:
+        if isinstance(b, Hidden):
+            return b.__rpow__(a)
+        return python(value(a) if is_host(a) and not isinstance(b, Value) else a, b)
+
+    def typed(operands: Sequence[Any]) -> Sequence[Any]:
+        return operands if python is operator.pow and isinstance(operands[1], Hidden) else _typed(operands)
+
+    return dual(host, device, typed)
 
 
 def _shift(python: Function) -> Function:
-    return dual(lambda a, b: python(plain(a), b if 0 <= b < 64 else b % Defaults.integer.bits), python)
+    return dual(
+        lambda a, b: python(plain(a), b if 0 <= b < 64 else b % Defaults.integer.bits),
+        python,
+        lambda operands: [x.beside(None) if isinstance(x, Hidden) else x for x in operands],
+    )
 
 
 BINARY: dict[str, Function] = {
@@ -88,7 +107,7 @@ BINARY: dict[str, Function] = {
 }
 add, sub, mul = BINARY["add"], BINARY["sub"], BINARY["mul"]
 negate, absolute = dual(operator.neg, operator.neg), dual(abs, abs)
-invert = dual(lambda x: not x if isinstance(x, bool) else ~x, operator.invert)
+invert = dual(watch.invert, operator.invert)
 truth = dual(bool, lambda x: values.cast(x, types.u1))
 logical_not = dual(operator.not_, lambda x: ~values.cast(x, types.u1))
 select = dual(lambda condition, a, b: uniform([a, b])[0 if condition else 1], values.select)
@@ -120,17 +139,23 @@ def cast(x: Any, dtype: DType) -> Any:
     return dtype(x)
 
 
+def _present(x: Any) -> Any:
+    """Only for its type, which is all that stays the same in a hidden number."""
+    return x.compute() if isinstance(x, Hidden) else x
+
+
 def uniform(entries: list[Any]) -> list[Any]:
     """The entries in one type. Python numbers stay so if all of them are."""
-    known = [x.dtype for x in entries if isinstance(x, Value)]
+    known = [x.dtype for x in entries if isinstance(x, Value) and not isinstance(x, Hidden)]
     if not known:
         if not all(map(is_host, entries)):
             strange = next(x for x in entries if not is_host(x))
             raise KernelTypeError(f"expected a number, not {type(strange).__name__}")
-        entries = list(map(plain, entries))
-        return list(map(float, entries)) if any(isinstance(x, float) for x in entries) else entries
+        present = [plain(_present(x)) for x in entries]
+        convert = float if any(isinstance(x, float) for x in present) else plain
+        return [x if type(_present(x)) is float else on_host(convert, x) for x in entries]
     widest = functools.reduce(promote, known)
-    dtype = functools.reduce(promote, (value(x, widest).dtype for x in entries))
+    dtype = functools.reduce(promote, (value(_present(x), widest).dtype for x in entries))
     return [values.cast(x, dtype) for x in entries]
 
 

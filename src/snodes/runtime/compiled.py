@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,12 +10,13 @@ from snodes.errors import ArgumentError, KernelTypeError
 from snodes.frontend.assignment import load
 from snodes.frontend.compound import Type, assemble, flatten, leaves
 from snodes.frontend.context import Compilation
+from snodes.frontend.watch import History, Watcher
 from snodes.ir.builder import building
 from snodes.ir.types import DType, in_memory
 from snodes.layout.pool import Buffer
 from snodes.layout.storage import SharedCell
 from snodes.passes.pipeline import plan_kernel, written_parameters
-from snodes.runtime.arguments import Argument, Call, argument
+from snodes.runtime.arguments import Argument, Call, Declared, argument
 from snodes.runtime.ordering import keep_ordered
 from snodes.runtime.program import Program
 from snodes.runtime.session import LOCK, session
@@ -29,26 +30,29 @@ class Compiled:
         arguments: Sequence[Argument],
         given: Sequence[Any],
         returns: Type | None,
-        changing: Collection[Hashable] = (),
+        history: History | None = None,
     ) -> None:
         here = session()
         self._returns = returns
         self._results: list[DType] = [] if returns is None else list(map(in_memory, leaves(returns)))
-        with Compilation(here.debug, changing) as builder:
-            assert isinstance(builder, Compilation)
-            declared = [each.declare(x) for each, x in zip(arguments, given, strict=True)]
-            result = load(body(*(seen for seen, _, _ in declared)))
-            if returns is not None:
-                for number, scalar in enumerate(flatten(returns, result)):
-                    SharedCell(self._results[number], number).write([], scalar)
+
+        def build(watcher: Watcher) -> tuple[Compilation, list[Declared]]:
+            with Compilation(here.debug, watcher) as builder:
+                assert isinstance(builder, Compilation)
+                declared = [each.declare(x) for each, x in zip(arguments, given, strict=True)]
+                result = load(body(*(builder.containers.note(seen, -1) for seen, _, _ in declared)))
+                if returns is not None:
+                    for number, scalar in enumerate(flatten(returns, result)):
+                        SharedCell(self._results[number], number).write([], scalar)
+            builder.containers.clear()
+            return builder, declared
+
+        builder, declared = (history or History()).compile(build)
         self.plan_for = partial(
             plan_kernel, builder.body, results=len(self._results), passive=builder.passive
         )
         plan = self.plan_for(here.backend.target)
-        self.guards, self._hidden = (
-            list(builder.watcher.guards.values()),
-            list(builder.watcher.hidden.values()),
-        )
+        self.guards, self._hidden = builder.watcher.finish(), list(builder.watcher.hidden.values())
         self._packers = [(position, pack) for position, (_, _, pack) in enumerate(declared) if pack]
         self._written = frozenset(each for task in plan.tasks for each in written_parameters(task))
         inputs = [slot for _, slots, _ in declared for slot in slots]

@@ -11,9 +11,11 @@ from typing import Any
 
 from snodes.errors import ArgumentError, CompilationError, KernelSyntaxError, KernelTypeError, SnodesError
 from snodes.frontend.compound import Type, as_type, convert
+from snodes.frontend.guards import all_hold
+from snodes.frontend.holding import hold
 from snodes.frontend.source import Source, template
 from snodes.frontend.statements import Interpreter
-from snodes.frontend.watch import all_hold, hold
+from snodes.frontend.watch import History
 from snodes.ir.builder import building
 from snodes.ir.nodes import parameters
 from snodes.ir.printer import show
@@ -30,14 +32,14 @@ class _Versions:
     def __init__(self, held: list[Any]) -> None:
         self.held = held
         self.compiled: list[Compiled] = []
-        self.changing: set[Hashable] = set()
+        self.history = History()
 
     def find(self) -> Compiled | None:
         for each in self.compiled:
             if all_hold(each.guards) and each.program.is_usable():
                 return each
         if self.compiled:
-            self.changing |= {guard.key for guard in self.compiled[0].guards if not guard.holds()}
+            self.history.note_changes(self.compiled[0].guards)
         return None
 
 
@@ -140,7 +142,7 @@ class Kernel:
         compiled = versions.find()
         if compiled is None:
             compiled = Compiled(
-                self._source.name, self._body, self._arguments, given, self._returns, versions.changing
+                self._source.name, self._body, self._arguments, given, self._returns, versions.history
             )
             versions.compiled = [compiled, *versions.compiled[: _MOST_VERSIONS - 1]]
         return compiled

@@ -1,0 +1,280 @@
+"""Runs plain Python for a kernel: helpers, properties, NumPy. It runs once, while the kernel is compiled.
+
+What the call may read is guarded. If some of that, or an argument, is hidden, and the call does no more than
+work out a constant, it is repeated on the host whenever those numbers change, and its result is hidden too.
+"""
+
+from __future__ import annotations
+
+import inspect
+import warnings
+from collections.abc import Callable, Hashable, Iterable
+from enum import Enum
+from functools import partial
+from operator import is_
+from types import BuiltinMethodType, MethodType, ModuleType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from snodes.errors import KernelSyntaxError, KernelTypeError
+from snodes.frontend import advice
+from snodes.frontend.assignment import each_scalar
+from snodes.frontend.containers import complaint, has_changed
+from snodes.frontend.context import compilation
+from snodes.frontend.guards import MISSING, fingerprint
+from snodes.frontend.holding import always, hold
+from snodes.frontend.reach import Reach, is_computed, is_core, is_library
+from snodes.frontend.references import Local
+from snodes.frontend.watch import Hidden, hidden_in, is_typed_constant
+from snodes.frontend.wholes import maker, parts, within
+from snodes.ir.builder import Builder
+from snodes.ir.nodes import Op
+from snodes.ir.types import DType, u1
+from snodes.ir.values import NUMBERS, Value
+
+_ARRANGERS = (len, zip, enumerate, reversed, list, tuple, dict, iter, next, map, partial, SimpleNamespace)
+"""These move numbers about without looking at them."""
+_CONSTANTS = (*NUMBERS, complex, str, bytes, type(None), Enum, type, DType)
+
+
+def has_run_time_values(thing: Any) -> bool:
+    return any(isinstance(each, Value) and not isinstance(each, Hidden) for each in within(thing))
+
+
+def is_users(thing: Any) -> bool:
+    """Whether it is an instance of a class that a user wrote."""
+    return not is_library(type(thing).__module__)
+
+
+def is_the_compilers(function: Any) -> bool:
+    """Whether calling it is part of the kernel language, as with `sn.sqrt` or a `func`."""
+    function = function.__func__ if isinstance(function, MethodType) else function
+    return is_core(type(function).__module__) or is_core(getattr(function, "__module__", None))
+
+
+def _replaced(whole: Any, replace: Callable[[Hidden], Any]) -> Any:
+    if isinstance(whole, Hidden):
+        return replace(whole)
+    if not hidden_in(whole):
+        return whole
+    return maker(whole)([_replaced(each, replace) for each in parts(whole)])  # type: ignore[union-attr]
+
+
+def pinned(whole: Any) -> Any:
+    """With the present values of its hidden numbers, which are compiled in."""
+    return _replaced(whole, Hidden.pin)
+
+
+def _reader(thing: Any) -> Callable[[], Any]:
+    """Gives the argument as a compilation would see it at a later call, and keeps no tree alive."""
+    if isinstance(thing, Hidden):
+        return thing.compute
+    if isinstance(thing, MethodType):
+        function, owner = _reader(thing.__func__), _reader(thing.__self__)
+        return lambda: MethodType(function(), owner())
+    if isinstance(thing, BuiltinMethodType) and not isinstance(thing.__self__, ModuleType | None):
+        name, owner = thing.__name__, _reader(thing.__self__)
+        return lambda: getattr(owner(), name)
+    is_pythons = isinstance(thing, list | dict) and compilation().containers.depth(thing) < 0
+    if (inside := parts(thing)) is not None and (not is_pythons or hidden_in(thing)):
+        make, readers = maker(thing), list(map(_reader, inside))
+        return lambda: make([read() for read in readers])
+    if isinstance(thing, slice | np.ndarray | None) or (
+        isinstance(thing, set | tuple) and all(isinstance(each, _CONSTANTS) for each in thing)
+    ):
+        return always(thing)
+    return partial(_alive, hold(thing))
+
+
+def _alive(held: Callable[[], Any]) -> Any:
+    if (thing := held()) is None:
+        raise ReferenceError
+    return thing
+
+
+class _Refusing(Builder):
+    """Stands in for a compilation, so that a repeated call that now touches a field fails instead."""
+
+    def emit(self, *_: Any, **__: Any) -> Op:
+        raise KernelTypeError("this call no longer gives a constant")
+
+
+class _Repeat:
+    """Gives a call's result, and makes the call again if one of the hidden numbers behind it has changed."""
+
+    def __init__(self, readers: list[Any], hidden: list[Hidden], result: Any) -> None:
+        self._readers, self._numbers = readers, [each.compute for each in hidden]
+        self._seen, self._result = [number() for number in self._numbers], _kept(result)
+
+    def __call__(self) -> Any:
+        now = [number() for number in self._numbers]
+        if not all(map(is_, now, self._seen)) and fingerprint(now, []) != fingerprint(self._seen, []):
+            function, ordered, named = self._readers
+            with _Refusing():
+                result = function()(*[read() for read in ordered], **{k: read() for k, read in named.items()})
+            self._seen, self._result = now, _kept(result)
+        return self._result()
+
+
+def _kept(result: Any) -> Callable[[], Any]:
+    if (inside := parts(result)) is not None:
+        make, readers = maker(result), list(map(_kept, inside))
+        return lambda: make([read() for read in readers])
+    return always(result) if _is_constant(result) else partial(_alive, hold(result))
+
+
+def _is_constant(thing: Any) -> bool:
+    return isinstance(thing, (*_CONSTANTS, np.ndarray)) or is_typed_constant(thing)
+
+
+def _numbers(reach: Reach) -> dict[Hashable, Any]:
+    found = {key: read() for key, read in reach.variables.items()}
+    found |= {(id(owner), name): getattr(owner, name, None) for owner, name in reach.attributes}
+    return {key: each for key, each in found.items() if isinstance(each, NUMBERS)}
+
+
+def _watch(reach: Reach, may_hide: bool, ignored: Iterable[Hashable] = ()) -> list[Hidden]:
+    watcher, skipped = compilation().watcher, set(ignored)
+    seen = [watcher.read(key, read, may_hide) for key, read in reach.variables.items() if key not in skipped]
+    seen += [
+        watcher.attribute(x, name, may_hide) for x, name in reach.attributes if (id(x), name) not in skipped
+    ]
+    return hidden_in(seen) if may_hide else []
+
+
+def notice(*things: Any, names: Iterable[str] = ()) -> None:
+    """Guards what the special methods of a user's objects may read, as when the compiler loops over one."""
+    if theirs := [each for each in things if is_users(each)]:
+        _watch(Reach(theirs, names), may_hide=False)
+
+
+def _passes_hidden_numbers(function: Any, reach: Reach, arguments: Any) -> bool:
+    """Whether the call is given hidden numbers as they are, because it cannot be repeated on the host."""
+    builder, owner = compilation(), getattr(function, "__self__", None)
+    return (
+        builder.span in builder.watcher.emitting
+        or any(function is each for each in _ARRANGERS)
+        or (isinstance(function, type) and not is_library(function.__module__))
+        or (isinstance(owner, list | dict) and builder.containers.depth(owner) >= 0)
+        or has_run_time_values(arguments)
+    )
+
+
+def _carry_out(container: Any, depth: int) -> None:
+    """Puts what a block has computed, and added to an older container, in locals that outlive the block."""
+
+    def is_deeper(scalar: Any) -> bool:
+        return type(scalar) is Value and scalar.op.depth > depth
+
+    def carried(scalar: Any) -> Any:
+        if not is_deeper(scalar):
+            return scalar
+        local = Local.at_depth(depth, scalar.dtype)
+        local.set(scalar)
+        return local
+
+    if 0 <= depth < compilation().depth:
+        for key, each in list(container.items() if isinstance(container, dict) else enumerate(container)):
+            if any(map(is_deeper, within(each))):
+                container[key] = each_scalar(carried, each)
+
+
+def _run(function: Any, ordered: Any, named: Any, reach: Reach) -> Any:
+    """Makes the call, and checks what it does to containers."""
+    containers, span = compilation().containers, compilation().span
+    owner = function.__self__ if isinstance(function, BuiltinMethodType | MethodType) else None
+    given = {id(each): each for each in within([owner, *ordered, *named.values()])}
+    if function is next or function is setattr or function is delattr:
+        containers.refuse_change(ordered[0] if ordered else None)
+    frozen = containers.frozen(
+        each for each in reach.things.values() if id(each) in given or type(each) is list
+    )
+    try:
+        result = function(*ordered, **named)
+    except Exception as error:
+        if advice.numeric_library(function) and has_run_time_values([ordered, named]):
+            raise advice.for_function(function) from None
+        raise advice.for_helper(error) or error from None
+    for container, before in frozen:
+        if has_changed(container, before):
+            if id(container) in given:
+                raise KernelSyntaxError(complaint(container))
+            if span:  # A list that a helper finds for itself may be no more than its log or its cache.
+                warnings.warn_explicit(complaint(container), UserWarning, span.file, span.line)
+    for each in given.values():
+        if isinstance(each, list | dict) and not containers.is_frozen(each):
+            _carry_out(each, containers.depth(each))
+    for each in within(result):
+        if id(each) in reach.things:
+            containers.note(each, -1)
+    return result
+
+
+def _reach(function: Any, ordered: Any, named: Any) -> Reach:
+    """A library's function is not followed, but its name may say that it reads attributes, as `vars` does."""
+    name = getattr(function, "__name__", type(function).__name__)
+    module = getattr(function, "__module__", None) or type(function).__module__
+    return Reach([function, *ordered, *named.values()], [name] if is_library(module) else [])
+
+
+def _as_passed(function: Any, reach: Reach, arguments: Any) -> Any:
+    """Hidden numbers act as Python's do, unless they are asked what they are or are kept for later."""
+    keeps = reach.stores and not isinstance(function, type)
+    has_truths = any(each.dtype is u1 for each in hidden_in(arguments))
+    return pinned(arguments) if reach.tells_types or keeps or has_truths else arguments
+
+
+def _counters(before: dict[Hashable, Any], reach: Reach) -> list[Hashable]:
+    """The numbers that the call itself moved on. They would never be the same twice."""
+    now = _numbers(reach)
+    return [key for key in before if key in now and fingerprint(before[key], []) != fingerprint(now[key], [])]
+
+
+def _can_be_kept(result: Any, reach: Reach) -> bool:
+    """Whether it holds only constants, and objects that were there before the call."""
+    return result is not None and all(
+        parts(each) is not None or _is_constant(each) or id(each) in reach.things for each in within(result)
+    )
+
+
+def call(function: Any, /, *ordered: Any, **named: Any) -> Any:
+    builder, arguments = compilation(), (ordered, named)
+    reach = _reach(function, ordered, named)
+    if passes := _passes_hidden_numbers(function, reach, arguments):
+        given = _as_passed(function, reach, arguments)
+    else:
+        readers = [_reader(function), list(map(_reader, ordered)), {k: _reader(x) for k, x in named.items()}]
+        given = _replaced(arguments, lambda each: each.compute())
+    effects, before = builder.effects, _numbers(reach) if reach.stores else {}
+    result = _run(function, given[0], given[1], reach)
+    reach = _reach(function, ordered, named) if reach.stores else reach
+    repeats = not passes and builder.effects == effects and _can_be_kept(result, reach)
+    hidden = _watch(reach, repeats, _counters(before, reach) if before else ()) + hidden_in(arguments)
+    if repeats:
+        return builder.watcher.follow(_Repeat(readers, hidden, result), result) if hidden else result
+    if not passes:
+        pinned(arguments)
+        if builder.effects != effects or has_run_time_values(result):
+            builder.watcher.emitting.add(builder.span)
+    return result
+
+
+def attribute(owner: Any, name: str) -> Any:
+    """An attribute of a Python object, or `MISSING`.
+
+    A property is read again at each call, unless it builds part of the kernel or a new object.
+    """
+    builder = compilation()
+    found = inspect.getattr_static(owner, name, MISSING)
+    if found is not MISSING and not is_computed(found):
+        return builder.watcher.attribute(owner, name)
+    effects = builder.effects
+    seen = getattr(owner, name, MISSING)
+    if builder.effects == effects and not any(isinstance(each, Value) for each in within(seen)):
+        again = getattr(owner, name, MISSING)
+        if fingerprint(seen, []) == fingerprint(again, []):
+            return builder.watcher.attribute(owner, name)
+    reach = Reach([owner], [name])
+    _watch(reach, may_hide=False)
+    return seen

@@ -1,0 +1,63 @@
+"""Takes apart and rebuilds tuples, lists, dicts, vectors and structs, whatever they hold.
+
+Vectors and structs are known by their attributes, because their modules import this one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+import numpy as np
+
+
+def is_compound(thing: Any) -> bool:
+    """Whether it is a vector, a matrix or a struct."""
+    return hasattr(type(thing), "_contents") and ("entries" in vars(thing) or "_members" in vars(thing))
+
+
+def parts(thing: Any) -> Collection[Any] | None:
+    """What is directly inside it, as a view that follows later changes."""
+    kind = type(thing)
+    if kind is tuple or kind is list:
+        return thing  # type: ignore[no-any-return]
+    if kind is dict:
+        return thing.values()  # type: ignore[no-any-return]
+    if kind is np.ndarray:
+        return thing.ravel() if thing.dtype == object else None
+    if is_compound(thing):
+        return thing.entries if "entries" in vars(thing) else thing._members.values()  # type: ignore[no-any-return]
+    return None
+
+
+def within(thing: Any) -> Iterator[Any]:
+    """The thing and everything inside it, to any depth."""
+    waiting, opened = [thing], set()
+    while waiting:
+        yield (each := waiting.pop())
+        if type(each) not in (int, float) and id(each) not in opened and (inside := parts(each)) is not None:
+            opened.add(id(each))
+            waiting.extend(inside)
+
+
+def maker(whole: Any) -> Callable[[list[Any]], Any]:
+    """A function that makes the same kind of whole from other parts. It keeps none of the present ones."""
+    kind = type(whole)
+    if kind is tuple or kind is list:
+        return kind
+    if kind is dict:
+        keys = list(whole)
+        return lambda new: dict(zip(keys, new, strict=True))
+    if kind is not np.ndarray and "_members" in vars(whole):
+        return whole._with([None] * len(whole._members))._with  # type: ignore[no-any-return]
+    shape = whole.shape
+
+    def make(new: list[Any]) -> Any:
+        if kind is np.ndarray:
+            are_numbers = all(isinstance(each, np.generic) for each in new)
+            return (np.array(new) if are_numbers else np.fromiter(new, object)).reshape(shape)
+        matrix = object.__new__(kind)
+        vars(matrix).update(shape=shape, entries=new)
+        return matrix
+
+    return make

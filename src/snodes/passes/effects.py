@@ -72,7 +72,9 @@ class Effects:
                     self.unlinked.append(action.level)
                 for place in action.places:
                     self._access(op, place)
-        self._watched |= {top for top, ways in self._writes_passively.items() if len(ways) > 1}
+        self.half_passive = {top for top, ways in self._writes_passively.items() if len(ways) > 1}
+        """Those where a write that does not activate may find a cell that another write has activated."""
+        self._watched |= self.half_passive
 
     def _access(self, op: Op, storage: Storage) -> None:
         self.accesses[storage.alias].append(op)

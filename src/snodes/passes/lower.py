@@ -16,9 +16,11 @@ from snodes.passes.effects import Effects
 def lower(task: Task, reporter: Reporter, passive: Collection[Level]) -> Walker:
     """Gives the walker, which knows what the task may activate."""
     prune(task.body)
-    effects = Effects(task.body)
-    changing, shrinking = (effects.changing, effects.shrinking) if enabled("sharing") else [effects.trees] * 2
-    walker = Walker(reporter, changing, shrinking, passive)
+    effects = Effects(task.body, passive)
+    if enabled("sharing"):
+        walker = Walker(reporter, effects.changing, effects.shrinking | effects.half_passive, passive)
+    else:
+        walker = Walker(reporter, effects.trees, effects.trees, passive)
     with Builder() as builder, when(~failed_earlier()):
         _Lowerer(walker, effects).block(task.body)
     task.body = builder.body

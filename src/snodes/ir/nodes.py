@@ -54,6 +54,7 @@ MACHINE_OPS = {
     "groups": Form(1, 1),  # count; shared out among teams; the op is the index
     "lanes": Form(1, 1),  # count; shared out within a team; the op is the index; attr: a tile that it flushes
     "barrier": Form(0, effect=True),  # the team's members wait for each other
+    "fence": Form(0, effect=True),  # other threads see this one's earlier stores before its next atomic
     "any": Form(1),  # in a Function: whether the condition holds on any thread in lockstep with this one
     "call": Form(None, effect=True),  # attr: a Function
 }
@@ -124,6 +125,8 @@ class Parameter:
         self.name, self.type, self.alignment = name, type, alignment
         self.is_padded = alignment == 16
         """Whether it is memory of our own, with `PADDING` bytes after it that may be read."""
+        self.block_bytes, self.has_many_blocks = 0, False
+        """The size of the pieces that such memory is made of, or 0 if that is not known."""
         self.value: Number = 0
         self.op = Op("param", type, attr=self)
 
@@ -146,7 +149,7 @@ class Access(NamedTuple):
     unordered: bool = False
     """Of an addition: whether the task does nothing else to the region, so that it may wait until the end."""
     beside: tuple[object, ...] = ()
-    """Of a wide write: the regions of its values after the first."""
+    """Of a wide access: the regions of its other values."""
 
 
 @dataclass(eq=False)

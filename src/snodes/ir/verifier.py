@@ -1,6 +1,7 @@
 """Checks the IR's rules. The tests run it after every pass."""
 
 from snodes.errors import SnodesError
+from snodes.ir.facts import broken_facts
 from snodes.ir.intrinsics import INTRINSICS, spelling
 from snodes.ir.nodes import FORMS, SOURCE_OPS, Block, Op, functions
 from snodes.ir.types import pointer, u1
@@ -18,6 +19,12 @@ def verify(body: Block, lowered: bool = False) -> None:
     _Verifier(lowered, set(), is_task=True).block(body, [])
     for function in functions(body):
         _Verifier(lowered, set(function.arguments), is_task=False).block(function.body, [])
+    for op, problem in broken_facts(body) if lowered else ():
+        raise _invalid(op, problem)
+
+
+def _invalid(op: Op, problem: str) -> InvalidIR:
+    return InvalidIR(f"{op!r} {problem}" + (f"\n{op.span.quote()}" if op.span else ""))
 
 
 class _Verifier:
@@ -28,7 +35,7 @@ class _Verifier:
         for op in block:
             problem = self._operands(op) or _types(op) or self._position(op, around)
             if problem:
-                raise InvalidIR(f"{op!r} {problem}" + (f"\n{op.span.quote()}" if op.span else ""))
+                raise _invalid(op, problem)
             self._visible.add(op)
             for inner in op.blocks:
                 self.block(inner, [*around, op])

@@ -111,7 +111,7 @@ class Array:
         for extent in self.extents:
             extent.op.low = 0
         self.columns = [Column(self, dtype, position) for position in range(width)]
-        self.element_bytes = width * dtype.size
+        self.element_bytes = self.data.block_bytes = width * dtype.size
 
     @property
     def shape(self) -> list[Value]:

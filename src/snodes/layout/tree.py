@@ -57,6 +57,9 @@ class Layout:
         self.pools = []
         for number, top in enumerate(self.root.children):
             self._arrange(top, Region(f"region{number}"))
+            top.home.data.block_bytes = 0 if top.relinks else top.container_bytes()
+        for pool in self.pools:
+            pool.data.block_bytes, pool.data.has_many_blocks = pool.block_bytes, True
 
     def _arrange(self, level: Level, home: Region) -> None:
         level.home = level.region = home

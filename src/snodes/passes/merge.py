@@ -77,6 +77,7 @@ def _wide_load(company: list[Op]) -> dict[Op, list[Op]]:
     first, size = company[0], company[0].type.size
     offsets = [op.attr.offset for op in company]
     access = first.attr._replace(offset=min(offsets), width=(max(offsets) - min(offsets)) // size + 1)
+    access = access._replace(beside=tuple(op.attr.region for op in company[1:]))
     wide = Op("load", first.type, first.args, access, first.span)
     for op, offset in zip(company, offsets, strict=True):
         op.code, op.args, op.attr = "part", (wide,), (offset - access.offset) // size

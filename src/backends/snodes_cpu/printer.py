@@ -189,6 +189,8 @@ class _Printer:
                     memory.prefetch(out, out.scalar(op.args[0]))
             case "barrier":
                 pass
+            case "fence":
+                out.do("fence release")
             case "assumed":
                 out.names[op] = "true"
             case "any":

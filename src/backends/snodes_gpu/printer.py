@@ -131,6 +131,8 @@ class _Printer:
                 return ";"
             case "barrier":
                 return "__syncthreads();"
+            case "fence":
+                return "__threadfence();"
             case "scratch":
                 name = self._name(op)
                 return f"__shared__ Pack<char, {op.attr}, 16> {name}_; pointer {name} = {name}_.at;"

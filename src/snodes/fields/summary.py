@@ -26,10 +26,6 @@ def label(level: Level) -> str:
     return f"{head.kind}({axes}, {numbers[0] if len(set(numbers)) == 1 else numbers})"
 
 
-def _last(level: Level) -> Level:
-    return level.items if isinstance(level, Dynamic) else level
-
-
 def _rows(level: Level, indent: str, count: Callable[[Level], int]) -> Iterator[tuple[str, ...]]:
     def live(each: Level) -> int:
         if each.parent is None:
@@ -58,7 +54,7 @@ def _rows(level: Level, indent: str, count: Callable[[Level], int]) -> Iterator[
         scalars = len(list(same))
         yield (f"{indent}  {' '.join(name.split())}: {f'{scalars} x ' * (scalars > 1)}{dtype}",)
     for child in level.children:
-        yield from _rows(_last(child), indent + "  ", count)
+        yield from _rows(child.last, indent + "  ", count)
 
 
 def summarise(level: Level, count: Callable[[Level], int]) -> str:

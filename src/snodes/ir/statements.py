@@ -81,6 +81,10 @@ def barrier() -> None:
     current().emit("barrier")
 
 
+def fence() -> None:
+    current().emit("fence")
+
+
 def on_any_thread(condition: Value) -> Value:
     return Value(current().emit("any", u1, (condition.op,)))
 

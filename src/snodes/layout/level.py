@@ -109,6 +109,11 @@ class Level:
         return self.region
 
     @property
+    def last(self) -> Level:
+        """The last level of the node that starts with this one."""
+        return self
+
+    @property
     def most_cells(self) -> int:
         return math.prod(high - low for low, high in self.bounds.values())
 

@@ -15,7 +15,7 @@ from snodes.layout.domains import Cells
 from snodes.layout.level import Level
 from snodes.layout.pool import Pool
 from snodes.layout.status import Reporter, failed_earlier
-from snodes.layout.walk import Found, Walker, descend
+from snodes.layout.walk import Found, Walker, descend, zero
 
 _PIECE_WORDS = 2048
 """How much one group clears, so that a few huge blocks still use every core."""
@@ -105,7 +105,7 @@ def _zero_containers(level: Level) -> Job:
     blocks = cast(level.home.extent() if isinstance(level.home, Pool) else 1, i64)
     containers = parent.count if parent else 1
 
-    def zero(group: Value) -> None:
+    def clear_piece(group: Value) -> None:
         container = group // pieces
         cell = level.home.block(container // containers + 1)
         if parent:
@@ -114,7 +114,7 @@ def _zero_containers(level: Level) -> Job:
                 cell = each.cell(cell + each.offset, position)
         _zero_piece(cell + level.offset, size, word, group % pieces)
 
-    return blocks * containers * pieces, zero
+    return blocks * containers * pieces, clear_piece
 
 
 def _sparse_tops(level: Level) -> Iterator[Level]:
@@ -158,6 +158,23 @@ def _sweep(pool: Pool, target: Target) -> Task:
                         pool.give_back(slot)
 
     return task("reclaim", min(target.team, 64), build)
+
+
+def scrub(level: Level, target: Target) -> Task:
+    """Zeroes what writes that lost a race with a deactivation left in a node's inactive cells."""
+    cells = Cells(level.last)
+
+    def build() -> None:
+        pool = cells.region if isinstance(cells.region, Pool) else None
+        with spread(target, cast(pool.extent() if pool else 1, i64) * cells.count) as number:
+            slot = int32(number // cells.count) + 1
+            block, visit = cells.region.block(slot), cells.visit(cells.origin(slot), number % cells.count)
+            with when(~cells.is_active(Walker(Reporter()), block, visit, True)):
+                for each, position in zip(cells.inner, visit.positions, strict=True):
+                    block = each.cell(block + each.offset, position)
+                zero(block, level.last.cell_bytes, sparingly=True)
+
+    return task("scrub", target.team, build)
 
 
 def relink(pool: Pool, target: Target) -> Task:

@@ -27,11 +27,12 @@ class Found(NamedTuple):
     active: Value
 
 
-def zero(start: Pointer, size: int) -> None:
-    """Clears `size` bytes, in one thread."""
-    word = min(alignment(start.op, size), 8)
-    with serial(0, size // word) as position:
-        start.at(position, word).store(constant(UNSIGNED[8 * word], 0))
+def zero(start: Pointer, size: int, sparingly: bool = False) -> None:
+    """Clears `size` bytes, in one thread. Done `sparingly`, it leaves alone pages that are zero already."""
+    word = UNSIGNED[8 * min(alignment(start.op, size), 8)]
+    with serial(0, size // word.size) as position:
+        at = start.at(position, word.size)
+        at.store(constant(word, 0), at.load(word) != 0 if sparingly else True)
 
 
 def descend(cell: Pointer, steps: Sequence[Step]) -> Pointer:
@@ -70,7 +71,7 @@ class Walker:
     """Emits the walks of one task, and shares those that the task's effects allow it to.
 
     `changing` and `shrinking` hold the children of the root below which the task may activate or
-    deactivate, and may deactivate. Writes below a level in `passive` do not activate.
+    deactivate, and where even a write must walk afresh. Writes below a level in `passive` do not activate.
     """
 
     def __init__(

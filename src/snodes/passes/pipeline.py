@@ -21,6 +21,7 @@ from snodes.passes.demote import demote_atomics
 from snodes.passes.effects import Effects, parallel_loop
 from snodes.passes.lower import lower
 from snodes.passes.merge import merge_accesses
+from snodes.passes.races import contested_levels
 from snodes.passes.randomness import seed_streams
 from snodes.passes.reductions import find_reductions
 from snodes.passes.relative import TilePlan
@@ -73,6 +74,7 @@ def plan_kernel(body: Block, target: Target, results: int = 0, passive: Collecti
         task = Task(_checked(demote_atomics(piece)))
         task.team = team_size(task, target)
         unlinked, loop = Effects(task.body).unlinked, parallel_loop(task.body)
+        contested = contested_levels(task.body)
         bins = loop.attr if loop and isinstance(loop.attr, Binned) else None
         find_reductions(task, passive)  # Before tiles, which would take these updates otherwise.
         _checked(task.body)
@@ -88,7 +90,11 @@ def plan_kernel(body: Block, target: Target, results: int = 0, passive: Collecti
         pools = dict.fromkeys(each.pool for level in unlinked for each in level.below() if each.pooled)
         most = _most_blocks(task.body, walker.activates, bins is not None)
         plan.demand[task] = {pool: Demand(*blocks, bins, pool in pools) for pool, blocks in most.items()}
-        plan.tasks += [task, *upkeep.reclaim(list(pools), target)]
+        plan.tasks += [
+            task,
+            *(upkeep.scrub(level, target) for level in contested),
+            *upkeep.reclaim(list(pools), target),
+        ]
     plan.messages = list(reporter.messages)
     return plan
 

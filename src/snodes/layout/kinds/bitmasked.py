@@ -1,6 +1,6 @@
 """An array of cells, followed by one bit for each that says whether it is active."""
 
-from snodes.ir.statements import Pointer
+from snodes.ir.statements import Pointer, fence
 from snodes.ir.types import u32
 from snodes.ir.values import Value, constant, value
 from snodes.layout.level import Level, Load, Step
@@ -35,5 +35,6 @@ class Bitmasked(Level):
 
     def deactivate(self, container: Pointer, step: Step) -> None:
         word, bit = self._bit(container, step)
-        word.atomic("and", ~bit)
         zero(self.cell(container, step.position), self.cell_bytes)
+        fence()  # Whoever finds the bit clear, and sets it, writes after these zeros.
+        word.atomic("and", ~bit)

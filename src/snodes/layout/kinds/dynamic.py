@@ -59,6 +59,10 @@ class Dynamic(Level):
         self.items.bounds[axis], self.items.head = (0, most), self
         level.children.append(self.items)
 
+    @property
+    def last(self) -> Level:
+        return self.items
+
     def container_bytes(self) -> int:
         return 4 + round_up(self.cell_bytes, 4)
 
@@ -83,7 +87,9 @@ class Dynamic(Level):
         return has_room.get()
 
     def deactivate(self, container: ir.Pointer, step: Step) -> None:
-        zero(container, self.container_bytes())
+        zero(container + 4, self.container_bytes() - 4)
+        ir.fence()  # Whoever appends to the empty list links its chunk after these zeros.
+        container.atomic("and", int32(0))
 
 
 def list_of(level: Level, doing: str) -> Dynamic:

@@ -1,0 +1,36 @@
+"""Finds the levels in which one thread of a task may deactivate a cell while another writes to it.
+
+Deactivating zeroes the cell and then marks it inactive. A write that falls between the two is left in an
+inactive cell, so such a task is followed by one that zeroes those. A pooled cell needs none: its block is
+unlinked with the stray value in it.
+"""
+
+from snodes.ir.nodes import Block, Op, walk
+from snodes.layout.level import Level
+from snodes.layout.storage import Place
+from snodes.passes.effects import indices_of, invariants, parallel_loop, separates, storage_of
+
+
+def _target(op: Op) -> tuple[Level, tuple[int, ...], tuple[Op, ...]] | None:
+    """The level, offset and indices of the cell that an op changes."""
+    if op.code == "change":
+        return op.attr.level, op.attr.shift, op.args[: len(op.attr.shift)]
+    if op.code in ("write", "update") and isinstance(place := storage_of(op), Place):
+        return place.level, place.shift, indices_of(op)
+    return None
+
+
+def contested_levels(body: Block) -> list[Level]:
+    loop = parallel_loop(body)
+    if loop is None:
+        return []
+    targets = {op: target for op in walk(loop.blocks[0]) if (target := _target(op))}
+    unlinking = [op for op in targets if op.code == "change" and op.attr.unlinks]
+    found = []
+    for level in dict.fromkeys(op.attr.level for op in unlinking if not op.attr.level.pooled):
+        writes = {cell for op, cell in targets.items() if level in cell[0].path and op not in unlinking}
+        cells = writes | {targets[op] for op in unlinking if op.attr.level is level}
+        varying = set(walk(loop.blocks[0])) - invariants(loop)
+        if writes and not (len(cells) == 1 and separates(cells.pop()[2], loop, varying)):
+            found.append(level)
+    return found

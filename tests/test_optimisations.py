@@ -1,0 +1,213 @@
+"""Programs whose result an optimisation could change, and the setting that switches optimisations off."""
+
+import numpy as np
+import pytest
+from helpers import cells
+
+import snodes as sn
+from snodes.ir.optimisations import NAMES, Optimisations
+
+pytestmark = pytest.mark.usefixtures("arch")
+
+
+def smoothed():
+    a, b = sn.field(sn.f32), sn.field(sn.f32)
+    sn.root.pointer(sn.ij, 4).dense(sn.ij, 8).place(a, b)
+    a.from_numpy(np.arange(32 * 32).reshape(32, 32) % 7)
+
+    @sn.kernel
+    def run() -> float:
+        total = 0.0
+        for i, j in a:
+            b[i, j] += a[i - 1, j] + a[i + 1, j] + a[i, j + 1]
+            total += b[i, j]
+        return total
+
+    return run(), run
+
+
+@pytest.mark.parametrize("off", ["all", "tiles, lanes", *([name] for name in NAMES)], ids=str)
+def test_what_is_switched_off_is_not_applied_and_changes_nothing(init, off):
+    init(disable_optimisations=off)
+    a = np.arange(32 * 32).reshape(32, 32) % 7
+    assert smoothed()[0] == a[:-1].sum() + a[1:].sum() + a[:, 1:].sum()
+    assert (
+        Optimisations.current.disabled and not Optimisations.current.applied & Optimisations.current.disabled
+    )
+
+
+def test_the_environment_switches_them_off_too(init, monkeypatch):
+    assert "through a tile" in smoothed()[1].explain()
+    monkeypatch.setenv("SNODES_DISABLE_OPTIMISATIONS", "tiles,merging")
+    init()
+    assert "tiles are switched off" in smoothed()[1].explain()
+
+
+@pytest.mark.parametrize("off", ["tile", ["tiles", 3], 7])
+def test_an_unknown_name_is_refused_and_loses_nothing(init, off):
+    x = sn.field(sn.i32, shape=())
+    x[None] = 4
+    with pytest.raises(sn.ArgumentError, match="choose from all, bounds"):
+        init(disable_optimisations=off)
+    assert x[None] == 4
+
+
+@pytest.mark.parametrize("sides", [(33,), (255,), (7, 7), (9, 5), (5, 5, 5), (3, 3, 5)], ids=str)
+def test_bins_on_an_odd_block_keep_every_particle(sides):
+    rank, count = len(sides), 700
+    x, ids, mass = sn.Vector.field(rank, sn.f32, shape=count), sn.field(sn.i32, shape=count), sn.field(sn.i32)
+    sn.root.pointer(sn.axes(*range(rank)), 3).dense(sn.axes(*range(rank)), sides).place(mass)
+    points = np.random.default_rng(0).integers(0, np.multiply(sides, 3), (count, rank))
+    x.from_numpy(points + 0.5)
+    ids.from_numpy(np.arange(count))
+    bins = sn.Bins(x, 1.0, grid=mass, carry=(ids,))
+
+    @sn.kernel
+    def scatter():
+        for _, cell in bins:
+            mass[cell] += 1
+
+    bins.update()
+    scatter()
+    np.add.at(expected := np.zeros(mass.shape), tuple(points.T), 1)
+    assert np.array_equal(mass.to_numpy(), expected) and np.array_equal(
+        x.to_numpy() - 0.5, points[ids.to_numpy()]
+    )
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_thread_sees_its_own_addition_beside_one_that_may_wait(order):
+    hits, level = sn.field(sn.f32), sn.field(sn.f32)
+    sn.root.dense(sn.i, 64).place(*[hits, level][::order])
+
+    @sn.kernel
+    def run():
+        for i in range(64):
+            c = i * 5 % 64
+            hits[c] += 1
+            level[c] += 5
+            if level[c] > 3:
+                level[c] = 3
+
+    run()
+    assert (level.to_numpy() == 3).all() and (hits.to_numpy() == 1).all()
+
+
+def test_an_addition_to_one_address_activates_at_once():
+    y, items, seen = sn.field(sn.i32), sn.field(sn.i32), sn.field(sn.i32, shape=8)
+    node = sn.root.pointer(sn.i, 8).place(y)
+    sn.root.dynamic(sn.i, 64).place(items)
+
+    @sn.kernel
+    def run():
+        for i in range(8):
+            y[5] += 1
+            items[9] += 1
+            seen[i] = sn.is_active(node, [5]) + items[()].length()
+
+    run()
+    assert (seen.to_numpy() == 11).all() and y[5] == items[9] == 8
+
+
+def test_an_addition_beside_the_loops_cell_activates_at_once():
+    a, b = sn.field(sn.i32), sn.field(sn.i32)
+    sn.root.pointer(sn.i, 4).dense(sn.i, 32).place(a)
+    node = sn.root.pointer(sn.i, 8).bitmasked(sn.i, 32).place(b)
+    a[40] = 1
+
+    @sn.kernel
+    def run() -> int:
+        seen = 0
+        for i in a:
+            for d in sn.static(range(3)):
+                b[i + d] += 1
+            seen += sn.is_active(node, i + 2)
+        return seen
+
+    assert run() == 32
+
+
+def test_a_write_that_activates_nothing_sees_an_earlier_addition():
+    hits, notes = sn.field(sn.i32), sn.field(sn.i32)
+    top = sn.root.pointer(sn.i, 4)
+    top.dense(sn.i, 8).place(hits)
+    quiet = top.dense(sn.i, 8).place(notes)
+
+    @sn.kernel
+    def run():
+        sn.no_activate(quiet)
+        for i in range(8):
+            hits[9] += 1
+            notes[8 + i] = 7
+
+    run()
+    assert cells(notes) == {(8 + i,): 7 for i in range(8)}
+
+
+def test_a_row_outside_the_field_is_not_read_ahead_of_its_check():
+    x = sn.field(sn.i32)
+    sn.root.pointer(sn.i, 8).dense(sn.j, 64).place(x)
+    x[1, 3] = 5
+
+    @sn.kernel
+    def row_sum(row: int, n: int) -> int:
+        total = 0
+        sn.loop_config(serialize=True)
+        for _ in range(n):
+            for j in range(n):
+                total += x[row, j]
+        return total
+
+    assert [row_sum(row, 10) for row in (1, 8, 10**6, 10**9, -(10**9))] == [50, 0, 0, 0, 0]
+
+
+@pytest.mark.parametrize("below", ["cells", "blocks", "lists"])
+def test_of_a_write_and_a_deactivation_that_race_one_wins(arch, below):
+    count, x = 300 if arch == "hip" else 50_000, sn.field(sn.i32)
+    if below == "lists":
+        node = sn.root.dense(sn.i, count).dynamic(sn.j, 8).place(x)
+    else:
+        node = sn.root.bitmasked(sn.i, count)
+        (node.pointer(sn.j, 1) if below == "blocks" else node.dense(sn.j, 1)).place(x)
+
+    @sn.kernel
+    def race() -> int:
+        for n in range(count):
+            x[n, 0] = 1
+        tickets, strays = 0, 0
+        for _ in range(2 * count):
+            ticket = sn.atomic_add(tickets, 1)
+            if ticket % 2:
+                x[ticket // 2, 0] = 7
+            else:
+                sn.deactivate(node, ticket // 2)
+        for n in range(count):
+            strays += x[n, 0] != 7 * sn.is_active(x.snode, [n, 0])
+        return strays
+
+    assert not any(race() for _ in range(count // 1000 + 1))
+
+
+@pytest.mark.large
+def test_long_sums_stay_accurate():
+    x, sums = sn.field(sn.f32), sn.field(sn.f32, shape=4)
+    sn.root.pointer(sn.i, 2**10).dense(sn.i, 2**10).place(x)
+    x.from_numpy(np.full(2**20, 0.1))
+
+    @sn.kernel
+    def add_up(where: int) -> tuple[float, float]:
+        dense, sparse = 0.0, 0.0
+        for _ in range(10**9):
+            dense += 1.0
+        for i in x:
+            for _ in range(500):
+                sparse += x[i]
+        for _ in range(4 * 10**8):
+            sums[where + 1] += 1.0
+        for _ in range(4 * 10**8):
+            sums[2] += 1.0
+            sn.atomic_max(sums[3], sums[0] + 2)
+        return dense, sparse
+
+    expected = [1e9, 50 * 2**20, 0, 4e8, 4e8, 2]
+    assert [*add_up(0), *sums.to_numpy()] == pytest.approx(expected, rel=3e-4)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 
 from snodes.errors import ArgumentError
 from snodes.extras import optional
+from snodes.io.formats import READERS
 
 _MOST_POINTS = 2**31
 _PAIRS_AT_ONCE = 1 << 21
@@ -42,18 +42,13 @@ class Mesh:
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Mesh:
-        """From any format that trimesh reads, such as OBJ, STL, PLY or GLB."""
-        trimesh = optional("trimesh", "trimesh")
+        """From an OBJ, STL or PLY file, or any other that trimesh reads, such as GLB."""
         if not Path(path).is_file():
             raise ArgumentError(f"{path}: there is no such file")
-        # trimesh would lose the first line of an OBJ file to a byte-order mark.
-        is_text = Path(path).suffix.lower() == ".obj"
-        source = io.StringIO(Path(path).read_text("utf-8-sig", "replace")) if is_text else os.fspath(path)
+        reader = READERS.get(Path(path).suffix.lower())
         try:
-            triangles = trimesh.load_mesh(
-                source, "obj" if is_text else None, process=False, skip_materials=True
-            ).triangles
-        except Exception as error:  # Each of trimesh's readers fails in its own way.
+            triangles = reader(Path(path).read_bytes()) if reader else _through_trimesh(path)
+        except ValueError as error:
             raise ArgumentError(f"{path}: this cannot be read as a mesh ({error})") from None
         try:
             return cls(triangles)
@@ -84,6 +79,14 @@ class Mesh:
             np.bitwise_xor.at(flips, (i, j, np.clip(np.ceil(z), 0, counts[2]).astype(int)), 1)
         inside = np.bitwise_xor.accumulate(flips, axis=2)[:, :, :-1]
         return np.asarray(first + np.argwhere(inside) * spacing)
+
+
+def _through_trimesh(path: str | os.PathLike[str]) -> Any:
+    trimesh = optional("trimesh", "trimesh")
+    try:
+        return trimesh.load_mesh(os.fspath(path), process=False, skip_materials=True).triangles
+    except Exception as error:  # Each of trimesh's readers fails in its own way.
+        raise ValueError(error) from None
 
 
 def _crossings(triangles: NDArray[np.float64]) -> Iterator[tuple[Any, Any, Any]]:

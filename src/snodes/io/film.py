@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import functools
+import io
 import itertools
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from snodes.errors import ArgumentError
 from snodes.extras import optional
+from snodes.io import files
 from snodes.io.clouds import Array, in_space
 
 _SKY, _FLOOR = np.array([246.0, 247.0, 250.0]), np.array([222.0, 224.0, 230.0])
@@ -146,9 +147,6 @@ class Film:
         """Writes the frames so far. The file is replaced only once the new one is whole."""
         if not self._frames:
             raise ArgumentError("this film has no frames yet")
-        partial = Path(f"{os.fspath(path)}.partial")
-        first, *rest = self._frames
-        first.save(
-            partial, "GIF", save_all=True, append_images=rest, duration=1000 * self._frame_seconds, loop=0
-        )
-        partial.replace(path)
+        gif, (first, *rest) = io.BytesIO(), self._frames
+        first.save(gif, "GIF", save_all=True, append_images=rest, duration=1000 * self._frame_seconds, loop=0)
+        files.replace(path, gif.getvalue())

@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from snodes.errors import ArgumentError
+from snodes.io import files
 from snodes.io.clouds import columns, in_space
 
 _TYPES = {
@@ -41,6 +41,4 @@ def write_ply(path: str | os.PathLike[str], points: Any, data: Mapping[str, Any]
         "end_header\n",
     ]
     rows = np.rec.fromarrays([x for _, x in scalars], [(name, f"<{code}") for name, code in codes.items()])
-    partial = Path(f"{os.fspath(path)}.partial")
-    partial.write_bytes("\n".join(header).encode() + rows.tobytes())
-    partial.replace(path)
+    files.replace(path, "\n".join(header).encode(), rows.tobytes())

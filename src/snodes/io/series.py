@@ -1,14 +1,19 @@
 """A time series of points or boxes in one VTKHDF file, for ParaView."""
 
 import os
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
 
 from snodes.errors import ArgumentError
 from snodes.extras import optional
+from snodes.io import files
 from snodes.io.clouds import Array, columns, in_space
+from snodes.runtime.interrupts import uninterrupted
+from snodes.runtime.session import LOCK
 
 _POLY_VERTEX, _PIXEL, _VOXEL = 2, 8, 11
 _CHUNK_ROWS = 4096
@@ -29,16 +34,32 @@ def _append(group: Any, name: str, rows: Any) -> int:
 
 
 class Series:
-    """The first frame replaces the file. It is closed after each frame, so it opens whenever a run ends."""
+    """The first frame replaces the file. It is closed after each frame, so it opens whenever a run ends.
+
+    A frame that the disk has no room for raises `OSError`, and leaves the earlier ones as they were.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._h5py, self._path = optional("h5py", "h5py"), path
         self._times: list[float] = []
         self._kinds: dict[str, Any] = {}
 
+    @contextmanager
+    def _open(self, afresh: bool = False) -> Iterator[Any]:
+        """The file is not locked, so ParaView can have it open while it grows."""
+        # To HDF5, a Ctrl-C within a write is a write that failed. Only the main thread gets one.
+        is_main = threading.current_thread() is threading.main_thread()
+        with (
+            LOCK if is_main else nullcontext(),
+            uninterrupted if is_main else nullcontext(),
+            files.editing(self._path, afresh=afresh) as draft,
+            self._h5py.File(draft, "w" if afresh else "r+") as file,
+        ):
+            yield file
+
     def resume(self, frames: int) -> None:
         """Keeps the file's first `frames` frames, for the next to follow."""
-        with self._h5py.File(self._path, "r+", locking=False) as file:
+        with self._open() as file:
             root = file["VTKHDF"]
             frames = min(frames, int(root["Steps"].attrs["NSteps"]))
             points, cells = (int(root[name][:frames].sum()) for name in ("NumberOfPoints", "NumberOfCells"))
@@ -75,8 +96,7 @@ class Series:
         if self._times and kinds != self._kinds:
             raise ArgumentError(f"each frame needs the data of the first, {self._kinds}, not {kinds}")
         cells = len(points) // max(cell_size, 1)
-        # Without a lock, ParaView can have the file open while it grows.
-        with self._h5py.File(self._path, "r+" if self._times else "w", locking=False) as file:
+        with self._open(afresh=not self._times) as file:
             root = file.require_group("VTKHDF")
             root.attrs["Version"], root.attrs["Type"] = (2, 0), np.bytes_("UnstructuredGrid")
             steps = root.require_group("Steps")

@@ -112,10 +112,10 @@ def read(content: bytes) -> Array:
     end = start and re.search(rb"(?i)[\r\n][ \t]*end_header[ \t]*(?:%b|\r?\n|\Z)" % start[1], content)
     if not end:
         raise ValueError("it has no ASCII header from `ply` to `end_header`")
-    is_text, elements = _header(content[: end.start()].decode("latin-1"))
+    is_text, elements = _header(content[: end.start()].decode("utf-8", "replace"))
     body, at, found = content[end.end() :], 0, dict[str, _Column]()
     if is_text:
-        body = np.array(body.decode("latin-1").rstrip("\0\x1a").split(), float).tobytes()
+        body = np.array(body.decode("utf-8", "replace").rstrip("\0\x1a").split(), float).tobytes()
     for element in elements:
         if element.rows and element.properties:
             columns, at = _columns(body, at, element)

@@ -30,7 +30,7 @@ def _text(content: bytes) -> Array:
     loops = re.findall(rb"\bouter\s+loop\b(.*?)(?:\bend\s*loop\b|\Z)", content.lower(), re.DOTALL)
     found = []
     for number, loop in enumerate(loops, 1):
-        if len(words := loop.decode("latin-1").split()) != 12 or words[::4] != ["vertex"] * 3:
+        if len(words := loop.decode("utf-8", "replace").split()) != 12 or words[::4] != ["vertex"] * 3:
             raise ValueError(f"facet {number} does not have three vertices of three coordinates")
         del words[::4]
         try:

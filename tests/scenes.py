@@ -11,6 +11,7 @@ def mpm():
     solver = MPM(0.05, within=Box((-1, -1, -1), (1, 1, 0.35)))
     solver.add_tank(Box((-0.6, 0, -0.2), (0.6, 1, 0.6)), friction=0.2)
     solver.add_body(Box((0.05, 0.05, 0.05), (0.2, 0.2, 0.2)), Elastic(2e4), velocity=(-2, 0, 0))
+    solver.add_collider(Box((0.2, 0.205, -1), (0.5, 0.21, 1)), friction=0.1)
     solver.add_emitter((0.3, 0.3, 0.1), 0.06, Water(5), (0, -2, 1), start=0.01)
 
     def later():
@@ -35,6 +36,7 @@ def sph():
 
     def later():
         solver.add_fluid(Box((0.36, 0.3), (1.0, 0.6)), velocity=lambda x: np.outer(x[:, 1] - 0.45, (12, 8)))
+        solver.add_wall(Box((0.1, 0), (0.16, 0.06)))
 
     return solver, later, ("position", "velocity", "pressure", "id")
 

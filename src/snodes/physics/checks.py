@@ -1,7 +1,9 @@
 """Turns parameters into plain numbers and arrays, or says what is wrong with them."""
 
+import inspect
 import math
 import numbers
+import warnings
 from typing import Annotated, Any
 
 import numpy as np
@@ -13,6 +15,14 @@ Array = NDArray[Any]
 Vector = tuple[float, ...]
 ArrayArgument = Annotated[Any, sn.types.ndarray()]
 Template = Annotated[Any, sn.template()]
+
+
+def warn(message: str) -> None:
+    """Points at the user's line, however deep in the solvers this is called."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__package__") == __package__:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 def number(name: str, given: Any, low: float = 0.0, high: float = math.inf, *, closed: bool = False) -> float:
@@ -49,6 +59,15 @@ def points(name: str, given: Any, dimensions: int) -> Array:
     if array.ndim != 2 or array.shape[1] != dimensions:
         raise sn.ArgumentError(f"`{name}` must have the shape (n, {dimensions}), not {array.shape}")
     return array
+
+
+def ids(given: Any, issued: int) -> Array:
+    array = _finite("ids", sorted(given) if isinstance(given, set | frozenset) else given)
+    if array.ndim > 1 or (array.size and array.dtype.kind == "f"):
+        raise sn.ArgumentError(f"`ids` must be whole numbers in a row, not {given!r:.80}")
+    if len(wrong := array[(array < 0) | (array >= issued)]):
+        raise sn.ArgumentError(f"no particle has had the id {wrong[0]}; {issued} have been added")
+    return np.atleast_1d(array).astype(np.int64)
 
 
 def at_each(name: str, given: Any, where: Array, shape: tuple[int, ...]) -> Array:

@@ -27,6 +27,10 @@ class Emitter:
         flat = np.stack(np.meshgrid(*[steps] * len(across)), axis=-1).reshape(-1, len(across))
         self._layer = centre + flat[np.linalg.norm(flat, axis=1) < radius] @ across
 
+    def nozzle(self, time: float) -> Array:
+        """Where particles may yet appear."""
+        return np.asarray(self._layer[: None if time <= self._stop else 0])
+
     def due(self, time: float) -> list[Array]:
         """The layers that have left the nozzle since the last call, where they are at `time`."""
         found = []

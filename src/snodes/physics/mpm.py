@@ -14,6 +14,7 @@ import numpy as np
 import snodes as sn
 from snodes.io import Mesh
 from snodes.physics import checks, shapes
+from snodes.physics.barriers import Barriers
 from snodes.physics.checks import Array, ArrayArgument
 from snodes.physics.colliders import Collider
 from snodes.physics.emitters import Emitter
@@ -51,6 +52,7 @@ class MPM(Solver):
         super().__init__(self._dx / 2, dimensions, gravity, cfl, within)
         self._materials: tuple[Material, ...] = ()
         self._colliders: tuple[Collider, ...] = ()
+        self._barriers = Barriers(self._dx, self.dimensions, self._side)
         self._emitters: list[tuple[Emitter, Material]] = []
         self._fastest = self._given_speed = 0.0
         """Of any wave or particle now, and of anything that the scene was given."""
@@ -91,8 +93,13 @@ class MPM(Solver):
         self._check_material(material)
         points, zero = shapes.points_of(shape, self.spacing, self.dimensions), np.zeros(self.dimensions)
         velocity = checks.at_each("velocity", zero if velocity is None else velocity, points, zero.shape)
+        self._make_room(points)
+        self._inventory.add("body", shape=shape, velocity=velocity)
+        return self._add(points, material, velocity)
+
+    def _add(self, points: Array, material: Material, velocity: Array) -> range:
         ids = self._particles.add(
-            points,
+            self._origin.local(points),
             velocity=velocity,
             mass=material._density * self.spacing**self.dimensions,
             material=(*self._materials, material).index(material),
@@ -115,15 +122,18 @@ class MPM(Solver):
         self._check_material(material)
         start = checks.number("start", start, closed=True)
         emitter = Emitter(
-            checks.vector("centre", centre, self.dimensions),
+            centre := checks.vector("centre", centre, self.dimensions),
             checks.number("radius", radius),
-            checks.vector("velocity", velocity, self.dimensions),
+            velocity := checks.vector("velocity", velocity, self.dimensions),
             self.spacing,
             max(start, self.time),
             math.inf if stop is None else checks.number("stop", stop, start),
         )
+        self._make_room(emitter.nozzle(0))
         self._emitters.append((emitter, material))
         self._expect(emitter.velocity, material)
+        facts = {"centre": centre, "radius": radius, "velocity": velocity, "start": start, "stop": stop}
+        self._inventory.add("emitter", **facts, material=self._materials.index(material) + 1)
 
     def add_collider(
         self, shape: Any, *, friction: float = 0.0, sticky: bool = False, velocity: Any = None
@@ -135,7 +145,13 @@ class MPM(Solver):
         shape = shapes.checked("shape", shape, (Plane, Box, Sphere, Mesh), self.dimensions)
         friction, still = checks.number("friction", friction, closed=True), (0,) * self.dimensions
         velocity = checks.vector("velocity", still if velocity is None else velocity, self.dimensions)
-        self._colliders += (Collider(shape, self._dx, friction, bool(sticky), velocity),)
+        collider = Collider(shape, self._dx, friction, bool(sticky), velocity)
+        collider.place(self._origin)
+        self._colliders += (collider,)
+        self._barriers.follow(self._colliders)
+        self._inventory.add(
+            "collider", shape=shape, friction=friction, sticky=bool(sticky), velocity=velocity
+        )
         self._expect(np.array(velocity))
 
     def add_tank(self, box: Box, *, friction: float = 0.0, sticky: bool = False) -> None:
@@ -153,9 +169,18 @@ class MPM(Solver):
     def _expect(self, velocity: Array, material: Material | None = None) -> None:
         if material and material not in self._materials:
             self._materials += (material,)
+            self._inventory.add_material(material)
         waves = max((each._wave_speed for each in self._materials), default=0)
         self._given_speed = max(self._given_speed, waves + float(np.linalg.norm(velocity, axis=-1).max()))
         self._fastest = max(self._fastest, self._given_speed)
+
+    def _place(self) -> None:
+        super()._place()
+        for collider in self._colliders:
+            collider.place(self._origin)
+
+    def _sources(self) -> list[Array]:
+        return [emitter.nozzle(self.time) for emitter, _ in self._emitters]
 
     def _scene(self) -> dict[str, Any]:
         materials = [[type(each).__name__, each._density, each._wave_speed] for each in self._materials]
@@ -174,21 +199,22 @@ class MPM(Solver):
     def _longest_step(self) -> float:
         if not self._materials:
             return math.inf
-        falling = math.sqrt(self._dx * math.hypot(*self._gravity))
+        falling = math.sqrt(self._dx * self._gravity.strength)
         return self._cfl * self._dx / max(self._fastest, self._given_speed, falling)
 
     def _advance(self, dt: float) -> bool:
         self._grid.deactivate_all()
         self._to_grid(dt)
         self._partition.add_ghosts(self._momentum, self._mass)
-        self._on_grid(dt, self.time + dt)
+        self._barriers.mark(self._particles, self._partition, time := self.time - self._origin.since)
+        self._on_grid(dt, time + dt)
         self._partition.refresh_ghosts(self._momentum)
-        self._fastest = self._partition.reduce(self._from_grid(dt), "max")
-        if self._fastest > _RUNAWAY * self._given_speed + math.hypot(*self._gravity) * self.time:
+        self._fastest = self._partition.reduce(self._from_grid(dt, time), "max")
+        if self._fastest > _RUNAWAY * self._given_speed + self._gravity.strongest * self.time:
             return False
         for emitter, material in self._emitters:
             for layer in emitter.due(self.time + dt):
-                self.add_body(layer, material, emitter.velocity)
+                self._add(layer, material, emitter.velocity)
         return True
 
     @sn.func
@@ -223,13 +249,13 @@ class MPM(Solver):
         """Leaves each node's velocity in place of its momentum."""
         for node in sn.grouped(self._mass):
             if self._mass[node] > 0:
-                v = self._momentum[node] / self._mass[node] + dt * sn.Vector(self._gravity)
+                v = self._momentum[node] / self._mass[node] + dt * self._gravity.vector()
                 for collider in sn.static(self._colliders):
                     v = collider.respond(node * self._dx, v, time)
-                self._momentum[node] = v
+                self._momentum[node] = self._barriers.respond(node, v)
 
     @sn.kernel
-    def _from_grid(self, dt: float) -> float:
+    def _from_grid(self, dt: float, time: float) -> float:
         """Gives the speed of the fastest wave, or infinity if some particle is no longer finite."""
         data, n = sn.static(self._particles.field, self.dimensions)
         fastest = 0.0
@@ -243,7 +269,8 @@ class MPM(Solver):
                 moment += share.outer_product(node - f)
             gradient = 4 / self._dx * moment
             speed = v.norm() + self._deform(p, gradient, dt)
-            data.position[p], data.velocity[p], data.velocity_gradient[p] = x + dt * v, v, gradient
+            x, v = self._barriers.carry(x, v, time, dt)
+            data.position[p], data.velocity[p], data.velocity_gradient[p] = x, v, gradient
             sn.atomic_max(fastest, sn.select(speed < math.inf, speed, math.inf))
         return fastest
 
@@ -297,7 +324,7 @@ class MPM(Solver):
         self._to_grid(0)
         self._list_blocks(corners := np.empty((self._grid.active_count(), self.dimensions), np.int32))
         corners = np.unique(self._particles.gathered(corners), axis=0)
-        return (corners * self._side - 0.5) * self._dx, self._side * self._dx
+        return self._origin.world((corners * self._side - 0.5) * self._dx), self._side * self._dx
 
     def _colours(self) -> Array:
         return np.asarray(

@@ -1,5 +1,6 @@
 """A set of particles that can grow and shrink, kept sorted by cell."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 import snodes as sn
 from snodes.distributed import Partition
 from snodes.physics.checks import Array, ArrayArgument, Template
+from snodes.physics.origins import extent, joined
 
 _LEAST_ROOM = 1 << 16
 _MOST = 2**31 - 1
@@ -37,10 +39,32 @@ def _store(member: Template, first: int, count: int, rows: ArrayArgument) -> Non
             scalar[first + n] = rows[sn.min(n, rows.shape[0] - 1), i * getattr(member, "m", 1) + j]
 
 
+@sn.kernel
+def _extent(position: Template, count: int, corners: ArrayArgument) -> None:
+    low, high = sn.Vector([math.inf] * position.n), sn.Vector([-math.inf] * position.n)
+    for p in range(count):
+        sn.atomic_min(low, position[p])
+        sn.atomic_max(high, position[p])
+    for axis in sn.static(range(position.n)):
+        corners[0, axis], corners[1, axis] = low[axis], high[axis]
+
+
 class _Batch(NamedTuple):
     size: int
     first_serial: int
     members: dict[str, Array]
+
+    @property
+    def positions(self) -> Array:
+        return self.members["position"][: self.size]
+
+    def without(self, gone: Array) -> "_Batch":
+        """The rest keep their serials."""
+        if not gone.any():
+            return self
+        members = {"serial": self.first_serial + np.arange(self.size)[:, None]} | self.members
+        kept = {name: rows if len(rows) == 1 else rows[~gone] for name, rows in members.items()}
+        return _Batch(int((~gone).sum()), 0, kept)
 
 
 class Particles:
@@ -118,6 +142,46 @@ class Particles:
         self.total, self.arrivals = total, arrivals
         self._queue(len(members["serial"]), 0, slice(None), members)
 
+    def _admitted(self, name: str) -> Array:
+        """Ghosts too."""
+        member = getattr(self.field, name)
+        return np.asarray(member.to_numpy(lo=(0,), hi=(self.count,)))
+
+    def positions(self) -> Array:
+        """Of all that this rank holds, in no order. Those that wait go on waiting."""
+        admitted = self._admitted("position") if self.count else np.empty((0, self.field.position.n))
+        return np.concatenate([admitted, *(batch.positions for batch in self._waiting)])
+
+    def extent(self) -> Array:
+        """The low and the high corner of every rank's particles."""
+        corners = extent(np.empty((0, self.field.position.n)))
+        if self.count:
+            _extent(self.field.position, self.count, corners)
+        corners = joined(corners, *(extent(batch.positions) for batch in self._waiting))
+        return joined(*self._partition.gather(corners)) if self._partition else corners
+
+    def shift(self, offset: Array) -> None:
+        """Moves them all. The sums are in double precision, so they are rounded only once."""
+        for batch in self._waiting:
+            batch.members["position"] += offset
+        if self.count:
+            self.field.position.from_numpy(self._admitted("position") + offset, lo=(0,))
+        self.is_sorted, self._sorts = False, 0
+
+    def remove(self, are_gone: Callable[[Array], Array]) -> None:
+        """Those whose positions the function picks."""
+        before, admitted = sum(batch.size for batch in self._waiting), 0
+        self._waiting = [batch.without(are_gone(batch.positions)) for batch in self._waiting]
+        waiting = before - sum(batch.size for batch in self._waiting)
+        if self.count and (gone := are_gone(self._admitted("position"))).any():
+            self.field.serial.from_numpy(np.where(gone, 0, self._admitted("serial")), lo=(0,))
+            admitted = int((gone & (self._admitted("is_ghost") == 0) if self._reach else gone).sum())
+        if self._partition:
+            waiting, admitted = self._partition.reduce([waiting, admitted]).tolist()
+        self.total -= waiting + admitted
+        if admitted:
+            self.sort(removing=True)
+
     def _admit(self) -> None:
         """Particles wait until they are needed, so that a scene's fields are made once, at its size."""
         if (needed := self.count + sum(batch.size for batch in self._waiting)) > self.field.shape[0]:
@@ -162,10 +226,8 @@ class Particles:
         """One member of this rank's own particles, as they lie in memory."""
         if self._waiting:
             self.sort()
-        found = getattr(self.field, name).to_numpy(lo=(0,), hi=(self.count,))
-        return np.asarray(
-            found[self.field.is_ghost.to_numpy(lo=(0,), hi=(self.count,)) == 0] if self._reach else found
-        )
+        found = self._admitted(name)
+        return np.asarray(found[self._admitted("is_ghost") == 0] if self._reach else found)
 
     def gathered(self, rows: Array) -> Array:
         return (
@@ -180,6 +242,6 @@ class Particles:
         return np.asarray(found[self._order])
 
     def put(self, name: str, values: Array) -> None:
-        """The reverse of `get`, for particles that every rank holds."""
-        ranks = np.argsort(np.argsort(self.own("serial")))
-        getattr(self.field, name).from_numpy(values[ranks], lo=(0,))
+        """The reverse of `get`."""
+        rows = np.searchsorted(self.get("serial"), self._admitted("serial"))
+        getattr(self.field, name).from_numpy(values[rows], lo=(0,))

@@ -12,7 +12,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import snodes as sn
-from snodes.physics.checks import Template, Vector
+from snodes.physics.checks import Template
+from snodes.physics.gravity import Gravity
 from snodes.physics.smoothing import Smoothing
 
 INSIDE, NEAR_SURFACE, ON_SURFACE = 0.0, 1.0, 2.0
@@ -32,11 +33,11 @@ class Rates:
     density: float
     sound: float
     viscosity: float
-    gravity: Vector
+    gravity: Gravity
     cfl: float
 
     def __post_init__(self) -> None:
-        n = len(self.gravity)
+        n = self.gravity.dimensions
         vector = sn.types.vector(n, float)
         self._kind = sn.types.struct(acceleration=vector, pressure=float, shift=vector, exposure=float)
         self._sums = sn.types.struct(
@@ -105,7 +106,7 @@ class Rates:
     @sn.func
     def _conclude(self, pressure: Any, sums: Any, from_liquid: Any) -> Any:
         """`from_liquid` is the liquid's share of `sums.away`, which points away from where it is crowded."""
-        kernel, gravity, rates = sn.static(self.kernel), sn.Vector(self.gravity), self._kind()
+        kernel, gravity, rates = sn.static(self.kernel), self.gravity.vector(), self._kind()
         if kernel.steepness * sums.spread < _SURFACE * gravity.n:
             rates.exposure = ON_SURFACE
         elif sums.exposure == ON_SURFACE:

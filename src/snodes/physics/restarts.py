@@ -7,9 +7,11 @@ import numpy as np
 
 import snodes as sn
 from snodes.distributed import Partition
+from snodes.physics.checks import Vector
 from snodes.physics.particles import Particles
 
-_VERSION = 1
+_VERSION = 2
+"""Version 1 has no origin. It is still written while the origin is zero, for older readers."""
 _SHARED_OUT = "particles"
 """Every rank holds the whole of each other set."""
 PathLike = str | os.PathLike[str]
@@ -29,20 +31,28 @@ def save(
         for name in particles.names
     }
     counts = {label: [particles.total, particles.arrivals] for label, particles in sets.items()}
-    solver = {"version": _VERSION, "scene": scene, "state": state, "counts": counts, "notes": notes}
+    version = _VERSION if any(state["origin"]) else 1
+    solver = {"version": version, "scene": scene, "state": state, "counts": counts, "notes": notes}
     partition.save(path, solver=solver, **arrays)
 
 
 def load(
-    partition: Partition, path: PathLike, scene: dict[str, Any], sets: dict[str, Particles]
+    partition: Partition, path: PathLike, scene: dict[str, Any], gravity: Vector, sets: dict[str, Particles]
 ) -> tuple[dict[str, Any], Any]:
-    """Restores the particles. Gives the state and the notes."""
+    """Restores the particles. Gives the state and the notes.
+
+    A scene has the gravity that its run began with. The present `gravity` of either side will do too.
+    """
     found = partition.load(path)
     saved = found.get("solver")
     if not isinstance(saved, dict) or not {"version", "scene", "state", "counts", "notes"} <= saved.keys():
         raise sn.CheckpointError(f"cannot load {path}: no solver saved it")
-    if saved["version"] != _VERSION:
+    if saved["version"] not in (1, _VERSION):
         raise sn.CheckpointError(f"cannot load {path}: a newer solver saved it; upgrade snodes")
+    began = saved["scene"].get("gravity", ())
+    state = {"first_gravity": began, "gravity": began} | saved["state"]
+    if {tuple(scene["gravity"]), gravity} & {tuple(began), tuple(state["gravity"])}:
+        scene = scene | {"gravity": began}
     for key, ours in scene.items():
         if (theirs := saved["scene"].get(key)) != ours:
             raise sn.CheckpointError(
@@ -54,4 +64,4 @@ def load(
         if label != _SHARED_OUT:
             members = {name: np.concatenate(partition.gather(rows)) for name, rows in members.items()}
         particles.restore(members, *saved["counts"][label])
-    return saved["state"], saved["notes"]
+    return state, saved["notes"]

@@ -12,8 +12,6 @@ from snodes.physics import checks
 from snodes.physics.checks import Array
 
 _MOST_POINTS = 2**30
-_FARTHEST = 4_000_000
-"""In spacings. Bins reach a little farther, and single precision gives out well before."""
 
 
 def _lattice(low: Any, high: Any, spacing: float) -> Array:
@@ -43,6 +41,12 @@ class Box:
         """The points of a lattice that lie inside, one row each."""
         return _lattice(self.low, self.high, spacing)
 
+    def _thickness(self) -> float:
+        return float(np.subtract(self.high, self.low).min())
+
+    def _moved(self, offset: Array) -> "Box":
+        return Box(self.low + offset, self.high + offset)
+
     @sn.func
     def _surface(self, x: Any) -> Any:
         """How far outside the point is, and the outward normal. Each is exact up to the surface."""
@@ -66,6 +70,12 @@ class Sphere:
         points = _lattice(np.subtract(self.centre, self.radius), np.add(self.centre, self.radius), spacing)
         return np.asarray(points[np.linalg.norm(points - self.centre, axis=1) < self.radius])
 
+    def _thickness(self) -> float:
+        return 2 * self.radius
+
+    def _moved(self, offset: Array) -> "Sphere":
+        return Sphere(self.centre + offset, self.radius)
+
     @sn.func
     def _surface(self, x: Any) -> Any:
         arm = x - sn.Vector(self.centre)
@@ -85,6 +95,14 @@ class Plane:
         if not any(normal):
             raise sn.ArgumentError("a plane's `normal` cannot be zero")
         self.normal = tuple(x / math.hypot(*normal) for x in normal)
+
+    def _thickness(self) -> float:
+        return math.inf
+
+    def _moved(self, offset: Array) -> "Plane":
+        """It gets the point that is nearest to zero, where rounding is least."""
+        nearest = np.dot(self.point + offset, self.normal) * np.array(self.normal)
+        return Plane(nearest, self.normal)
 
     @sn.func
     def _surface(self, x: Any) -> Any:
@@ -112,8 +130,4 @@ def points_of(shape: Any, spacing: float, dimensions: int) -> Array:
         points = checks.points("shape", shape, dimensions)
     if not len(points):
         raise sn.ArgumentError(f"this shape holds no particle at a spacing of {spacing:g}; use a finer one")
-    if max(points.max(), -points.min()) > _FARTHEST * spacing:
-        raise sn.ArgumentError(
-            f"this shape is more than {_FARTHEST // 2:,} cells from the origin; check the units"
-        )
     return np.asarray(points)

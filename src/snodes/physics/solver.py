@@ -9,11 +9,17 @@ import numpy as np
 import snodes as sn
 from snodes.distributed import Partition
 from snodes.physics import checks, restarts, shapes
-from snodes.physics.checks import Array
+from snodes.physics.checks import Array, Vector
+from snodes.physics.gravity import Gravity
+from snodes.physics.inventory import Inventory
+from snodes.physics.origins import Origin, extent, joined
 from snodes.physics.particles import Particles
 
 _GRAVITY = 9.81
 _MOST_STEPS = 1e10
+_STEPS_A_SURVEY = 1024
+"""How often the origin looks where the particles have gone. None moves a spacing in a step."""
+_MOST_CHANGES = 8
 
 
 class Solver:
@@ -28,12 +34,15 @@ class Solver:
         if not isinstance(dimensions, int | np.integer) or dimensions not in (2, 3):
             raise sn.ArgumentError(f"`dimensions` must be 2 or 3, not {dimensions!r}")
         self.spacing, self.dimensions = spacing, int(dimensions)
-        self._gravity = checks.vector(
-            "gravity", (0, -_GRAVITY, 0)[:dimensions] if gravity is None else gravity, dimensions
-        )
+        gravity = (0, -_GRAVITY, 0)[:dimensions] if gravity is None else gravity
+        self._gravity = Gravity(checks.vector("gravity", gravity, dimensions))
         self._cfl = checks.number("cfl", cfl)
         kinds = shapes.Box, shapes.Sphere
         self._within: Any = None if within is None else shapes.checked("within", within, kinds, dimensions)
+        self._origin = Origin(spacing, self.dimensions)
+        self._local_within: Any = self._within
+        self._inventory = Inventory()
+        self._inventory.add("solver", cfl=self._cfl, within=self._within)
         self._vector = sn.types.vector(self.dimensions, float)
         self._side = 4 if self.dimensions == 3 else 8
         """Of a block, in cells."""
@@ -45,6 +54,24 @@ class Solver:
     def count(self) -> int:
         """How many particles there are, leaving out those of walls."""
         return self._particles.total
+
+    @property
+    def gravity(self) -> Vector:
+        """The acceleration of free fall. It can be set at any time."""
+        return self._gravity.value
+
+    @gravity.setter
+    def gravity(self, given: Any) -> None:
+        before = self.gravity
+        self._gravity.set(checks.vector("gravity", given, self.dimensions))
+        if self.gravity != before:
+            try:
+                self._feel_gravity(before)
+            except sn.ArgumentError:
+                self._gravity.set(before)
+                raise
+        if not self.steps:
+            self._gravity.first = self.gravity
 
     def step(self) -> float:
         """Takes one step, as long as the CFL condition allows. Gives its length in seconds."""
@@ -64,30 +91,97 @@ class Solver:
             self._take(left / max(math.ceil(steps - 1e-9), 1))
         self.time = end
 
-    def get(self, name: str) -> Array:
-        """One quantity of every particle, in the order in which they were added."""
+    def get(self, name: str, ids: Any = None) -> Array:
+        """One quantity of every particle, in the order in which they were added.
+
+        With `ids`, of those particles in that order, less any that have been removed.
+        """
         if name not in self._QUANTITIES:
             raise sn.ArgumentError(f"the quantities are {', '.join(self._QUANTITIES)}; there is no {name!r}")
+        if ids is not None:
+            wanted, present = checks.ids(ids, self._particles.arrivals), self.get("id")
+            return np.asarray(self.get(name)[np.searchsorted(present, wanted[np.isin(wanted, present)])])
+        if name == "position":
+            return self._origin.world(self._particles.get(name))
         return self._particles.get("serial") - 1 if name == "id" else self._quantity(name)
 
     def save(self, path: str | os.PathLike[str], notes: Any = None) -> None:
         """Writes a checkpoint. `notes` are plain values of your own, for `load` to return."""
         self._prepare()
-        state = {"time": self.time, "steps": self.steps} | self._state()
-        restarts.save(self._partition, path, self._scene(), state, self._sets(), notes)
+        state = {"time": self.time, "steps": self.steps, "parts": dict(self._inventory.parts)}
+        state |= {"origin": self._origin.at.tolist(), "origin_since": self._origin.since}
+        state |= {"gravity": list(self.gravity), "strongest_gravity": self._gravity.strongest}
+        restarts.save(self._partition, path, self._scene(), state | self._state(), self._sets(), notes)
 
     def load(self, path: str | os.PathLike[str]) -> Any:
-        """Goes on from a checkpoint, on any back end and any number of ranks. Set up the same scene first."""
-        state, notes = restarts.load(self._partition, path, self._scene(), self._sets())
+        """Goes on from a checkpoint, on any back end and any number of ranks. Set up the same scene first.
+
+        It warns of each part that differs, and refuses a scene that the particles cannot go on in.
+        """
+        state, notes = restarts.load(self._partition, path, self._scene(), self.gravity, self._sets())
         self.time, self.steps, self._failure = state["time"], state["steps"], ""
+        changes = self._restore_gravity(state)
+        self._origin.at = np.array(state.get("origin", [0.0] * self.dimensions))
+        self._origin.since = state.get("origin_since", 0.0)
         self._restore(state)
+        self._place()
+        self._survey()
+        if changes := changes + (self._inventory.changes(state["parts"]) if "parts" in state else []):
+            more = f"; and {len(changes) - _MOST_CHANGES} more" * (len(changes) > _MOST_CHANGES)
+            checks.warn(f"{path} was saved from another scene: {'; '.join(changes[:_MOST_CHANGES])}{more}")
         return notes
+
+    def _restore_gravity(self, state: dict[str, Any]) -> list[str]:
+        """A gravity that the saved run never had is a change to the scene, and so it stays."""
+        first, last = tuple(state["first_gravity"]), tuple(state["gravity"])
+        self._gravity.first, self._gravity.strongest = first, state.get("strongest_gravity", 0.0)
+        if self.gravity not in (first, last):
+            return [f"gravity was {last} and is now {self.gravity}"]
+        self._gravity.set(last)
+        return []
+
+    def _make_room(self, points: Array) -> None:
+        """For before particles are added at these places in the world."""
+        new = extent(self._origin.wrapped(points))
+        if self._origin.suits(scene := joined(self._origin.extent, new)):
+            self._origin.check_reach(scene)
+            self._origin.extent = scene
+        else:
+            self._survey(new)
+
+    def _survey(self, *new: Array) -> None:
+        """Measures the scene, with any extent that is about to join it, and keeps the origin near."""
+        origin = self._origin
+        held = (particles.extent() + origin.at for particles in self._sets().values())
+        scene = joined(*held, *map(extent, self._sources()), *new)
+        if new:
+            origin.check_reach(scene)
+        origin.extent = scene
+        if (offset := origin.at - (best := origin.best(scene))).any():
+            origin.at, origin.since = best, self.time
+            for particles in self._sets().values():
+                particles.shift(offset)
+            self._place()
+        origin.warn_if_too_wide()
+
+    def _place(self) -> None:
+        """Puts the rest of the scene into local coordinates."""
+        self._local_within = self._within
+        if self._within and self._origin.at.any():
+            self._local_within = self._within._moved(-self._origin.at)
+
+    def _sources(self) -> list[Array]:
+        """Points in the world where particles will appear."""
+        return []
+
+    def _feel_gravity(self, before: Vector) -> None:
+        """For after it has been set."""
 
     def _scene(self) -> dict[str, Any]:
         """What a checkpoint does not bring back, and so must match."""
         precision = self._particles.field.position.dtype.numpy.name
-        common = {"dimensions": self.dimensions, "spacing": self.spacing, "gravity": list(self._gravity)}
-        return common | {"precision": precision}
+        common = {"dimensions": self.dimensions, "spacing": self.spacing}
+        return common | {"gravity": list(self._gravity.first), "precision": precision}
 
     def _sets(self) -> dict[str, Particles]:
         return {"particles": self._particles}
@@ -99,6 +193,7 @@ class Solver:
             self._particles.sort()
 
     def _take(self, dt: float) -> None:
+        self._gravity.strongest = max(self._gravity.strongest, self._gravity.strength)
         if not self._advance(dt):
             self._failure = self._explain_failure()
             raise sn.RunError(self._failure)
@@ -106,11 +201,13 @@ class Solver:
         if self._within is not None:
             self._particles.total -= self._partition.reduce(self._remove_strays())
         self._particles.sort(removing=self._within is not None)
+        if self.steps % _STEPS_A_SURVEY == 0:
+            self._survey()
 
     def _explain_failure(self) -> str:
         speeds, advice = self._diagnose()
         worst = int(np.argmax(np.where(np.isfinite(speeds), speeds, np.inf)))
-        place = ", ".join(f"{x:.4g}" for x in self.get("position")[worst])
+        place = ", ".join(f"{x:.{10 if self._origin.at.any() else 4}g}" for x in self.get("position")[worst])
         fault = f"reached {speeds[worst]:.3g} m/s" if np.isfinite(speeds[worst]) else "is no longer finite"
         return (
             f"the run blew up in step {self.steps + 1}, at t = {self.time:.5g} s: particle "
@@ -121,7 +218,7 @@ class Solver:
     def _remove_strays(self) -> int:
         removed = 0
         for p in range(self._particles.bins.count):
-            outside, _ = self._within._surface(self._particles.field.position[p])
+            outside, _ = self._local_within._surface(self._particles.field.position[p])
             if outside > 0:
                 self._particles.field.serial[p] = 0
                 removed += self._particles.is_own(p)

@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 
 import snodes as sn
+from snodes.io import Mesh
 from snodes.physics import checks, shapes
-from snodes.physics.checks import Array
+from snodes.physics.checks import Array, ArrayArgument, Vector
+from snodes.physics.linings import lined
+from snodes.physics.overlaps import are_covered
 from snodes.physics.particles import Particles
 from snodes.physics.probes import Probes
 from snodes.physics.rates import NEAR_SURFACE, Rates
@@ -53,7 +56,10 @@ class SPH(Solver):
         self._viscosity = checks.number("viscosity", viscosity, closed=True)
         h = self.spacing * checks.number("smoothing", smoothing, 1, 5, closed=True)
         self._smoothing = Smoothing(self.spacing, h, self._periods(periodic))
+        self._origin.periods = self._smoothing.periods
         self._fastest = self._last_step = 0.0
+        self._at_rest: list[range] = []
+        """The ids of the liquids that were given no pressure, before the first step."""
         vector = self._vector
         self._particles = Particles(
             [
@@ -102,34 +108,65 @@ class SPH(Solver):
         """Fills a `Box`, a `Sphere` or a `Mesh`, or takes an array of points. Gives the particles' ids.
 
         `velocity` and `pressure` are each one value, one for each particle, or a function from their
-        positions to those. By default the pressure is hydrostatic below the shape's top.
+        positions to those. By default the pressure is hydrostatic below the shape's top. Points inside a
+        wall get no particle.
         """
         points, zero = self._points(shape), np.zeros(self.dimensions)
         velocity = checks.at_each("velocity", zero if velocity is None else velocity, points, zero.shape)
-        if pressure is None:
-            load = self._density * np.where([n is None for n in self._smoothing.periods], self._gravity, 0)
-            pressure = points @ load - (points @ load).min() + self.spacing / 2 * np.linalg.norm(load)
-        pressure, bulk = checks.at_each("pressure", pressure, points, ()), self._density * self._sound**2
+        given = None if pressure is None else checks.at_each("pressure", pressure, points, ())
         fastest = float(np.linalg.norm(velocity, axis=-1).max())
-        if fastest > self._sound / 2 or np.abs(pressure).max() > bulk / 10:
-            needed = 10 * max(fastest, math.sqrt(np.abs(pressure).max() / self._density))
+        kept = self._kept(self._hydrostatic(points) if given is None else given, fastest)
+        members = {"velocity": velocity, "pressure": kept}
+        if (covered := self._are_covered(points, self._walls.particles.positions() + self._origin.at)).all():
+            raise sn.ArgumentError("all of this liquid is inside a wall")
+        if covered.any():
+            points, each = points[~covered], {"velocity": velocity.ndim == 2, "pressure": kept.ndim == 1}
+            members = {name: x[~covered] if each[name] else x for name, x in members.items()}
+        self._make_room(points)
+        self._inventory.add("fluid", shape=shape, velocity=velocity, pressure=given)
+        self._fastest, self._is_new = max(self._fastest, fastest), True
+        ids = self._particles.add(self._origin.local(points), **members, exposure=NEAR_SURFACE)
+        self._at_rest += [ids] * (given is None and not self.steps)
+        return ids
+
+    def _hydrostatic(self, points: Array) -> Array:
+        load = self._density * np.where([n is None for n in self._smoothing.periods], self.gravity, 0)
+        depths = (points - points[:1]) @ load
+        return np.asarray(depths - depths.min(initial=0) + self.spacing / 2 * np.linalg.norm(load))
+
+    def _kept(self, pressure: Array, fastest: float) -> Array:
+        """The reverse of `_true`, for a liquid that its speed and pressure compress only a little."""
+        bulk, greatest = self._density * self._sound**2, np.abs(pressure).max(initial=0)
+        if fastest > self._sound / 2 or greatest > bulk / 10:
+            needed = 10 * max(fastest, math.sqrt(greatest / self._density))
             raise sn.ArgumentError(
                 f"this liquid's speed or depth needs a `sound_speed` of about {needed:.3g}"
             )
         kept = pressure
         for _ in range(4):
             kept = pressure / (1 + kept / bulk) ** 2
-        self._fastest, self._is_new = max(self._fastest, fastest), True
-        return self._particles.add(points, velocity=velocity, pressure=kept, exposure=NEAR_SURFACE)
+        return np.asarray(kept)
+
+    def _are_covered(self, points: Array, wall: Array) -> Array:
+        return are_covered(points, wall, self.spacing, self._smoothing.periods)
 
     def add_wall(self, shape: Any, velocity: Any = None, *, slides: bool = False) -> None:
-        """A solid at least `support` thick. Its `velocity` is a vector, or a `func` of position and time.
+        """A solid, best `support` thick or more. `velocity` is a vector, or a `func` of position and time.
 
-        A wall that `slides` stays where it is, as a belt does.
+        A wall that `slides` stays where it is, as a belt does. Any liquid inside a wall is removed.
         """
+        points = shape
+        if isinstance(shape, shapes.Solid):
+            points = lined(shapes.checked("shape", shape, (Box, Sphere, Mesh), self.dimensions), self.spacing)
+        self._add_wall(shape, self._points(points), velocity, bool(slides), is_drawn=True)
+
+    def _add_wall(self, shape: Any, points: Array, velocity: Any, slides: bool, is_drawn: bool) -> None:
         if velocity is not None and not callable(velocity):
             velocity = checks.vector("velocity", velocity, self.dimensions)
-        self._walls.add(self._points(shape), velocity, bool(slides), is_drawn=True)
+        self._make_room(points)
+        self._inventory.add("wall", shape=shape, velocity=velocity, slides=slides)
+        self._walls.add(self._origin.local(points), velocity, slides, is_drawn)
+        self._particles.remove(lambda liquid: self._are_covered(liquid + self._origin.at, points))
         self._is_new = True
 
     def add_tank(self, box: Box, velocity: Any = None) -> None:
@@ -145,11 +182,8 @@ class SPH(Solver):
                 low, high = outer_low, outer_high
         if not parts:
             raise sn.ArgumentError("every axis is periodic, so a tank has no walls")
-        if velocity is not None and not callable(velocity):
-            velocity = checks.vector("velocity", velocity, self.dimensions)
         points = self._points(np.concatenate([part.fill(self.spacing) for part in parts]))
-        self._walls.add(points, velocity, slides=False, is_drawn=self.dimensions == 2)
-        self._is_new = True
+        self._add_wall(box, points, velocity, slides=False, is_drawn=self.dimensions == 2)
 
     @property
     def support(self) -> float:
@@ -158,7 +192,7 @@ class SPH(Solver):
 
     def pressure_at(self, points: Any) -> Array:
         """The pressure at each point, on a wall too. It is 0 where there is no liquid."""
-        load = self._density * np.array(self._gravity)
+        load = self._density * np.array(self.gravity)
         return self._true(self._probes.pressure(self._ready_to_probe(points), load))
 
     def velocity_at(self, points: Any) -> Array:
@@ -172,7 +206,7 @@ class SPH(Solver):
     def _ready_to_probe(self, points: Any) -> Array:
         self._prepare()
         self._walls.feel(self._particles, self._is_new)
-        return checks.points("points", points, self.dimensions).astype(float)
+        return self._origin.local(checks.points("points", points, self.dimensions).astype(float))
 
     def _true(self, pressure: Array) -> Array:
         return np.asarray(pressure * (1 + pressure / (self._density * self._sound**2)) ** 2)
@@ -181,6 +215,28 @@ class SPH(Solver):
         if self._is_new:
             self._walls.advance(self.time, 0, self._smoothing.h / self._sound)
         super()._prepare()
+
+    def _place(self) -> None:
+        super()._place()
+        self._walls.place(self._origin.at)
+
+    def _feel_gravity(self, before: Vector) -> None:
+        """Liquid that has yet to move starts as it would have, had the solver been made with this gravity."""
+        if self.steps:
+            self._add_to_acceleration(np.subtract(self.gravity, before))
+        elif self._at_rest and self.count:
+            ids, points, kept = self.get("id"), self.get("position"), self._particles.get("pressure")
+            for liquid in self._at_rest:
+                rows = slice(*np.searchsorted(ids, (liquid.start, liquid.stop)))
+                kept[rows] = self._kept(self._hydrostatic(points[rows]), 0)
+            self._particles.put("pressure", kept)
+
+    @sn.kernel
+    def _add_to_acceleration(self, change: ArrayArgument) -> None:
+        """Or the next step would correct the last as though gravity had changed during it."""
+        for p in range(self._particles.bins.count):
+            for axis in sn.static(range(self.dimensions)):
+                self._particles.field.acceleration[p][axis] += float(change[axis])
 
     def _scene(self) -> dict[str, Any]:
         liquid = {"sound_speed": self._sound, "density": self._density, "viscosity": self._viscosity}
@@ -205,7 +261,7 @@ class SPH(Solver):
         rates = (
             self._sound + self._fastest,
             3 * self._viscosity / h,
-            math.sqrt(h * math.hypot(*self._gravity)),
+            math.sqrt(h * self._gravity.strength),
         )
         return self._cfl * h / max(rates) if self.count else math.inf
 
@@ -246,12 +302,12 @@ class SPH(Solver):
         return (
             np.where(np.isfinite(self._particles.get("pressure")), speeds, np.nan),
             f"Raise `sound_speed`, which is {self._sound:g}, to ten times the fastest flow, or lower `cfl`, "
-            f"which is {self._cfl:g}. Check that no liquid overlaps a wall or other liquid, and use `within` "
+            f"which is {self._cfl:g}. Check that no liquids overlap or are crushed, and use `within` "
             "to remove what spills.",
         )
 
     def _quantity(self, name: str) -> Array:
-        if name in ("position", "velocity"):
+        if name == "velocity":
             return self._particles.get(name)
         kept = self._particles.get("pressure")
         if name == "mass":
@@ -260,13 +316,13 @@ class SPH(Solver):
 
     def _blocks(self) -> tuple[Array, Any]:
         size = np.multiply(self._smoothing.cell_size, self._side)
-        blocks = np.floor(self.get("position") / size).astype(np.int64)
+        blocks = np.floor(self._particles.get("position") / size).astype(np.int64)
         keys = (blocks + 2**20) @ 2 ** (21 * np.arange(self.dimensions))
-        return blocks[np.unique(keys, return_index=True)[1]] * size, size
+        return self._origin.world(blocks[np.unique(keys, return_index=True)[1]] * size), size
 
     def _colours(self) -> Array:
         shade = np.linalg.norm(self.get("velocity"), axis=1) / (self._sound / 8)
         return np.stack([np.interp(shade, [0, 0.25, 0.6, 1], channel) for channel in _SLOW_TO_FAST.T], axis=1)
 
     def _scenery(self) -> Array:
-        return self._walls.drawn()
+        return self._origin.world(self._walls.drawn())

@@ -7,27 +7,32 @@ import numpy as np
 import snodes as sn
 from snodes.distributed import Partition
 from snodes.physics.checks import Array, Template
+from snodes.physics.gravity import Gravity
 from snodes.physics.particles import Particles
 from snodes.physics.smoothing import Smoothing
 
 
 class _Motion:
-    def __init__(self, velocity: Any, slides: bool) -> None:
-        self.velocity, self.slides = velocity, slides
+    def __init__(self, velocity: Any, slides: bool, origin: tuple[float, ...]) -> None:
+        self.velocity, self.slides, self.origin = velocity, slides, origin
 
     @sn.func
     def at(self, x: Any, time: Any) -> Any:
-        if sn.static(callable(self.velocity)):
-            return self.velocity(x, time)
-        else:
+        """The user's function takes a place in the world, which far from zero needs double precision."""
+        if sn.static(not callable(self.velocity)):
             return sn.Vector(self.velocity)
+        elif sn.static(len(self.origin) > 0):
+            return sn.cast(self.velocity(sn.cast(x, sn.f64) + sn.Vector(self.origin, sn.f64), time), float)
+        else:
+            return self.velocity(x, time)
 
 
 class Walls:
-    def __init__(self, smoothing: Smoothing, gravity: tuple[float, ...], density: float, grips: bool) -> None:
+    def __init__(self, smoothing: Smoothing, gravity: Gravity, density: float, grips: bool) -> None:
         self._smoothing, self._gravity, self._density, self.grips = smoothing, gravity, density, grips
-        self._vector = vector = sn.types.vector(len(gravity), float)
+        self._vector = vector = sn.types.vector(gravity.dimensions, float)
         self.motions: tuple[_Motion, ...] = ()
+        self._origin: tuple[float, ...] = ()
         self.particles = Particles(
             [
                 {"position": vector, "pressure": float},
@@ -42,7 +47,15 @@ class Walls:
         """A particle's `motion` is 0 if it is at rest, and otherwise counts from 1."""
         moves = velocity is not None
         self.particles.add(points, motion=(len(self.motions) + 1) * moves, is_drawn=is_drawn)
-        self.motions += (_Motion(velocity, slides),) * moves
+        self.motions += (_Motion(velocity, slides, self._origin),) * moves
+
+    def place(self, origin: Array) -> None:
+        """For after the origin has moved."""
+        self._origin = tuple(origin.tolist()) if origin.any() else ()
+        for motion in self.motions:
+            motion.origin = self._origin
+        if self.particles.count:
+            self.particles.sort()
 
     def drawn(self) -> Array:
         return np.asarray(self.particles.get("position")[self.particles.get("is_drawn") != 0])
@@ -97,7 +110,7 @@ class Walls:
                     velocity += weight * theirs.velocity[q]
             data.is_wet[w] = total > 0
             share = 1 / sn.max(total, 1e-30)
-            load = self._density * (sn.Vector(self._gravity) - data.acceleration[w])
+            load = self._density * (self._gravity.vector() - data.acceleration[w])
             data.pressure[w] = share * (pressure + load.dot(arm))
             if sn.static(self.grips):
                 data.mirrored[w] = 2 * data.velocity[w] - share * velocity

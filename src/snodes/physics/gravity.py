@@ -1,0 +1,24 @@
+"""The acceleration that every particle feels."""
+
+import math
+from typing import Any
+
+import snodes as sn
+from snodes.physics.checks import Vector
+
+
+class Gravity:
+    """Kernels read it as separate numbers, which can change without a compilation each time."""
+
+    def __init__(self, value: Vector) -> None:
+        self.dimensions, self.first, self.strongest = len(value), value, 0.0
+        """`first` is the value that the run began with, and `strongest` the greatest that it has felt."""
+        self.set(value)
+
+    def set(self, value: Vector) -> None:
+        self.value, self.strength = value, math.hypot(*value)
+        self._x, self._y, self._z = (*value, 0.0)[:3]
+
+    @sn.func
+    def vector(self) -> Any:
+        return sn.Vector([self._x, self._y, self._z][: self.dimensions])

@@ -14,13 +14,11 @@ import snodes as sn
 from snodes.distributed import Partition
 from snodes.physics.checks import Template
 from snodes.physics.colliders import Collider
+from snodes.physics.facets import SKIN
 from snodes.physics.particles import Particles
-from snodes.physics.surfaces import SKIN
 
 _ASKEW = (1.0, 2**0.5 * 3, 3**0.5)
 """Normals are summed apart by which way they point along this, so that a plate's two sides do not cancel."""
-_NEAR = 3.5
-"""In cells: to a particle's farthest node, plus the error in a mesh's distance."""
 _TRIES = 4
 
 
@@ -56,12 +54,13 @@ class Barriers:
         n = sn.static(self._dimensions)
         for p in range(particles.bins.count):
             x, moved = particles.field.position[p], collider.moved(time)
-            if collider.surface.distance(x - moved)[0] < _NEAR * self._dx:
-                corner = sn.floor(x / self._dx - 0.5, int)
+            corner = sn.floor(x / self._dx - 0.5, int)
+            is_near, view = collider.surface.look(x - moved, corner * self._dx - moved)
+            if is_near:
                 for offset in sn.grouped(sn.ndrange(*[3] * n)):
                     node = corner + offset
-                    depth, normal = collider.surface.crossing(x - moved, node * self._dx - moved, True)
-                    if depth > 0:
+                    normal = collider.surface.hiding(view, x - moved, node * self._dx - moved, offset)
+                    if normal.any():
                         is_along = normal.dot(sn.Vector(_ASKEW[:n])) > 0
                         marks[node] += sn.Vector([is_along, not is_along], float).outer_product(normal)
 
@@ -83,7 +82,7 @@ class Barriers:
                 has_hit = False
                 for collider in sn.static(self._all):
                     start, moved = x - collider.moved(time), collider.moved(time + dt)
-                    depth, normal = collider.surface.crossing(start, end - moved, False)
+                    depth, normal = collider.surface.crossing(start, end - moved)
                     if depth > SKIN / 10 * self._dx:
                         end = sn.select(attempt < _TRIES - 1, end + depth * normal, start + moved)
                         v, has_hit = collider.touch(v, normal), True

@@ -20,6 +20,7 @@ class Collider:
         self.shape, self.velocity = shape, velocity
         self.surface = Meshed(shape, dx) if isinstance(shape, Mesh) else Convex(shape, dx)
         self._slack, self._friction, self._sticky = 1e-3 * dx, friction, sticky
+        self._drawn: Array | None = None
         # In a thin shape the nearest face may be the far one, whose normal would hold back what leaves.
         self._acts_inside = sticky or isinstance(shape, Mesh) or not self.surface.is_thin
 
@@ -30,7 +31,9 @@ class Collider:
         """To draw. A plane would hide the scene."""
         if isinstance(self.shape, Plane):
             return np.empty((0, len(self.velocity)))
-        return np.asarray(lined(self.shape, spacing) + time * np.array(self.velocity))
+        if self._drawn is None:
+            self._drawn = lined(self.shape, spacing)
+        return np.asarray(self._drawn + time * np.array(self.velocity))
 
     @sn.func
     def moved(self, time: Any) -> Any:

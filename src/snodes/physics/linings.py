@@ -6,8 +6,8 @@ import numpy as np
 
 from snodes.io import Mesh
 from snodes.physics.checks import Array
+from snodes.physics.facets import halved
 from snodes.physics.shapes import Box, Solid
-from snodes.physics.surfaces import halved
 
 _NUDGE = np.array([2**0.5, 3**0.5, 5**0.5]) * 1e-5
 """Keeps the lattice's lines off the edges of meshes whose corners are round numbers."""

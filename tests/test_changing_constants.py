@@ -10,7 +10,7 @@ from helpers import import_file
 import snodes as sn
 
 WORLD = """
-import enum, functools, math, operator, types
+import dataclasses, enum, functools, heapq, math, operator, types
 import numpy as np
 import snodes as sn
 
@@ -128,6 +128,45 @@ def unrolled(count):
         total += k
     return total
 
+@sn.func
+def looped():
+    total = sn.cast(0, sn.f64)
+    for k in range(n, 5):
+        total += k * t
+    for k in range(0, 4, n):
+        total -= t
+    while total < n < 9:
+        total += 1
+    if t > 0.15:
+        total *= t
+    return total
+
+@sn.func
+def collected():
+    found = []
+    found.append(t)
+    size = push(found, t / 3)
+    heapq.heappush(found, 0.15)
+    if n > 1:
+        found.append(n)
+    return heapq.heappop(found) + sum(found) + size
+
+def push(items, item):
+    items.append(item)
+    return len(items)
+
+@functools.cache
+def cached(x):
+    return x / 3
+
+def through_cache(x, y):
+    return x * cached(abs(y))
+
+@dataclasses.dataclass
+class Record:
+    size: float
+
+record = Record(0.1)
 t, n, big, flag, mode, name = 0.1, 1, 5, True, Mode.SLIP, "a"
 g, m = sn.Vector([0.1, 0.2]), sn.Matrix([[1.0, 0.1], [0.2, 3.0]])
 pair, array, params = (0.1, 2), np.array([0.1, 0.2]), Params(0.1, [1, 2])
@@ -150,13 +189,15 @@ USES = {
         isinstance(t, float) ; type(t) is int ; t is None ; len(str(t)) ; len(f"{t}") ; t.real ; nested()
         partly() ; branchy(t) ; blend(wide[0], t) ; weigh(wide[0], t) ; (t * ROWS)[1] ; (t * ROWS).sum()
         typed().x ; early(wide[0]) ; sum([t, 0.1]) ; sorted([t, 0.2])[0] ; sn.static(t) ; np.array([t, 1])[0]
-        sn.Matrix.rotation2d(t)[0, 1] ; types.SimpleNamespace(a=t).a ; (t > 0) + (t > 0) ; not t""",
+        sn.Matrix.rotation2d(t)[0, 1] ; types.SimpleNamespace(a=t).a ; (t > 0) + (t > 0) ; not t
+        looped() ; collected() ; through_cache(wide[0], t + 0.5) ; sum([k * t for k in (1, 2)])""",
     "n": """n ; n * narrow[0] ; 7 // n ; 7 % n ; n / 3 ; 1 << n ; 3 ** n ; narrow[0] ** n ; n in (1, 3)
         n not in {0, 2} ; n in range(2) ; sn.static(n in [1, 3]) ; TABLE[n] ; TABLE.get(n, 9) ; ROWS[n] ; g[n]
         (g * wide[0])[n] ; len(WORDS[n]) ; (0.1, wide[0])[n] ; which()[0] ; (wide if n else other)[0] ; ~n
         unrolled(n) ; sum([k for k in range(n)]) ; len([0] * n) ; sn.static(sn.cast(n, sn.i8)) ; n or 0.1
         math.factorial(n) ; n.bit_length() ; Mode(n) is Mode.STICK ; early(wide[0]) ; len("x%d" % n)
-        sn.Vector.unit(3, n)[1] ; sn.raw_div(-7, n) ; n == Mode.STICK ; {n: 1}.get(2, 5)""",
+        sn.Vector.unit(3, n)[1] ; sn.raw_div(-7, n) ; n == Mode.STICK ; {n: 1}.get(2, 5) ; looped()
+        collected()""",
     "big": """big ; big + unsigned[0] ; unsigned[0] > big ; big * 3 ; big >> unsigned[1] ; big * narrow[0]
         sn.Vector([big, unsigned[0]]).sum() ; max(big, unsigned[0]) * 2 ; sn.cast(big, sn.i32)""",
     "flag": "flag ; flag is True ; 0.1 if flag else wide[0] ; flag + flag ; sn.static(not flag)",
@@ -173,7 +214,8 @@ USES = {
         solver * 3 ; solver.table[0] ; solver.cell ; getattr(solver, "t") ; operator.attrgetter("t")(solver)
         vars(solver).get("steps") ; sum([k for k in solver]) ; solver.shared ; Solver.of_class()
         solver.inner.k ; by_name("k")""",
-    "elsewhere": "config.DT ; space.a ; get() ; defaulted() ; by_name('k')",
+    "elsewhere": """config.DT ; space.a ; get() ; defaulted() ; by_name("k") ; record == Record(0.1)
+        len(str(record)) ; dataclasses.astuple(record)[0]""",
 }
 USES = {name: [use.strip() for use in text.replace("\n", ";").split(";")] for name, text in USES.items()}
 
@@ -198,7 +240,7 @@ CHANGES = {
     ],
     "elsewhere": [
         *("config.DT = {real}", "space.a = {real}", "put({real})", "space.on_k = {real}"),
-        "defaulted.__defaults__[0].y = {real}",
+        *("defaulted.__defaults__[0].y = {real}", "record.size = {real}"),
     ],
 }
 

@@ -368,3 +368,38 @@ def test_python_on_a_run_time_value_says_what_to_write(use, advice, tmp_path):
 def test_python_works_on_constants(tmp_path):
     body = "k = 1\nreturn np.sqrt(9) + math.floor(1.5) + TABLE[k] + ROWS[k, 2] + sn.Vector(TABLE)[a]"
     assert kernel_of(tmp_path / "early.py", body)(2) == 3 + math.floor(1.5) + 5 + 5 + 6
+
+
+def test_a_property_is_read_at_each_call():
+    ticks = [0.0]
+
+    class Clock:
+        @property
+        def now(self):
+            ticks[0] += 1
+            return ticks[0]
+
+        @sn.kernel
+        def read(self) -> float:
+            return self.now
+
+    clock = Clock()
+    for _ in range(4):
+        assert clock.read() == ticks[0]
+
+
+def test_a_dropped_kernel_lets_go_of_a_template_that_it_also_reads():
+    def use():
+        state = {"x": sn.field(sn.i32, shape=1)}
+
+        @sn.kernel
+        def run(given: sn.template()):
+            given["x"][0] = state["x"][0]
+
+        run(state)
+        return weakref.ref(state["x"])
+
+    field = use()
+    gc.collect()  # The kernel, which is in a cycle, goes first.
+    gc.collect()
+    assert field() is None

@@ -10,7 +10,7 @@ A change is sound if every block that was opened since the container was made ru
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from operator import is_
 from typing import Any
 
@@ -71,12 +71,6 @@ class Containers:
 
     def is_frozen(self, thing: Any) -> bool:
         return not all(self.runs_once[max(self.depth(thing), 0) :])
-
-    def frozen(self, things: Iterable[Any]) -> list[tuple[Any, Any]]:
-        """The containers among them that may not change here, each with its contents."""
-        return [
-            (each, contents(each)) for each in things if isinstance(each, CONTAINERS) and self.is_frozen(each)
-        ]
 
     def refuse_change(self, thing: Any) -> None:
         if self.is_frozen(thing):

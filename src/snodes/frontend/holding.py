@@ -22,7 +22,7 @@ _ATOMS = (int, float, complex, str, bytes, range, np.generic, type(None))
 class _Keeper:
     def __init__(self, thing: Any) -> None:
         self.thing = thing
-        self.on_death: list[Callable[[Any], object]] = []
+        self.on_death: weakref.WeakSet[Callable[[Any], object]] = weakref.WeakSet()
 
     def references(self) -> int:
         return sys.getrefcount(self.thing)
@@ -44,9 +44,11 @@ def hold(thing: Any, on_death: Callable[[Any], object] | None = None) -> Callabl
     if type(thing).__weakrefoffset__:
         return weakref.ref(thing, on_death)
     keeper = _keepers.setdefault(id(thing), _Keeper(thing))
-    if on_death:
-        keeper.on_death.append(on_death)
-    return partial(getattr, keeper, "thing")
+    held = partial(getattr, keeper, "thing")
+    if on_death:  # As with a weak reference, the callback lives only as long as the reference does.
+        vars(held)["on_death"] = on_death
+        keeper.on_death.add(on_death)
+    return held
 
 
 def let_go() -> None:
@@ -54,7 +56,7 @@ def let_go() -> None:
     while lonely := [key for key, keeper in _keepers.copy().items() if keeper.references() <= _ALONE]:
         for key in lonely:
             if keeper := _keepers.pop(key, None):
-                for notify in keeper.on_death:  # First, because another object may take over the id.
+                for notify in list(keeper.on_death):  # First, because another object may take over the id.
                     notify(None)
                 keeper.thing = None
 

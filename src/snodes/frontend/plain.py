@@ -7,7 +7,6 @@ work out a constant, it is repeated on the host whenever those numbers change, a
 from __future__ import annotations
 
 import inspect
-import warnings
 from collections.abc import Callable, Hashable, Iterable
 from enum import Enum
 from functools import partial
@@ -17,15 +16,16 @@ from typing import Any
 
 import numpy as np
 
-from snodes.errors import KernelSyntaxError, KernelTypeError
+from snodes.errors import KernelTypeError
 from snodes.frontend import advice
 from snodes.frontend.assignment import each_scalar
-from snodes.frontend.containers import complaint, has_changed
+from snodes.frontend.containers import CONTAINERS, complaint, contents, has_changed
 from snodes.frontend.context import compilation
 from snodes.frontend.guards import MISSING, fingerprint
 from snodes.frontend.holding import always, hold
 from snodes.frontend.reach import Reach, is_computed, is_core, is_library
 from snodes.frontend.references import Local
+from snodes.frontend.warn import warn
 from snodes.frontend.watch import Hidden, hidden_in, is_typed_constant
 from snodes.frontend.wholes import maker, parts, within
 from snodes.ir.builder import Builder
@@ -35,6 +35,11 @@ from snodes.ir.values import NUMBERS, Value
 
 _ARRANGERS = (len, zip, enumerate, reversed, list, tuple, dict, iter, next, map, partial, SimpleNamespace)
 """These move numbers about without looking at them."""
+_SPECIAL = {
+    **dict.fromkeys(("eq", "ne", "contains", "index", "count"), ("__eq__",)),
+    **dict.fromkeys(("str", "repr", "format"), ("__str__", "__repr__")),
+}
+"""Special methods that read much, and so are followed only for the functions that call them."""
 _CONSTANTS = (*NUMBERS, complex, str, bytes, type(None), Enum, type, DType)
 
 
@@ -63,6 +68,10 @@ def _replaced(whole: Any, replace: Callable[[Hidden], Any]) -> Any:
 
 def pinned(whole: Any) -> Any:
     """With the present values of its hidden numbers, which are compiled in."""
+    for each in within(whole):  # In place, because the callee may add to it.
+        if type(each) in (list, dict) and hidden_in(each):
+            for key, part in list(each.items() if isinstance(each, dict) else enumerate(each)):
+                each[key] = part if type(part) in (list, dict) else pinned(part)
     return _replaced(whole, Hidden.pin)
 
 
@@ -149,14 +158,20 @@ def notice(*things: Any, names: Iterable[str] = ()) -> None:
         _watch(Reach(theirs, names), may_hide=False)
 
 
+def _is_own_method(function: Any) -> bool:
+    """Whether it is a method of a list or a dict that the kernel made."""
+    owner = getattr(function, "__self__", None)
+    return isinstance(owner, list | dict) and compilation().containers.depth(owner) >= 0
+
+
 def _passes_hidden_numbers(function: Any, reach: Reach, arguments: Any) -> bool:
     """Whether the call is given hidden numbers as they are, because it cannot be repeated on the host."""
-    builder, owner = compilation(), getattr(function, "__self__", None)
+    builder = compilation()
     return (
         builder.span in builder.watcher.emitting
         or any(function is each for each in _ARRANGERS)
         or (isinstance(function, type) and not is_library(function.__module__))
-        or (isinstance(owner, list | dict) and builder.containers.depth(owner) >= 0)
+        or _is_own_method(function)
         or has_run_time_values(arguments)
     )
 
@@ -182,29 +197,29 @@ def _carry_out(container: Any, depth: int) -> None:
 
 def _run(function: Any, ordered: Any, named: Any, reach: Reach) -> Any:
     """Makes the call, and checks what it does to containers."""
-    containers, span = compilation().containers, compilation().span
+    builder = compilation()
+    containers = builder.containers
     owner = function.__self__ if isinstance(function, BuiltinMethodType | MethodType) else None
     given = {id(each): each for each in within([owner, *ordered, *named.values()])}
     if function is next or function is setattr or function is delattr:
         containers.refuse_change(ordered[0] if ordered else None)
-    frozen = containers.frozen(
-        each for each in reach.things.values() if id(each) in given or type(each) is list
-    )
+        builder.effects += 1
+    found = [x for x in reach.things.values() if type(x) is list and id(x) not in given]
+    watched = [(x, contents(x)) for x in [*given.values(), *found] if isinstance(x, CONTAINERS)]
     try:
         result = function(*ordered, **named)
     except Exception as error:
         if advice.numeric_library(function) and has_run_time_values([ordered, named]):
             raise advice.for_function(function) from None
         raise advice.for_helper(error) or error from None
-    for container, before in frozen:
-        if has_changed(container, before):
-            if id(container) in given:
-                raise KernelSyntaxError(complaint(container))
-            if span:  # A list that a helper finds for itself may be no more than its log or its cache.
-                warnings.warn_explicit(complaint(container), UserWarning, span.file, span.line)
-    for each in given.values():
-        if isinstance(each, list | dict) and not containers.is_frozen(each):
-            _carry_out(each, containers.depth(each))
+    for container in [each for each, before in watched if has_changed(each, before)]:
+        if id(container) in given:
+            builder.effects += 1
+            containers.refuse_change(container)
+            if isinstance(container, list | dict):
+                _carry_out(container, containers.depth(container))
+        elif containers.is_frozen(container):  # It may be no more than the helper's own log or cache.
+            warn(complaint(container))
     for each in within(result):
         if id(each) in reach.things:
             containers.note(each, -1)
@@ -213,14 +228,17 @@ def _run(function: Any, ordered: Any, named: Any, reach: Reach) -> Any:
 
 def _reach(function: Any, ordered: Any, named: Any) -> Reach:
     """A library's function is not followed, but its name may say that it reads attributes, as `vars` does."""
+    if function is getattr:
+        return Reach(ordered[:1], ordered[1:2])
     name = getattr(function, "__name__", type(function).__name__)
     module = getattr(function, "__module__", None) or type(function).__module__
-    return Reach([function, *ordered, *named.values()], [name] if is_library(module) else [])
+    names = [name, *_SPECIAL.get(name, ())] if is_library(module) else []
+    return Reach([function, *ordered, *named.values()], names)
 
 
 def _as_passed(function: Any, reach: Reach, arguments: Any) -> Any:
     """Hidden numbers act as Python's do, unless they are asked what they are or are kept for later."""
-    keeps = reach.stores and not isinstance(function, type)
+    keeps = (reach.stores or reach.adds) and not isinstance(function, type) and not _is_own_method(function)
     has_truths = any(each.dtype is u1 for each in hidden_in(arguments))
     return pinned(arguments) if reach.tells_types or keeps or has_truths else arguments
 
@@ -254,6 +272,9 @@ def call(function: Any, /, *ordered: Any, **named: Any) -> Any:
     if repeats:
         return builder.watcher.follow(_Repeat(readers, hidden, result), result) if hidden else result
     if not passes:
+        lent = within((*ordered, *named.values()))
+        if builder.effects != effects and any(type(x) in (list, dict) and hidden_in(x) for x in lent):
+            raise KernelTypeError("this call was given a copy")  # The kernel is then compiled with constants.
         pinned(arguments)
         if builder.effects != effects or has_run_time_values(result):
             builder.watcher.emitting.add(builder.span)
@@ -269,12 +290,15 @@ def attribute(owner: Any, name: str) -> Any:
     found = inspect.getattr_static(owner, name, MISSING)
     if found is not MISSING and not is_computed(found):
         return builder.watcher.attribute(owner, name)
-    effects = builder.effects
+    effects, objects = builder.effects, list[Any]()
     seen = getattr(owner, name, MISSING)
-    if builder.effects == effects and not any(isinstance(each, Value) for each in within(seen)):
-        again = getattr(owner, name, MISSING)
-        if fingerprint(seen, []) == fingerprint(again, []):
-            return builder.watcher.attribute(owner, name)
-    reach = Reach([owner], [name])
-    _watch(reach, may_hide=False)
-    return seen
+    if builder.effects != effects:
+        _watch(Reach([owner], [name]), may_hide=False)
+        return seen
+    form = fingerprint(seen, objects)
+    if not objects or (
+        not any(isinstance(each, Value) for each in objects)
+        and form == fingerprint(getattr(owner, name, MISSING), [])
+    ):
+        return builder.watcher.attribute(owner, name)
+    return call(getattr, owner, name)

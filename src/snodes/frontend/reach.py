@@ -31,6 +31,7 @@ _ATOMS = {int, float, bool, complex, bytes, type(None)}
 _BY_NAME = {"getattr", "hasattr", "globals", "eval", "__getattribute__"}
 _ALL_AT_ONCE = {"vars", "__dict__", "dir", "asdict", "astuple", "replace", "copy", "deepcopy", "attrgetter"}
 _TELL_TYPES = {"isinstance", "type", "__class__", "isscalar", "getattr", "hasattr", "id", "dtype"}
+_ADDERS = {"append", "appendleft", "extend", "insert", "add", "update", "setdefault", "put", "setattr"}
 _UNASKED = {"__repr__", "__str__", "__eq__", "__hash__", "__del__", "__setattr__", "__getstate__"}
 _MAKERS = {"__new__", "__init__", "__post_init__"}
 
@@ -120,6 +121,12 @@ class Reach:
     def stores(self) -> bool:
         """Whether it may set a name that outlives the call."""
         return bool(self._operations & {"STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF", "IMPORT_NAME"})
+
+    @property
+    def adds(self) -> bool:
+        """Whether it may put what it is given into a container, such as a cache."""
+        has_cache = any(hasattr(type(each), "cache_info") for each in self.things.values())
+        return has_cache or "STORE_SUBSCR" in self._operations or bool(self._used & _ADDERS)
 
     @property
     def tells_types(self) -> bool:

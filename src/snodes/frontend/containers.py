@@ -17,28 +17,27 @@ from typing import Any
 import numpy as np
 
 from snodes.errors import KernelSyntaxError
-from snodes.frontend.wholes import within
+from snodes.frontend.wholes import LONGEST, within
 
 CONTAINERS = (list, dict, set, deque, bytearray, np.ndarray, Iterator)
-_LARGEST_COMPARED = 1 << 20
 
 
 def contents(container: Any) -> Any:
     """A shallow copy, for `has_changed`."""
     if isinstance(container, np.ndarray | bytearray):
-        return np.asarray(container).tobytes() if np.size(container) <= _LARGEST_COMPARED else b""
+        return np.asarray(container).tobytes() if np.size(container) <= LONGEST else b""
     if isinstance(container, Iterator):
         return b""
+    if len(container) > LONGEST:
+        return len(container).to_bytes(8)
     return [*container, *container.values()] if isinstance(container, dict) else list(container)
 
 
 def has_changed(container: Any, before: Any) -> bool:
     now = contents(container)
-    return (
-        bool(now != before)
-        if isinstance(now, bytes)
-        else len(now) != len(before) or not all(map(is_, now, before))
-    )
+    if isinstance(now, bytes) or isinstance(before, bytes):
+        return bool(now != before)
+    return len(now) != len(before) or not all(map(is_, now, before))
 
 
 def complaint(thing: Any) -> str:

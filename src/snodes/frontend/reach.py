@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from snodes.frontend.holding import hold
-from snodes.frontend.wholes import is_compound
+from snodes.frontend.wholes import is_compound, is_table
 from snodes.ir.values import Value
 
 MOST_INSTALLED = 200
@@ -141,8 +141,9 @@ class Reach:
         if isinstance(thing, str):
             self._words.add(thing)
         elif isinstance(thing, dict | list | tuple | set | frozenset | deque):
-            inside = [*thing, *dict.values(thing)] if isinstance(thing, dict) else thing
-            self._waiting += [] if set(map(type, inside)) <= _ATOMS else inside
+            views: list[Any] = [dict.keys(thing), dict.values(thing)] if isinstance(thing, dict) else [thing]
+            for inside in views:
+                self._waiting += () if is_table(inside) else inside
         if kind is FunctionType:
             self._open_function(thing)
         elif kind is MethodType:

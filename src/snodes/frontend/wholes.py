@@ -10,6 +10,15 @@ from typing import Any
 
 import numpy as np
 
+LONGEST = 20_000
+"""A container with more items than this is a table of data, and is not searched."""
+_PLAIN = {int, float, bool, complex, bytes, type(None), np.float64, np.float32, np.int64, np.int32}
+
+
+def is_table(items: Collection[Any]) -> bool:
+    """Whether there is nothing to find among the items."""
+    return len(items) > LONGEST or _PLAIN.issuperset(map(type, items))
+
 
 def is_compound(thing: Any) -> bool:
     """Whether it is a vector, a matrix or a struct."""
@@ -31,13 +40,13 @@ def parts(thing: Any) -> Collection[Any] | None:
 
 
 def within(thing: Any) -> Iterator[Any]:
-    """The thing and everything inside it, to any depth."""
+    """The thing and everything inside it, to any depth, but for the items of tables."""
     waiting, opened = [thing], set()
     while waiting:
         yield (each := waiting.pop())
         if type(each) not in (int, float) and id(each) not in opened and (inside := parts(each)) is not None:
             opened.add(id(each))
-            waiting.extend(inside)
+            waiting.extend(() if is_table(inside) else inside)
 
 
 def maker(whole: Any) -> Callable[[list[Any]], Any]:

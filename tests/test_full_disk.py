@@ -72,3 +72,25 @@ assert not fits("a.gif", film.save, "a.gif") and not fits("a.ply", write_ply, "a
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.gif", "a.ply"]
     assert Image.open(tmp_path / "a.gif").n_frames == 1
     assert np.array_equal(trimesh.load(tmp_path / "a.ply").vertices, np.eye(3))
+
+
+@pytest.mark.large
+def test_a_recording_keeps_its_frames_and_resumes_once_there_is_room(tmp_path):
+    run(
+        tmp_path,
+        """
+from snodes.physics import MPM, Box, Elastic, record
+
+def go():
+    (solver := MPM(0.02, 2)).add_body(view := Box((0, 0), (0.4, 0.4)), Elastic())
+    record(solver, "a", 0.011, view, frames=12, formats=["vtkhdf", "checkpoint"], resume=True)
+
+for size in (1_200_000, 1000):
+    room(size)
+    assert not fits("a-particles.vtkhdf", go)
+room(10**8)
+go()
+""",
+    )
+    times = [time for time, *_ in read_series(tmp_path / "a-particles.vtkhdf")]
+    assert times == pytest.approx(np.arange(12) / 1000)

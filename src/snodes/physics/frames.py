@@ -1,5 +1,6 @@
 """Writes a solver's frames. Every rank calls it, and rank 0 alone touches the files."""
 
+import errno
 import warnings
 from collections.abc import Callable, Collection
 from functools import partial
@@ -12,6 +13,7 @@ from snodes.physics.shapes import Box
 from snodes.physics.solver import Solver
 
 _GREY = (150, 152, 162)
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class Frames:
@@ -41,6 +43,8 @@ class Frames:
             try:
                 step(count)
             except (OSError, KeyError) as error:
+                if getattr(error, "errno", None) in _NO_ROOM:  # The file is sound, and must stay.
+                    raise
                 warnings.warn(f"a file of frames starts again from here, since: {error}", stacklevel=3)
 
     def add(self) -> None:

@@ -105,7 +105,7 @@ class Builder:
             return op
         form = (op.code, op.type, op.args, op.attr) if op.pure else ("convert", op.type, (op,), None)
         if (key := (*form, low, high)) not in self._shared:
-            new = Op(*form, self.span)
+            new = Op(form[0], op.type, form[2], form[3], self.span)
             new.pure, new.is_narrowed, new.low, new.high = True, True, low, high
             self._place(new, key)
         found: Op = self._shared[key]

@@ -6,13 +6,13 @@
 That is legal when every access to the field has the same indices, and those differ between iterations.
 """
 
+from snodes.analysis.effects import Effects, indices_of, invariants, parallel_loop, separates, storage_of
 from snodes.ir.builder import Builder
 from snodes.ir.nodes import Block, Op, walk
 from snodes.ir.optimisations import applies
 from snodes.ir.rewrite import Rewriter
 from snodes.ir.values import COMBINE
 from snodes.layout.storage import Column
-from snodes.passes.effects import Effects, indices_of, invariants, parallel_loop, separates, storage_of
 
 
 def demote_atomics(body: Block) -> Block:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from snodes.analysis.effects import Effects
 from snodes.ir.builder import Builder
 from snodes.ir.nodes import LOOPS, Op, Task
 from snodes.ir.optimisations import applies, enabled
@@ -10,7 +11,6 @@ from snodes.ir.statements import when
 from snodes.layout.level import Level
 from snodes.layout.status import Reporter, failed_earlier
 from snodes.layout.walk import Walker
-from snodes.passes.effects import Effects
 
 
 def lower(task: Task, reporter: Reporter, passive: Collection[Level]) -> Walker:

@@ -8,6 +8,9 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from snodes.analysis.effects import Effects, parallel_loop
+from snodes.analysis.races import contested_levels
+from snodes.analysis.relative import TilePlan
 from snodes.ir.nodes import LOOPS, Block, Function, Parameter, Target, Task, functions, root, walk
 from snodes.ir.verifier import verify
 from snodes.layout import upkeep
@@ -18,16 +21,13 @@ from snodes.layout.status import Message, Reporter
 from snodes.passes.checks import hoist_range_checks
 from snodes.passes.chunks import split_chunk_loops
 from snodes.passes.demote import demote_atomics
-from snodes.passes.effects import Effects, parallel_loop
 from snodes.passes.lower import lower
 from snodes.passes.merge import merge_accesses
-from snodes.passes.races import contested_levels
 from snodes.passes.randomness import seed_streams
 from snodes.passes.reductions import find_reductions
-from snodes.passes.relative import TilePlan
-from snodes.passes.schedule import schedule, team_size
 from snodes.passes.simplify import forward_variables, share_reads
 from snodes.passes.split import split
+from snodes.schedule.loops import schedule, team_size
 
 verifying = False
 """Whether to verify after every pass. The tests turn it on."""

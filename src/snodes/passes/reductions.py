@@ -11,6 +11,7 @@ That is legal when the atomic `may_wait`. A total of f32 terms is an f64, or it 
 import math
 from collections.abc import Collection
 
+from snodes.analysis.effects import Effects, indices_of, invariants, parallel_loop
 from snodes.ir.builder import Builder, current
 from snodes.ir.nodes import Op, Task, walk
 from snodes.ir.optimisations import applies
@@ -19,7 +20,6 @@ from snodes.ir.statements import Pointer, Variable, barrier, lanes, scratch, ser
 from snodes.ir.types import DType, f32, f64, u8
 from snodes.ir.values import COMBINE, Value, cast, constant
 from snodes.layout.level import Level
-from snodes.passes.effects import Effects, indices_of, invariants, parallel_loop
 
 _MOST_TOTALS = 256
 

@@ -1,10 +1,10 @@
 """Forwards variables, and shares and hoists the reads that nothing in the task can change."""
 
+from snodes.analysis.effects import Effects
 from snodes.ir.builder import Builder, current
 from snodes.ir.nodes import Block, Op
 from snodes.ir.optimisations import applies
 from snodes.ir.rewrite import Rewriter, prune
-from snodes.passes.effects import Effects
 
 
 def forward_variables(body: Block) -> Block:

@@ -6,6 +6,8 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
+from snodes.analysis.effects import Effects, loop_indices, parallel_loop, storage_of
+from snodes.analysis.relative import Delta, plan_tiles, relative_accesses
 from snodes.ir.builder import Builder
 from snodes.ir.nodes import LOOPS, Op, Target, Task, cost, walk
 from snodes.ir.optimisations import applies, enabled
@@ -20,10 +22,8 @@ from snodes.layout.pool import Pool
 from snodes.layout.status import Reporter
 from snodes.layout.storage import Place
 from snodes.layout.walk import Walker
-from snodes.passes import explain
-from snodes.passes.effects import Effects, loop_indices, parallel_loop, storage_of
-from snodes.passes.relative import Delta, plan_tiles, relative_accesses
-from snodes.passes.tiles import GatherTile, SumTile
+from snodes.schedule import explain
+from snodes.schedule.tiles import GatherTile, SumTile
 
 _GROUP_COST = 1 << 15
 """On a CPU, roughly how many operations make a group worth handing out."""

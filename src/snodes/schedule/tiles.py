@@ -8,6 +8,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
+from snodes.analysis.effects import storage_of
+from snodes.analysis.relative import TilePlan
 from snodes.ir.builder import current
 from snodes.ir.nodes import Block, Op, Target, walk
 from snodes.ir.statements import Pointer, Variable, barrier, int32, lanes, scratch, when
@@ -18,8 +20,6 @@ from snodes.layout.pool import Pool
 from snodes.layout.status import Reporter
 from snodes.layout.storage import Storage
 from snodes.layout.walk import Walker, descend
-from snodes.passes.effects import storage_of
-from snodes.passes.relative import TilePlan
 
 Box = list[tuple[int, int]]
 """A start and a stop along each axis."""

@@ -5,10 +5,10 @@ inactive cell, so such a task is followed by one that zeroes those. A pooled cel
 unlinked with the stray value in it.
 """
 
+from snodes.analysis.effects import indices_of, invariants, parallel_loop, separates, storage_of
 from snodes.ir.nodes import Block, Op, walk
 from snodes.layout.level import Level
 from snodes.layout.storage import Place
-from snodes.passes.effects import indices_of, invariants, parallel_loop, separates, storage_of
 
 
 def _target(op: Op) -> tuple[Level, tuple[int, ...], tuple[Op, ...]] | None:

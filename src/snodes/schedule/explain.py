@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
+from snodes.analysis.effects import ACCESSES, Effects, storage_of
+from snodes.analysis.relative import why_no_tile
 from snodes.ir.nodes import Op, Target, walk
 from snodes.ir.optimisations import enabled
 from snodes.layout.domains import Box
 from snodes.layout.storage import Place
-from snodes.passes.effects import ACCESSES, Effects, storage_of
-from snodes.passes.relative import why_no_tile
 
 _VERBS = {"read": "read", "write": "write", "update": "atomic"}
 

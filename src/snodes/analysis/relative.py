@@ -9,11 +9,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from snodes.analysis.effects import ACCESSES, Effects, indices_of, storage_of
 from snodes.ir.nodes import Block, Op, walk
 from snodes.ir.types import i32
 from snodes.layout.level import Level
 from snodes.layout.storage import Place
-from snodes.passes.effects import ACCESSES, Effects, indices_of, storage_of
 
 _REACH = 4
 """How far from the others an access may be, and still share their tile."""

@@ -1,0 +1,1 @@
+"""Questions about IR that change nothing: its effects, its relative accesses, and its demand for blocks."""

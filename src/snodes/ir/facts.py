@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from snodes.ir.nodes import Block, Op, is_true, root, used, walk
+from snodes.ir.optimisations import enabled
 
 _WRITES = ("store", "atomic", "cas")
 
@@ -17,7 +18,7 @@ def broken_facts(body: Block) -> Iterator[tuple[Op, str]]:
     for op in accesses:
         if op.pure and not written.isdisjoint(_regions(op)):
             yield op, "may be shared and moved, but the task writes what it reads"
-        if op.pure and is_true(op.args[1]) and not _is_in_bounds(op):
+        if op.pure and is_true(op.args[1]) and enabled("bounds") and not _is_in_bounds(op):
             yield op, "may run outside its guard, where its address is not valid"
         if op.attr.unordered and (op in needed or not ordered.isdisjoint(_regions(op))):
             yield op, "may wait until the end, but the task could tell"

@@ -68,6 +68,11 @@ def split_constant(op: Op) -> tuple[Op, int]:
     return op, 0
 
 
+def _loose_constant(op: Op) -> tuple[Op, int]:
+    """As `split_constant`, but keeps a narrowed op whole, since its parts do not have its bounds."""
+    return (op, 0) if op.is_narrowed else split_constant(op)
+
+
 def simpler(emit: Emit, code: str, type: DType, args: tuple[Op, ...], attr: object) -> Op | None:
     """An op with the same value, built through `emit`, or None if this one is as simple as any."""
     if code in INTRINSICS:
@@ -121,7 +126,7 @@ def _integer_rule(emit: Emit, code: str, a: Op, b: Op) -> Op | None:
         if code in ("and", "or") and a is b:
             return a
         if code in ("add", "sub"):  # Constants move outward, where accesses can see them.
-            (x, m), (y, n) = split_constant(a), split_constant(b)
+            (x, m), (y, n) = _loose_constant(a), _loose_constant(b)
             if m or n:
                 total = const(type, m + n if code == "add" else m - n)
                 return emit("add", type, (emit(code, type, (x, y)), total))
@@ -137,7 +142,7 @@ def _integer_rule(emit: Emit, code: str, a: Op, b: Op) -> Op | None:
         return a
     if code == "or" and n == type.wrap(-1):
         return b
-    rest, m = split_constant(a)
+    rest, m = _loose_constant(a)
     if m and code == "add":
         return emit("add", type, (rest, const(type, m + n)))
     if m and code == "mul":
@@ -158,7 +163,7 @@ def _address_rule(emit: Emit, code: str, args: tuple[Op, ...], size: int) -> Op 
         index = args[1]
         if index.code == "const":
             return emit("shift", base.type, (base,), index.attr * size)
-        rest, n = split_constant(index)
+        rest, n = _loose_constant(index)
         if n and bounds("add", index.type, index.args):
             return emit("shift", base.type, (emit(code, base.type, (base, rest), size),), n * size)
     return None

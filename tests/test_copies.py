@@ -266,3 +266,12 @@ def test_a_strided_view_of_a_field_keeps_the_fields_writes(arch):
 
     both(np.from_dlpack(x)[::2])
     assert x.to_numpy().tolist() == [1, 0, 2, 0]
+
+
+def test_bins_are_copied_with_their_fields():
+    x = sn.Vector.field(1, sn.f32, shape=4)
+    x.from_numpy([[0.5], [0.5], [1.5], [7.5]])
+    twin, bins = copy.deepcopy((x, sn.Bins(x, 1.0, carry=())))
+    twin[3] = [0.25]
+    bins.update()
+    assert bins.count_in([0]) == 3 and x[3].x == 7.5

@@ -43,7 +43,7 @@ class Iterable:
 
     def __getstate__(self) -> Any:
         """Python's own way to copy would give a second owner of the same device memory."""
-        raise ArgumentError(f"a {type(self).__name__} object cannot be copied or pickled; make a new one")
+        raise ArgumentError(f"a {type(self).__name__} object cannot be pickled; make a new one")
 
 
 def _bound(x: Any) -> Value:

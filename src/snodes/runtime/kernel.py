@@ -55,6 +55,10 @@ class Kernel:
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Kernel:
+        """As for any function."""
+        return self
+
     def __call__(self, *given: Any, **named: Any) -> Any:
         try:
             with LOCK:

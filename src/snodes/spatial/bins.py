@@ -6,6 +6,7 @@ import math
 import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from typing import Any
 
 from snodes.errors import ArgumentError, KernelTypeError, LayoutError, OutOfRangeError, RunError
@@ -99,9 +100,23 @@ class Bins(Iterable):
         """With a periodic axis, each particle's cell before it was wrapped."""
         self.destroy = when_dropped(self, release_buffers, self._true_cells)
         self._routines = Routines("Bins")
+        self._options: dict[str, Any] = {
+            "origin": self._origin,
+            "shift": self._shift,
+            "periodic": self._periods,
+        }
+        self._options |= {"grid": grid, "carry": carry}
         self._is_sorted, self._count, self._disorder = False, 0, math.inf
         self._agreed: bool | None = None
         """Whether the next update reorders, where several ranks have settled that."""
+
+    def __copy__(self) -> Bins:
+        """Bins over the same fields. Like any new bins, they are empty until `update`."""
+        return Bins(self._x, self._size, **self._options)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Bins:
+        """Bins over copies of the fields, empty until `update`."""
+        return Bins(deepcopy(self._x, memo), self._size, **deepcopy(self._options, memo))
 
     @property
     def count(self) -> Any:

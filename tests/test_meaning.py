@@ -413,3 +413,19 @@ def test_loop_config_with_no_loop_warns_and_reaches_no_other():
         misplaced()
     assert ["must come before its loop" in str(each.message) for each in caught] == [True, True]
     assert misplaced.explain().count("a parallel loop") == 2
+
+
+def test_a_branch_that_static_leaves_out_may_call_what_is_not_there():
+    bins = None
+
+    @sn.kernel
+    def count(n: int) -> int:
+        total = 0
+        for _ in range(n):
+            if sn.static(bins is not None):
+                for _ in bins.near([0]):
+                    total += 100
+            total += 1
+        return total
+
+    assert count(3) == 3

@@ -12,6 +12,7 @@ from snodes.frontend.atomics import combine
 from snodes.frontend.compound import Struct
 from snodes.frontend.matrix import Matrix, build, elementwise, is_sequence
 from snodes.frontend.references import Local, Reference, as_reference
+from snodes.frontend.watch import is_host
 from snodes.ir.builder import current
 from snodes.ir.types import i32
 from snodes.ir.values import NUMBERS, Value, cast, select
@@ -112,7 +113,7 @@ class Outcomes:
         self._offered: list[Any] = []
 
     def _keep(self, scalar: Any) -> Any:
-        if not isinstance(scalar, Value):
+        if not isinstance(scalar, Value) or is_host(scalar):  # A hidden number is there in every branch.
             return scalar
         local = Local.at_depth(self._depth, scalar.dtype)
         local.set(scalar)

@@ -122,13 +122,6 @@ def _is_harmless(node: ast.expr) -> bool:
     return not any(isinstance(each, ast.Call | ast.Subscript | ast.NamedExpr) for each in ast.walk(node))
 
 
-class _Choices(Outcomes):
-    """A hidden number is there in every branch, as a constant is, so it keeps its precision."""
-
-    def _keep(self, scalar: Any) -> Any:
-        return scalar if is_host(scalar) else super()._keep(scalar)
-
-
 class Evaluator:
     def __init__(self, source: Source, names: dict[str, Any]) -> None:
         self.source, self.scopes, self.builder = source, [names], compilation()
@@ -173,12 +166,6 @@ class Evaluator:
         statement = self._statement
         if isinstance(statement, ast.If) and node is statement.test and isinstance(found, Hidden):
             return bool(found) if any(isinstance(x, ast.Return) for x in ast.walk(statement)) else found
-        if (
-            isinstance(statement, ast.Return)
-            and node is statement.value
-            and self.builder.depth > self._depths[0]
-        ):
-            return plain.pinned(found)
         return found
 
     @contextmanager
@@ -200,7 +187,11 @@ class Evaluator:
             root = root.value
         if not isinstance(root, ast.Name) or root.id in self.source.function.__code__.co_varnames:
             return False
-        return self.visit(node.func) is static
+        try:
+            return self.visit(node.func) is static
+        except CompilationError:  # It may stand in a branch that `static` leaves out. If not, it fails there.
+            self._failed = None
+            return False
 
     def unrolled(self, items: Any) -> Iterator[Any]:
         """The items of a loop that runs in the compiler."""
@@ -348,7 +339,7 @@ class Evaluator:
             return a() if test else b()
         if harmless:
             return choose(test, a(), b())
-        outcomes = _Choices()
+        outcomes = Outcomes()
         with when(test), self.scope():
             outcomes.offer(a())
         with otherwise(), self.scope():

@@ -10,6 +10,7 @@ from limits import Watchdog
 
 import snodes as sn
 from amd import device
+from snodes.ir.optimisations import NAMES
 from snodes.passes import pipeline
 
 pipeline.verifying = True
@@ -29,6 +30,7 @@ def pytest_addoption(parser):
     parser.addoption("--trees", type=int, default=10, help="how many trees to compare with the model")
     parser.addoption("--sequences", type=int, default=3, help="how many sequences of operations on each tree")
     parser.addoption("--kernels", type=int, default=20, help="how many random kernels to compare with Python")
+    parser.addoption("--programs", type=int, default=30, help="how many random programs to run two ways")
 
 
 def pytest_configure(config):
@@ -51,7 +53,7 @@ def present():
 def pytest_generate_tests(metafunc):
     if "arch" in metafunc.fixturenames:
         metafunc.parametrize("arch", metafunc.config.getoption("arch") or present(), indirect=True)
-    for name, option in (("tree_seed", "trees"), ("kernel_seed", "kernels")):
+    for name, option in (("tree_seed", "trees"), ("kernel_seed", "kernels"), ("program_seed", "programs")):
         if name in metafunc.fixturenames:
             metafunc.parametrize(name, range(metafunc.config.getoption(option)))
 
@@ -78,6 +80,14 @@ def pytest_runtest_call(item):
     finally:
         if device.current:
             device.current.raise_fault()
+
+
+def pytest_terminal_summary(terminalreporter):
+    reports = terminalreporter.stats.get("passed", [])
+    applied = [names for report in reports for key, names in report.user_properties if key == "optimisations"]
+    if applied:
+        shares = (f"{name} {sum(name in each for each in applied) / len(applied):.1%}" for name in NAMES)
+        terminalreporter.write_line(f"Applied, of {len(applied)} random programs: {', '.join(shares)}")
 
 
 def pytest_sessionfinish(session):

@@ -1,0 +1,364 @@
+"""Random kernels over a scene.
+
+A loop's result is the same in any order because each field has one role in it:
+
+- `read`: read anywhere, and never written.
+- `sum`: changed anywhere by one commutative atomic, whose result is not used.
+- `own`: read, written and updated at one cell, which no other iteration touches.
+
+Activity is asked about only in a tree that the loop leaves alone, or just after the iteration's own write.
+Floats hold small multiples of a quarter, so their sums are exact.
+"""
+
+import itertools
+import math
+
+from generator.scenes import EXTENTS
+
+INDICES = "ijk"
+GLOBALS = ["K", "settings.gain", "G[1]", "scaled()", "int(T * 4)"]
+
+
+def indented(lines):
+    return [f"    {line}" for line in lines]
+
+
+def plus(name, number):
+    return f"{name} + {number}" if number > 0 else f"{name} - {-number}" if number else name
+
+
+class Loop:
+    def __init__(self, rng, scene, names):
+        self.rng, self.scene, self.names = rng, scene, names
+        self.indices, self.terms = list(INDICES[: scene.rank]), []
+        self.roles, self.owned, self.cells = {}, {}, {}
+        self.subject = self.shrunk = self.bag_role = None
+        self.is_binned = False
+
+    def pick(self, *choices):
+        return self.rng.choice(choices)
+
+    def chance(self, probability):
+        return self.rng.random() < probability
+
+    def having(self, role):
+        return [field for field, given in self.roles.items() if given == role]
+
+    def is_quiet(self, node):
+        """Whether the loop leaves the activity in this node's tree as it is."""
+        written = [field.node.top for field, role in self.roles.items() if role != "read"]
+        return node.top not in written and node.top is not self.shrunk
+
+    # Indices
+
+    def wrapped(self, field, indices):
+        parts = zip(indices, field.low, field.shape, strict=True)
+        return [plus(f"({x}) % {size}", low) for x, low, size in parts]
+
+    def inside(self, field, indices, least=0, most=0):
+        parts = zip(indices, field.low, field.shape, strict=True)
+        return " and ".join(f"{low - least} <= {x} < {low + size - most}" for x, low, size in parts)
+
+    def near(self):
+        def moved(x):
+            far = self.pick(*[0] * 12, 6, -40, 2**31 - 2)
+            return plus(x, self.rng.randint(-1, 1) + far) + self.pick(*[""] * 9, f" + ({self.value(0)} & 1)")
+
+        return [moved(x) for x in self.indices]
+
+    def anywhere(self, field):
+        computed = [self.value(1) for _ in self.indices]
+        fixed = [
+            str(self.rng.randrange(size) + low) for low, size in zip(field.low, field.shape, strict=True)
+        ]
+        given = self.wrapped(field, [self.pick("a", "a + 1", "K") for _ in self.indices])
+        return self.pick(self.wrapped(field, computed), self.wrapped(field, self.near()), fixed, given)
+
+    def at(self, field, indices):
+        return f"{field.name}[{', '.join(indices)}]"
+
+    def in_node(self, field, indices):
+        return f"[{', '.join(plus(f'({x})', -by) for x, by in zip(indices, field.offset, strict=True))}]"
+
+    # Values, all of them i32
+
+    def whole(self, field, element):
+        scalar = element + self.pick(*field.scalars)
+        return f"int({scalar} * 4)" if field.dtype[0] == "f" else f"int({scalar})"
+
+    def read(self, indices=None):
+        if not (fields := self.having("read")):
+            return self.pick(*self.indices)
+        field = self.pick(*fields)
+        outside = [self.pick("a * 1000003", "-a", x) for x in self.indices]
+        chosen = indices or self.pick(self.indices, self.near(), self.near(), outside, None)
+        return self.whole(field, self.at(field, chosen or self.anywhere(field)))
+
+    def query(self):
+        nodes = [node for node in self.scene.nodes if node.is_sparse and self.is_quiet(node)]
+        nodes = [node for node in nodes if not any(each.parent is node for each in self.lists())]
+        if not nodes:
+            return "1"
+        node, indices = self.pick(*nodes), self.near()
+        if node.kind == "dynamic" and self.chance(0.5):
+            return f"sn.length({node.name}, [{', '.join(indices[:-1])}])"
+        return f"int(sn.is_active({node.name}, [{', '.join(indices)}]))"
+
+    def lists(self):
+        return [node for node in self.scene.nodes if node.kind == "dynamic"]
+
+    def value(self, depth=2):
+        if depth == 0:
+            return self.pick(*self.indices, *self.terms, *self.terms, "a", "3", self.pick(*GLOBALS))
+        kind = self.rng.randrange(7)
+        if kind < 2:
+            return self.read() if depth > 1 else self.read(self.near())
+        if kind == 2:
+            return self.pick(self.query(), f"table[{self.value(0)} % 40 - 4]")
+        if kind == 3:
+            return f"({self.value(depth - 1)} {self.pick('//', '%', '>>')} {self.pick(2, 3, 5, 8)})"
+        return f"({self.value(depth - 1)} {self.pick('+', '-', '*', '^')} {self.value(depth - 1)})"
+
+    def amount(self, field, value=None):
+        value = value or self.value(1)
+        if field.inexact:
+            return f"sn.sqrt(sn.cast({value} % 7 + 1, sn.{field.dtype}))"
+        if field.dtype[0] == "f":
+            return f"sn.cast({value} % 8 - 3, sn.{field.dtype}) / 4"
+        return f"sn.cast({value}, sn.{field.dtype})"
+
+    def condition(self):
+        return self.pick(f"{self.value(1)} % {self.pick(2, 3, 7)} != 0", f"{self.value(0)} > {self.value(0)}")
+
+    def local(self, text):
+        self.terms.append(name := next(self.names))
+        return name, f"{name} = {text}"
+
+    # Statements
+
+    def atomic(self, field, element, operator, value=None):
+        target = element + self.pick("", *field.scalars)
+        if operator == "add":
+            sign = "+=" if field.inexact else self.pick("+=", "+=", "-=")
+            return f"{target} {sign} {self.amount(field, value)}"
+        return f"sn.atomic_{operator}({target}, {self.amount(field, value)})"
+
+    def operator(self, field):
+        others = [] if field.inexact else ["min", "max"] + ["or", "xor", "and"] * (field.dtype[0] != "f")
+        return self.pick(*["add"] * 14, *others)
+
+    def stencil(self):
+        box = list(itertools.product(self.pick((-1, 0, 1), (0, 1), (0, 1, 2)), repeat=self.scene.rank))
+        return self.rng.sample(box, min(len(box), self.rng.randint(2, 6)))
+
+    def gather(self):
+        if not (fields := self.having("read")):
+            return []
+        field = self.pick(*fields)
+        reads = [self.at(field, list(map(plus, self.indices, steps))) for steps in self.stencil()]
+        return [self.local(" + ".join(self.whole(field, each) for each in reads))[1]]
+
+    def scatter(self):
+        field, steps = self.pick(*self.having("sum")), self.stencil()
+        company = [
+            each for each in self.having("sum") if (each.node, each.offset) == (field.node, field.offset)
+        ]
+        name, first = self.local(self.value())
+        updates = [
+            self.atomic(each, self.at(each, list(map(plus, self.indices, step))), self.owned[each], name)
+            for step in steps
+            for each in company
+        ]
+        if field.node.top.kind == "hash" or self.chance(0.02):
+            return [first, *updates]
+        guard = self.inside(field, self.indices, min(map(min, steps)), max(map(max, steps)))
+        return [first, f"if {guard}:", *indented(updates)]
+
+    def stray(self):
+        field = self.pick(*self.having("sum"))
+        indices = self.anywhere(field)
+        lines = [self.atomic(field, self.at(field, indices), self.owned[field])]
+        return lines + self.asked_again(field, indices)
+
+    def asked_again(self, field, indices):
+        if not field.node.is_sparse or field.node.top is self.shrunk or self.chance(0.6):
+            return []
+        return [self.local(f"int(sn.is_active({field.node.name}, {self.in_node(field, indices)}))")[1]]
+
+    def own(self):
+        field = self.pick(*self.having("own"))
+        indices, guard = self.cells[field.node]
+        company = [each for each in self.roles if (each.node, each.offset) == (field.node, field.offset)]
+        name, first = self.local("0")
+        lines = []
+        for _ in range(self.rng.randint(1, 3)):
+            kind = self.rng.randrange(5)
+            for each in company:
+                element = self.at(each, indices)
+                if self.roles[each] == "sum" and kind:
+                    lines.append(self.atomic(each, element, self.owned[each]))
+                elif self.roles[each] == "own" and kind:
+                    lines.append(self.atomic(each, element, self.operator(each), self.value(0)))
+                elif self.roles[each] == "own":
+                    lines.append(f"{element} = {self.amount(each)}")
+            if self.chance(0.7):
+                lines.append(f"{name} += {self.whole(field, self.at(field, indices))}")
+        lines += [f"{name} += {each.split(' = ')[1]}" for each in self.active_again(field, indices)]
+        if field.node.top is self.shrunk:
+            gone = f"sn.deactivate({field.node.name}, {self.in_node(field, indices)})"
+            lines.insert(self.rng.randint(0, len(lines)), f"if {self.condition()}: {gone}")
+        return [first, f"if {guard}:", *indented(lines)]
+
+    def active_again(self, field, indices):
+        lines = self.asked_again(field, indices)
+        del self.terms[len(self.terms) - len(lines) :]
+        return lines
+
+    def total(self):
+        name, value = self.pick(*["total"] * 3, "real", "most"), self.value()
+        return [
+            {
+                "total": f"total += {value}",
+                "real": f"real += sn.cast({value} % 8 - 3, sn.f32) / 4",
+                "most": f"sn.atomic_max(most, {value})",
+            }[name]
+        ]
+
+    def row(self):
+        """An inner loop along the last axis, which may start or end outside the field."""
+        (name, first), step = self.local("0"), next(self.names)
+        fixed = [self.pick(x, "a", "a * 1000003") for x in self.indices[:-1]]
+        start = self.pick("0", "0", "-2", "a % 3")
+        stop = self.pick("a % 50", str(EXTENTS[self.scene.rank] - 2), f"{self.value(0)} % 9")
+        self.terms.remove(name)
+        body = [f"{name} += {self.read([*fixed, plus(step, self.pick(0, 0, 1))])} * {self.value(0)}"]
+        body += [f"if {name} % 11 == 3: break"] * self.chance(0.3)
+        self.terms.append(name)
+        return [first, f"for {step} in range({start}, {stop}):", *indented(body)]
+
+    def bag(self):
+        which = f"{self.value(1)} % {self.scene.bags}"
+        if self.bag_role == "append":
+            return [f"bag[{which}].append({self.value()})"]
+        (name, first), step, one = self.local("0"), next(self.names), next(self.names)
+        heading = f"for {step} in range(bag[{one}].length()):"
+        return [f"{one} = {which}", first, heading, f"    {name} += bag[{one}, {step}] ^ 5"]
+
+    def neighbours(self):
+        (name, first), other = self.local("0"), next(self.names)
+        add = f"{name} += ids[{other}] * 3 + int(x[{other}][0] * 8)"
+        binned = ["if sn.static(BINNED):", f"    for {other} in bins.near(cell): {add}"]
+        plain = [
+            "else:",
+            f"    for {other} in range(PARTICLES):",
+            f"        if is_near({other}, cell): {add}",
+        ]
+        return [first, *binned, *plain]
+
+    def shrink(self):
+        nodes = [node for node in self.scene.nodes if node.top is self.shrunk and node.kind != "dense"]
+        node = self.pick(*nodes)
+        rank = self.scene.rank - any(each.parent is node or each is node for each in self.lists())
+        cell = [
+            plus(f"{self.value(1)} % {size}", low) for low, size in zip(node.low, node.shape, strict=True)
+        ]
+        return [f"if {self.condition()}: sn.deactivate({node.name}, [{', '.join(cell[:rank])}])"]
+
+    def statement(self, depth):
+        choices = [self.gather, self.gather, self.total, self.row]
+        choices += [self.scatter, self.scatter, self.stray] * bool(self.having("sum"))
+        choices += [self.own] * 3 * bool(self.having("own")) + [self.bag] * 2 * bool(self.scene.bags)
+        choices += [self.neighbours, lambda: [f"load[p] += {self.value()}"]] * self.is_binned
+        choices += [self.shrink] * 2 * (self.shrunk is not None and not self.cells)
+        if depth and self.chance(0.2):
+            heading = self.pick(f"if {self.condition()}:", f"for {next(self.names)} in range(a % 3):")
+            known = len(self.terms)
+            body = self.block(depth - 1, 2)
+            del self.terms[known:]
+            return [heading, *indented(body)]
+        return self.pick(*choices)()
+
+    def block(self, depth, most):
+        known = len(self.terms)
+        lines = [line for _ in range(self.rng.randint(1, most)) for line in self.statement(depth)]
+        return [*lines, f"total += {' ^ '.join(self.terms[known:] or ['1'])}"]
+
+    # The loop itself
+
+    def heading(self):
+        scene, indices = self.scene, ", ".join(self.indices)
+        kind = self.pick(*["range"] * 2, *["cells"] * 4, *["bins"] * 6 * bool(scene.particles), "flat")
+        if kind == "cells":
+            self.subject = self.pick(*scene.fields)
+            return f"for {indices} in {self.subject.name}:", []
+        if kind == "bins":
+            self.is_binned = True
+            self.terms.append("ids[p]")
+            return None, [f"{x} = cell[{axis}]" for axis, x in enumerate(self.indices)]
+        extent = EXTENTS[scene.rank]
+        sides = [(self.pick(0, 0, -3, 1), self.pick(extent, extent - 1, "a % 20")) for _ in self.indices]
+        if kind == "range":
+            return f"for {indices} in sn.ndrange({', '.join(f'({a}, {b})' for a, b in sides)}):", []
+        count = extent**scene.rank
+        scrambled = f"n * {self.pick(1, 7, 17)} % {count}"
+        digits = [f"{x} = {scrambled} // {extent**axis} % {extent}" for axis, x in enumerate(self.indices)]
+        return f"for n in range({count}):", digits
+
+    def give_roles(self):
+        subject, scene = self.subject, self.scene
+        tops = [node for node in scene.nodes if node.parent is None]
+        sparse = [top for top in tops if any(each.top is top and each.is_sparse for each in scene.nodes)]
+        if sparse and self.chance(0.15):
+            self.shrunk = self.pick(*sparse)
+        for field in scene.fields:
+            is_beside = subject and field.node.top is subject.node.top and subject.node.is_sparse
+            roles = ["sum"] * (not is_beside) + ["read"] * (not field.inexact)
+            if not (self.is_binned or field.inexact) and (not is_beside or field.shape == subject.shape):
+                roles.append("own")
+            if field.node.top is self.shrunk:
+                has_own_bit = field.node.kind in ("bitmasked", "pointer") and "own" in roles
+                roles = ["own"] * has_own_bit
+            if roles and self.chance(0.9):
+                self.roles[field] = self.pick(*roles)
+                self.owned[field] = self.operator(field)
+        for field in self.having("own"):
+            self.cells.setdefault(field.node, self.own_cell(field))
+        if self.shrunk and not any(node.top is self.shrunk for node in self.cells):
+            is_looped_over = subject and subject.node.top is self.shrunk
+            self.shrunk = None if is_looped_over or self.cells else self.shrunk
+
+    def own_cell(self, field):
+        """Indices that no two iterations share, and the condition that they are in range."""
+        if self.subject and self.subject.node.top is field.node.top:
+            steps = [ours - theirs for ours, theirs in zip(field.offset, self.subject.offset, strict=True)]
+        else:
+            steps = [self.pick(0, 0, 1, -2) for _ in self.indices]
+        indices = list(map(plus, self.indices, steps))
+        if self.subject and self.subject.node.top is field.node.top:
+            return indices, "True"
+        guard = self.inside(field, indices)
+        if self.chance(0.3):
+            stride = next(n for n in (5, 7, 11, 13, 17) if math.gcd(n, math.prod(field.shape)) == 1)
+            indices = self.wrapped(field, [f"({x}) * {stride}" for x in indices])
+        return indices, guard
+
+    def lines(self):
+        heading, start = self.heading()
+        self.give_roles()
+        self.bag_role = self.pick("append", "read")
+        body = indented(start + self.block(2, 4))
+        if heading:
+            return ["sn.loop_config(serialize=True)"] * self.chance(0.12) + [heading, *body]
+        plain = ["if not is_kept(p): continue", "cell = cell_of(p)"]
+        return [
+            *("if sn.static(BINNED):", "    for p, cell in bins:", *indented(body)),
+            *("else:", "    for p in range(PARTICLES):", *indented(indented(plain) + body)),
+        ]
+
+
+def kernel(rng, scene, name):
+    names = (f"t{number}" for number in itertools.count())
+    loops = [line for _ in range(rng.choice([1, 1, 2])) for line in Loop(rng, scene, names).lines()]
+    body = ["total, most, real = 0, 0, 0.0", *loops, "return total, most, real"]
+    heading = f"def {name}(a: int, table: sn.types.ndarray()) -> tuple[int, int, float]:"
+    return [heading, *indented(body)]

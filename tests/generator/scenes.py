@@ -1,0 +1,181 @@
+"""Random layouts: odd sizes, offsets, siblings, and interleaved fields of mixed types."""
+
+import math
+from dataclasses import dataclass, field
+
+TYPES = ["f32"] * 7 + ["i32"] * 4 + ["f64", "i64", "u32", "i16", "u8", "u64", "i8", "u16"]
+SIDES = {1: [1, 3, 8, 16, 20, 33, 45, 64], 2: [2, 3, 4, 5, 7, 8, 8, 9], 3: [2, 3, 4, 4, 5]}
+"""Of a leaf block, by rank."""
+EXTENTS = {1: 160, 2: 26, 3: 11}
+"""Roughly, of a whole field."""
+
+
+@dataclass(eq=False)
+class Node:
+    name: str
+    kind: str
+    parent: "Node | None"
+    sizes: list[int]
+    """Along each axis; a hash node counts as this large, half of it below zero."""
+
+    @property
+    def path(self):
+        return [*(self.parent.path if self.parent else []), self]
+
+    @property
+    def top(self):
+        return self.path[0]
+
+    @property
+    def is_sparse(self):
+        return any(node.kind != "dense" for node in self.path)
+
+    @property
+    def shape(self):
+        return [math.prod(sizes) for sizes in zip(*(node.sizes for node in self.path), strict=True)]
+
+    @property
+    def low(self):
+        halves = zip(self.shape, self.top.sizes, strict=True)
+        return [-(size // top) * (top // 2) if self.top.kind == "hash" else 0 for size, top in halves]
+
+
+@dataclass(eq=False)
+class Field:
+    """An `inexact` field only ever gains terms of at least 1, and no kernel reads it."""
+
+    name: str
+    dtype: str
+    width: int
+    """0 for scalars."""
+    node: Node
+    offset: list[int]
+    inexact: bool = False
+
+    @property
+    def low(self):
+        return [a + b for a, b in zip(self.node.low, self.offset, strict=True)]
+
+    @property
+    def shape(self):
+        return self.node.shape
+
+    @property
+    def scalars(self):
+        return [f"[{n}]" for n in range(self.width)] or [""]
+
+
+@dataclass
+class Scene:
+    rank: int
+    lines: list[str] = field(default_factory=list)
+    fields: list[Field] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+    particles: int = 0
+    periods: list = field(default_factory=list)
+    shift: float = 0.0
+    bins: str = ""
+    """The call that makes them."""
+    removes: bool = False
+    bags: int = 0
+    """How many lists `bag` has. They are appended to in any order, so only their sorted items count."""
+
+
+class Builder:
+    def __init__(self, rng):
+        self.rng, self.scene = rng, Scene(rng.choice([1, 2, 2, 3]))
+        self.sides = self.block()
+
+    def block(self):
+        sides = SIDES[self.scene.rank]
+        same = self.rng.choice(sides)
+        return [same if self.rng.random() < 0.8 else self.rng.choice(sides) for _ in range(self.scene.rank)]
+
+    def node(self, kind, parent, sizes, axes=None):
+        node = Node(f"node{len(self.scene.nodes)}", kind, parent, sizes)
+        axes = range(len(sizes)) if axes is None else axes
+        given = {"hash": "", "dynamic": f", {sizes[-1]}, {self.rng.choice([None, 8, 16])}"}.get(
+            kind, f", {[sizes[axis] for axis in axes]}"
+        )
+        above = parent.name if parent else "sn.FieldsBuilder()"
+        self.scene.lines.append(f"{node.name} = {above}.{kind}(sn.axes(*{list(axes)}){given})")
+        self.scene.nodes.append(node)
+        return node
+
+    def place(self, node, offset):
+        usual = self.rng.choice(TYPES)
+        for _ in range(self.rng.choice([1, 2, 2, 3])):
+            dtype = usual if self.rng.random() < 0.7 else self.rng.choice(TYPES)
+            name, width = f"f{len(self.scene.fields)}_{dtype}", self.rng.choice([0, 0, 0, 0, 2, 3])
+            made = f"sn.Vector.field({width}, sn.{dtype})" if width else f"sn.field(sn.{dtype})"
+            self.scene.lines += [f"{name} = {made}", f"{node.name}.place({name}, offset={offset})"]
+            inexact = dtype[0] == "f" and self.rng.random() < 0.1
+            self.scene.fields.append(Field(name, dtype, width, node, offset, inexact))
+
+    def offset(self):
+        is_shifted = self.rng.random() < 0.4
+        return [self.rng.randint(-9, 5) * is_shifted for _ in range(self.scene.rank)]
+
+    def lists(self):
+        rank, extent = self.scene.rank, EXTENTS[self.scene.rank]
+        above = None
+        if rank > 1:
+            kind = self.rng.choice(["dense", "pointer", "bitmasked"])
+            above = self.node(kind, None, [extent] * (rank - 1) + [1], range(rank - 1))
+        sizes = [1] * (rank - 1) + [extent + self.rng.randrange(20)]
+        self.place(self.node("dynamic", above, sizes, [rank - 1]), [0] * rank)
+
+    def tree(self):
+        rng, rank = self.rng, self.scene.rank
+        if rng.random() < 0.12:
+            return self.lists()
+        sides = self.sides if rng.random() < 0.75 else self.block()
+        counts = [max(EXTENTS[rank] // side + rng.randrange(2), 2) for side in sides]
+        if rng.random() < 0.2:
+            whole = [count * side for count, side in zip(counts, sides, strict=True)]
+            return self.place(self.node("dense", None, whole), self.offset())
+        above = None
+        kind = rng.choice(["pointer"] * 5 + ["hash", "hash", "bitmasked", "dense"])
+        if rng.random() < 0.3:
+            above = self.node(kind, None, [2] * rank)
+            kind, counts = rng.choice(["pointer", "pointer", "bitmasked"]), [-(-n // 2) for n in counts]
+        above, offset = self.node(kind, above, counts), self.offset()
+        for _ in range(rng.choice([1, 1, 2])):
+            leaf = self.node(rng.choice(["dense"] * 5 + ["bitmasked"] * 2 + ["pointer"]), above, sides)
+            self.place(leaf, offset if rng.random() < 0.8 else self.offset())
+
+    def particles(self):
+        rng, scene = self.rng, self.scene
+        scene.particles, scene.shift = rng.choice([1, 37, 300, 500]), rng.choice([0.0, 0.5])
+        is_periodic = rng.random() < 0.25
+        scene.periods = [rng.choice([None, 3, 7, 8]) if is_periodic else None for _ in range(scene.rank)]
+        scene.removes = rng.random() < 0.3
+        is_list = rng.random() < 0.2
+        node = f"dynamic(sn.i, {2 * scene.particles}, 16)" if is_list else f"dense(sn.i, {scene.particles})"
+        spread = rng.choice([2, EXTENTS[scene.rank]])
+        scene.lines += [
+            f"x, ids, load = sn.Vector.field({scene.rank}, sn.f32), sn.field(sn.i32), sn.field(sn.i32)",
+            f"sn.FieldsBuilder().{node}.place(x)",
+            f"sn.FieldsBuilder().{node}.place(ids, load)",
+            f"places = np.random.default_rng(SEED).integers(-16, {8 * spread}, (COUNT, {scene.rank}))",
+            "x.from_numpy(places / 8)",
+            f"ids.from_numpy(np.arange({scene.particles}) + 1)",
+        ]
+        grid = rng.choice([None, *(each.name for each in scene.fields), scene.fields[0].name])
+        carry = rng.choice([None, "(ids, load)", "(ids, load)"])
+        scene.bins = (
+            f"sn.Bins(x, 1.0, shift={scene.shift}, grid={grid}, carry={carry}, periodic={scene.periods})"
+        )
+
+    def build(self):
+        rng, scene = self.rng, self.scene
+        for _ in range(rng.choice([2, 2, 3])):
+            self.tree()
+        if rng.random() < 0.45:
+            self.particles()
+        if rng.random() < 0.3:
+            scene.bags = rng.choice([1, 5, 12])
+            above = f"sn.FieldsBuilder().{rng.choice(['dense', 'pointer'])}(sn.i, {scene.bags})"
+            chunk = rng.choice([8, 32, None])
+            scene.lines += ["bag = sn.field(sn.i32)", f"{above}.dynamic(sn.j, 2**22, {chunk}).place(bag)"]
+        return scene

@@ -1,0 +1,19 @@
+"""Optimised must equal unoptimised, a binned loop the plain one, and a reused kernel a fresh one.
+
+`--programs` says on how many, and the summary says how often each optimisation was applied.
+"""
+
+import pytest
+from generator.running import compare
+
+from snodes.runtime import ordering
+
+
+@pytest.fixture(autouse=True)
+def small_pools_are_ordered(monkeypatch):
+    monkeypatch.setattr(ordering, "_LEAST_BYTES", 0)
+
+
+@pytest.mark.large
+def test_a_random_program_gives_the_same_however_it_is_run(init, program_seed, tmp_path, record_property):
+    record_property("optimisations", sorted(compare(program_seed, tmp_path, init)))

@@ -395,7 +395,7 @@ class Evaluator:
             self._argument if isinstance(function, FunctionType | MethodType) and is_plain else self.value
         )
         evaluate = self.visit if getattr(function, "takes_references", False) else evaluate
-        self._is_printing |= function is print
+        self._is_printing |= function is print or function is text.static_assert
         ordered = self._items(node.args, evaluate)
         named: dict[str, Any] = {}
         for keyword in node.keywords:

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from snodes.frontend.holding import always, hold
-from snodes.frontend.wholes import is_compound, parts, within
+from snodes.frontend.wholes import any_parts, is_compound, parts, within
 from snodes.ir.values import NUMBERS
 
 MISSING = object()
@@ -60,7 +60,7 @@ class Guard:
         self._objects = [hold(each) for each in objects]
         holds_objects = isinstance(seen, tuple | list) and any(not isinstance(x, type) for x in objects)
         self._same = always(MISSING) if holds_objects else hold(seen)
-        views = [parts(each) or () for each in within(seen) if is_compound(each)]
+        views = [parts(each) or () for each in within(seen, any_parts) if is_compound(each)]
         self._entries = [(view, list(view)) for view in views]
         """Of each vector and struct in it, which can change in place: as they are, and as they were."""
         self.held = always(MISSING) if views else self._same

@@ -14,7 +14,7 @@ from snodes.frontend.compound import Struct
 from snodes.frontend.context import compilation
 from snodes.frontend.guards import MISSING
 from snodes.frontend.matrix import Matrix, is_sequence
-from snodes.frontend.reach import is_core
+from snodes.frontend.reach import is_core, settable
 from snodes.frontend.watch import Hidden, hidden_in, is_host
 from snodes.ir.values import Value
 
@@ -33,7 +33,8 @@ def _has_fixed_attributes(owner: Any, name: str) -> bool:
         return True
     if isinstance(owner, tuple) and name in getattr(owner, "_fields", ()):
         return True
-    return is_core((owner if isinstance(owner, type) else type(owner)).__module__)
+    kind = owner if isinstance(owner, type) else type(owner)
+    return is_core(kind.__module__) and name not in settable(owner)
 
 
 def attribute(owner: Any, name: str) -> Any:

@@ -20,6 +20,7 @@ import numpy as np
 
 from snodes.frontend.holding import hold
 from snodes.frontend.wholes import is_compound, is_table
+from snodes.ir.types import DType
 from snodes.ir.values import Value
 
 MOST_INSTALLED = 200
@@ -37,9 +38,9 @@ _MAKERS = {"__new__", "__init__", "__post_init__"}
 
 
 def is_core(module: str | None) -> bool:
-    """Whether a module is the compiler's or its runtime's. The solvers are users like any other."""
+    """Whether a module is the compiler's or its runtime's. Solvers and meshes are users like any other."""
     first, second, *_ = f"{module}.".split(".")
-    return first == "snodes" and second != "physics"
+    return first == "snodes" and second not in ("physics", "io")
 
 
 @functools.cache
@@ -50,6 +51,14 @@ def is_library(module: str | None) -> bool:
         return True
     file = getattr(sys.modules.get(package), "__file__", None)
     return package in sys.stdlib_module_names and (file is None or file.startswith(_STANDARD))
+
+
+def settable(owner: Any) -> dict[str, Any]:
+    """The attributes of one of our objects, such as a field or a `func`, that a user may have set."""
+    if isinstance(owner, type | DType | Value) or hasattr(type(owner), "_contents"):
+        return {}
+    held = vars(owner) if type(owner).__dictoffset__ else {}
+    return {name: each for name, each in held.items() if not name.startswith("_")}
 
 
 class _Code(NamedTuple):
@@ -165,6 +174,8 @@ class Reach:
             self._waiting += vars(thing).get("_methods", {}).values()
         elif not is_core(kind.__module__):
             self._open_owner(thing)
+        elif table := settable(thing):
+            self._owners.append((thing, [table], set()))
 
     def _open_function(self, function: FunctionType) -> None:
         self._installed += (is_installed := "-packages" in function.__code__.co_filename)

@@ -5,6 +5,7 @@ Vectors and structs are known by their attributes, because their modules import 
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
@@ -39,7 +40,14 @@ def parts(thing: Any) -> Collection[Any] | None:
     return None
 
 
-def within(thing: Any) -> Iterator[Any]:
+def any_parts(thing: Any) -> Collection[Any] | None:
+    """As `parts`, but also of containers that `maker` cannot rebuild, such as a named tuple."""
+    if isinstance(thing, dict):
+        return dict.values(thing)
+    return thing if isinstance(thing, tuple | list | deque) else parts(thing)
+
+
+def within(thing: Any, parts: Callable[[Any], Collection[Any] | None] = parts) -> Iterator[Any]:
     """The thing and everything inside it, to any depth, but for the items of tables."""
     waiting, opened = [thing], set()
     while waiting:

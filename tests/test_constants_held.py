@@ -1,0 +1,86 @@
+"""Constants in less usual places: on our own objects, in other containers, and behind a helper."""
+
+import collections
+import types
+
+import numpy as np
+import pytest
+from test_constants import compilations  # noqa: F401
+
+import snodes as sn
+from snodes.io import Mesh
+
+pytestmark = pytest.mark.usefixtures("arch")
+Pair = collections.namedtuple("Pair", "first second")
+
+
+@sn.func
+def nothing():
+    pass
+
+
+@pytest.mark.filterwarnings("ignore:setting `scale`")
+@pytest.mark.parametrize(
+    "make",
+    [lambda: sn.field(float, 2), lambda: sn.ndarray(float, 2), lambda: sn.FieldsBuilder(), lambda: nothing],
+)
+def test_an_attribute_that_a_user_sets_on_our_object_is_noticed(make):
+    owner = make()
+
+    def helper(thing):
+        return thing.scale
+
+    @sn.kernel
+    def direct() -> float:
+        return owner.scale
+
+    @sn.kernel
+    def helped() -> float:
+        return helper(owner)
+
+    for owner.scale in (1.0, 2.0, 3.0):
+        assert direct() == helped() == owner.scale
+
+
+def test_a_meshs_new_triangles_are_noticed():
+    corners = np.vstack([np.zeros(3), np.eye(3)])
+    mesh = Mesh(corners[[(0, 1, 2), (0, 1, 3), (0, 2, 3), (1, 2, 3)]])
+
+    @sn.kernel
+    def width() -> float:
+        return mesh.bounds[1][0]
+
+    for expected in (1, 2, 4):
+        assert width() == expected
+        mesh.triangles = mesh.triangles * 2
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [lambda v: Pair(v, 0), lambda v: collections.deque([v]), lambda v: collections.OrderedDict({0: v})],
+)
+def test_a_vector_is_watched_in_any_container(wrap):
+    held = wrap(vector := sn.Vector([0.0, 0.0]))
+
+    @sn.kernel
+    def read() -> float:
+        return held[0].x
+
+    for vector.x in (1.0, 2.0, 3.0):
+        assert read() == vector.x
+
+
+def test_the_message_of_a_static_assertion_compiles_nothing_in(compilations):  # noqa: F811
+    state = types.SimpleNamespace()
+
+    @sn.kernel
+    def read() -> int:
+        sn.static_assert(state.n < 9, f"{state.n} is too many")
+        return state.n
+
+    for state.n in range(5):
+        assert read() == state.n
+    assert len(compilations) == 2
+    state.n = 12
+    with pytest.raises(sn.CompilationError, match="12 is too many"):
+        read()

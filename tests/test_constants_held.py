@@ -84,3 +84,57 @@ def test_the_message_of_a_static_assertion_compiles_nothing_in(compilations):  #
     state.n = 12
     with pytest.raises(sn.CompilationError, match="12 is too many"):
         read()
+
+
+class Cloud:
+    def __init__(self, points):
+        self.points = points
+
+    def count(self):
+        return len(self.points)
+
+    def last(self):
+        return self.points[-1]
+
+
+@pytest.mark.parametrize("kind", [np.array, list])
+def test_a_helper_runs_again_when_a_long_table_is_rebound(kind, compilations):  # noqa: F811
+    cloud = Cloud([])
+
+    @sn.kernel
+    def read() -> int:
+        return cloud.count() + 1000 * cloud.last()
+
+    for n in range(100, 106):
+        cloud.points = kind(range(n))
+        assert read() == n + 1000 * (n - 1)
+    assert len(compilations) == 2
+
+
+def test_what_a_helper_finds_in_a_rebound_table_can_still_be_a_constant():
+    cloud = Cloud([])
+
+    @sn.kernel
+    def read() -> int:
+        return sn.Vector.one(int, sn.static(sn.cast(cloud.last(), int))).sum()
+
+    for n in (1, 2, 3, 2):
+        cloud.points = np.full(100, n)
+        assert read() == n
+
+
+def test_a_table_that_comes_to_hold_objects_has_their_attributes_watched():
+    cloud = Cloud([])
+
+    def helper():
+        return getattr(cloud.last(), "size", 0)
+
+    @sn.kernel
+    def read() -> int:
+        return helper()
+
+    for cloud.points in ([1] * 100, [2] * 100, [3] * 100):
+        assert read() == 0
+    cloud.points = [item := types.SimpleNamespace()]
+    for item.size in (4, 5, 6):
+        assert read() == item.size

@@ -8,13 +8,9 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Hashable, Iterable
-from enum import Enum
 from functools import partial
-from operator import is_
-from types import BuiltinMethodType, MethodType, ModuleType, SimpleNamespace
+from types import BuiltinMethodType, MethodType, SimpleNamespace
 from typing import Any
-
-import numpy as np
 
 from snodes.errors import KernelTypeError
 from snodes.frontend import advice
@@ -22,15 +18,13 @@ from snodes.frontend.assignment import each_scalar
 from snodes.frontend.containers import CONTAINERS, complaint, contents, has_changed
 from snodes.frontend.context import compilation
 from snodes.frontend.guards import MISSING, fingerprint
-from snodes.frontend.holding import always, hold
 from snodes.frontend.reach import Reach, is_computed, is_core, is_library
 from snodes.frontend.references import Local
+from snodes.frontend.repeats import Repeat, changing_tables, is_constant
 from snodes.frontend.warn import warn
-from snodes.frontend.watch import Hidden, hidden_in, is_typed_constant
+from snodes.frontend.watch import Hidden, hidden_in
 from snodes.frontend.wholes import maker, parts, within
-from snodes.ir.builder import Builder
-from snodes.ir.nodes import Op
-from snodes.ir.types import DType, u1
+from snodes.ir.types import u1
 from snodes.ir.values import NUMBERS, Value
 
 _ARRANGERS = (len, zip, enumerate, reversed, list, tuple, dict, iter, next, map, partial, SimpleNamespace)
@@ -40,7 +34,6 @@ _SPECIAL = {
     **dict.fromkeys(("str", "repr", "format"), ("__str__", "__repr__")),
 }
 """Special methods that read much, and so are followed only for the functions that call them."""
-_CONSTANTS = (*NUMBERS, complex, str, bytes, type(None), Enum, type, DType)
 
 
 def has_run_time_values(thing: Any) -> bool:
@@ -73,68 +66,6 @@ def pinned(whole: Any) -> Any:
             for key, part in list(each.items() if isinstance(each, dict) else enumerate(each)):
                 each[key] = part if type(part) in (list, dict) else pinned(part)
     return _replaced(whole, Hidden.pin)
-
-
-def _reader(thing: Any) -> Callable[[], Any]:
-    """Gives the argument as a compilation would see it at a later call, and keeps no tree alive."""
-    if isinstance(thing, Hidden):
-        return thing.compute
-    if isinstance(thing, MethodType):
-        function, owner = _reader(thing.__func__), _reader(thing.__self__)
-        return lambda: MethodType(function(), owner())
-    if isinstance(thing, BuiltinMethodType) and not isinstance(thing.__self__, ModuleType | None):
-        name, owner = thing.__name__, _reader(thing.__self__)
-        return lambda: getattr(owner(), name)
-    is_pythons = isinstance(thing, list | dict) and compilation().containers.depth(thing) < 0
-    if (inside := parts(thing)) is not None and (not is_pythons or hidden_in(thing)):
-        make, readers = maker(thing), list(map(_reader, inside))
-        return lambda: make([read() for read in readers])
-    if isinstance(thing, slice | np.ndarray | None) or (
-        isinstance(thing, set | tuple) and all(isinstance(each, _CONSTANTS) for each in thing)
-    ):
-        return always(thing)
-    return partial(_alive, hold(thing))
-
-
-def _alive(held: Callable[[], Any]) -> Any:
-    if (thing := held()) is None:
-        raise ReferenceError
-    return thing
-
-
-class _Refusing(Builder):
-    """Stands in for a compilation, so that a repeated call that now touches a field fails instead."""
-
-    def emit(self, *_: Any, **__: Any) -> Op:
-        raise KernelTypeError("this call no longer gives a constant")
-
-
-class _Repeat:
-    """Gives a call's result, and makes the call again if one of the hidden numbers behind it has changed."""
-
-    def __init__(self, readers: list[Any], hidden: list[Hidden], result: Any) -> None:
-        self._readers, self._numbers = readers, [each.compute for each in hidden]
-        self._seen, self._result = [number() for number in self._numbers], _kept(result)
-
-    def __call__(self) -> Any:
-        now = [number() for number in self._numbers]
-        if not all(map(is_, now, self._seen)) and fingerprint(now, []) != fingerprint(self._seen, []):
-            function, ordered, named = self._readers
-            with _Refusing():
-                result = function()(*[read() for read in ordered], **{k: read() for k, read in named.items()})
-            self._seen, self._result = now, _kept(result)
-        return self._result()
-
-
-def _kept(result: Any) -> Callable[[], Any]:
-    if (inside := parts(result)) is not None:
-        make, readers = maker(result), list(map(_kept, inside))
-        return lambda: make([read() for read in readers])
-    return always(result) if _is_constant(result) else partial(_alive, hold(result))
-
-
-def _is_constant(thing: Any) -> bool:
-    return isinstance(thing, (*_CONSTANTS, np.ndarray)) or is_typed_constant(thing)
 
 
 def _numbers(reach: Reach) -> dict[Hashable, Any]:
@@ -252,8 +183,20 @@ def _counters(before: dict[Hashable, Any], reach: Reach) -> list[Hashable]:
 def _can_be_kept(result: Any, reach: Reach) -> bool:
     """Whether it holds only constants, and objects that were there before the call."""
     return result is not None and all(
-        parts(each) is not None or _is_constant(each) or id(each) in reach.things for each in within(result)
+        parts(each) is not None or is_constant(each) or id(each) in reach.things for each in within(result)
     )
+
+
+def _followed(repeat: Repeat, reach: Reach, ignored: list[Hashable], given: list[Hidden], result: Any) -> Any:
+    """The result, which is hidden if anything behind it keeps changing."""
+    watcher, tables = compilation().watcher, changing_tables(reach)
+    hidden = _watch(reach, True, [*ignored, *tables]) + given
+    if not hidden and not tables:
+        return result
+    # Without this, a kernel that needs the result as a constant would not be tried again with constants.
+    watcher.followed.update({("table", key): None for key in tables})
+    repeat.begin([*(each.compute for each in hidden), *tables.values()], result)
+    return watcher.follow(repeat, result)
 
 
 def call(function: Any, /, *ordered: Any, **named: Any) -> Any:
@@ -262,15 +205,16 @@ def call(function: Any, /, *ordered: Any, **named: Any) -> Any:
     if passes := _passes_hidden_numbers(function, reach, arguments):
         given = _as_passed(function, reach, arguments)
     else:
-        readers = [_reader(function), list(map(_reader, ordered)), {k: _reader(x) for k, x in named.items()}]
+        repeat = Repeat(function, ordered, named)
         given = _replaced(arguments, lambda each: each.compute())
     effects, before = builder.effects, _numbers(reach) if reach.stores else {}
     result = _run(function, given[0], given[1], reach)
     reach = _reach(function, ordered, named) if reach.stores else reach
     repeats = not passes and builder.effects == effects and _can_be_kept(result, reach)
-    hidden = _watch(reach, repeats, _counters(before, reach) if before else ()) + hidden_in(arguments)
+    counters = _counters(before, reach) if before else []
     if repeats:
-        return builder.watcher.follow(_Repeat(readers, hidden, result), result) if hidden else result
+        return _followed(repeat, reach, counters, hidden_in(arguments), result)
+    _watch(reach, False, counters)
     if not passes:
         lent = within((*ordered, *named.values()))
         if builder.effects != effects and any(type(x) in (list, dict) and hidden_in(x) for x in lent):

@@ -39,6 +39,15 @@ def scalars_of(whole: Any) -> list[Any]:
     return found
 
 
+def holds_variables(thing: Any) -> bool:
+    """Whether it may hold variables. A constant list is left alone, so that it keeps its identity."""
+    if type(thing) in (list, tuple):
+        return any(map(holds_variables, thing))
+    if type(thing) is dict:
+        return any(map(holds_variables, thing.values()))
+    return isinstance(thing, Value | Matrix | Struct)
+
+
 def load(whole: Any) -> Any:
     """The value now, which later assignments leave alone."""
     return each_scalar(lambda x: Value(x.op) if isinstance(x, Reference) else x, whole)

@@ -3,114 +3,30 @@
 from __future__ import annotations
 
 import ast
-import builtins
 import functools
-import math
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
-
-import numpy as np
 
 from snodes import errors
 from snodes.errors import CompilationError, KernelSyntaxError, KernelTypeError, SnodesError
-from snodes.frontend import advice, lookups, ops, plain, scalars, text
-from snodes.frontend.assignment import Outcomes, choose, load, unpack
-from snodes.frontend.compound import Struct
+from snodes.frontend import calls, lookups, ops, plain, text
+from snodes.frontend.assignment import Outcomes, choose, holds_variables, load, unpack
 from snodes.frontend.context import compilation
-from snodes.frontend.guards import MISSING
-from snodes.frontend.loops import Range, static
-from snodes.frontend.matrix import Matrix, elementwise
+from snodes.frontend.loops import static
+from snodes.frontend.matrix import Matrix
+from snodes.frontend.operators import OPERATORS, binary, compare, condition, unary
 from snodes.frontend.source import Source
-from snodes.frontend.watch import Hidden, hidden_in, is_host, on_host
+from snodes.frontend.watch import Hidden, is_host, on_host
 from snodes.ir.statements import otherwise, when
-from snodes.ir.types import Defaults, DType, f64, u1
-from snodes.ir.values import NUMBERS, Value
+from snodes.ir.types import u1
+from snodes.ir.values import Value
 
 MOST_COPIES = 20_000
 """How many times static loops may repeat one statement."""
 
-OPERATORS = {
-    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv",
-    ast.Mod: "mod", ast.Pow: "pow", ast.LShift: "lshift", ast.RShift: "rshift", ast.MatMult: "matmul",
-    ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor",
-    ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge",
-}  # fmt: skip
-_UNARY = {
-    ast.USub: scalars.negate,
-    ast.UAdd: lambda x: x,
-    ast.Invert: scalars.invert,
-    ast.Not: scalars.logical_not,
-}
-_BUILTINS: dict[Any, Callable[..., Any]] = ops.BUILTINS | {
-    builtins.print: text.print_when_run,
-    builtins.range: Range,
-}
-_SHOWING = ("__str__", "__repr__")
 _TRANSLATED = {NameError: errors.KernelNameError, IndexError: errors.KernelIndexError}
-
-
-def _is_numeric(thing: Any) -> bool:
-    return isinstance(thing, Value | Matrix) or is_host(thing)
-
-
-def _identical(a: Any, b: Any) -> Any:
-    if is_host(a) and is_host(b):
-        return on_host(operator.is_, a, b)
-    if type(a) is type(b) and (hidden_in(a) or hidden_in(b)):
-        raise KernelTypeError(
-            "only a constant has an identity"
-        )  # The kernel is then compiled with constants.
-    return a is b
-
-
-def _contained(a: Any, b: Any) -> Any:
-    if plain.has_run_time_values(a) and isinstance(a, Value):
-        return ops.BUILTINS[any]([binary("eq", a, each) for each in b])
-    if isinstance(b, Range) and not plain.has_run_time_values(a):
-        return plain.call(operator.contains, b[:], a)
-    return plain.call(operator.contains, b, a)
-
-
-def _for_printing(thing: Any, spec: str = "") -> Any:
-    """A hidden float prints the digits that a constant would."""
-    if isinstance(thing, Hidden) and isinstance(thing.compute(), float):
-        return text.Text(text.pieces(thing.ready_for(f64), spec or (".12f" if Defaults.real is f64 else "f")))
-    return thing
-
-
-def _is_pythons(a: Any, b: Any) -> bool:
-    """Whether an operator on these is a user's method, or NumPy's."""
-    if isinstance(a, Matrix) or isinstance(b, Matrix):
-        plain.notice(a, b)
-        return False
-    if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
-        return not plain.has_run_time_values([a, b])
-    return any(plain.is_users(x) and not isinstance(x, NUMBERS) for x in (a, b))
-
-
-def binary(name: str, a: Any, b: Any) -> Any:
-    if name == "mod" and isinstance(a, str):
-        return text.percent(a, b)
-    if _is_pythons(a, b):
-        return plain.call(getattr(operator, f"__{name}__"), a, b)
-    if name == "matmul" and isinstance(b, Matrix):
-        return Matrix(a) @ b if isinstance(a, list | tuple | np.ndarray) else a @ b
-    if name != "matmul" and (
-        (_is_numeric(a) and _is_numeric(b))
-        or any(isinstance(x, Value | Matrix) and isinstance(y, np.ndarray) for x, y in ((a, b), (b, a)))
-    ):
-        return elementwise(scalars.BINARY[name])(a, b)
-    return getattr(operator, f"__{name}__")(a, b)
-
-
-def condition(thing: Any) -> Any:
-    """A bool, known now or when the kernel runs."""
-    plain.notice(thing)
-    thing = plain.pinned(thing) if lookups.is_hidden_array(thing) else thing
-    return scalars.truth(thing) if isinstance(thing, Value) else bool(thing)
 
 
 def _pick(test: Any, a: Any, b: Any) -> Any:
@@ -157,7 +73,7 @@ class Evaluator:
     def value(self, node: ast.expr) -> Any:
         """As `visit`, which gives variables, but reads them."""
         found = self.visit(node)
-        if isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and _is_ours(found):
+        if isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and holds_variables(found):
             found = self.builder.containers.note(load(found))
         return self._settled(node, found) if self.builder.watcher.followed else found
 
@@ -293,18 +209,13 @@ class Evaluator:
         is_printing, self._is_printing = self._is_printing, False
         spec = self.visit(node.format_spec) if node.format_spec else ""
         self._is_printing = is_printing
-        plain.notice(thing, names=_SHOWING)
+        plain.notice(thing, names=calls.SHOWING)
         return text.joined(
-            text.pieces(_for_printing(thing, spec) if is_printing else plain.pinned(thing), spec)
+            text.pieces(calls.for_printing(thing, spec) if is_printing else plain.pinned(thing), spec)
         )
 
     def _UnaryOp(self, node: ast.UnaryOp) -> Any:
-        operand = self.value(node.operand)
-        if isinstance(node.op, ast.Not) and not _is_numeric(operand):
-            return not condition(operand)
-        if plain.is_users(operand) and not isinstance(operand, NUMBERS):
-            plain.notice(operand)
-        return elementwise(_UNARY[type(node.op)])(operand)
+        return unary(node.op, self.value(node.operand))
 
     def _BinOp(self, node: ast.BinOp) -> Any:
         a, b = self.value(node.left), self.value(node.right)
@@ -315,17 +226,8 @@ class Evaluator:
         return thing if self._is_printing else plain.pinned(thing)
 
     def _Compare(self, node: ast.Compare) -> Any:
-        operands, results = [self.value(x) for x in (node.left, *node.comparators)], []
-        for kind, a, b in zip(node.ops, operands, operands[1:], strict=False):
-            if isinstance(kind, ast.Is | ast.IsNot):
-                found = _identical(a, b)
-                results.append(found if isinstance(kind, ast.Is) else scalars.logical_not(found))
-            elif isinstance(kind, ast.In | ast.NotIn):
-                found = _contained(a, b)
-                results.append(found if isinstance(kind, ast.In) else scalars.logical_not(found))
-            else:
-                results.append(binary(OPERATORS[type(kind)], a, b))
-        return functools.reduce(ops.logical_and, results)
+        operands = [self.value(x) for x in (node.left, *node.comparators)]
+        return functools.reduce(ops.logical_and, list(map(compare, node.ops, operands, operands[1:])))
 
     def _either(self, test: Any, a: Callable[[], Any], b: Callable[[], Any], harmless: bool) -> Any:
         if isinstance(test, Matrix):
@@ -382,66 +284,22 @@ class Evaluator:
             self.source.mangled(node.attr),
         )
 
-    def _argument(self, node: ast.expr) -> Any:
-        """For plain Python, which gets a list or a dict itself, so that it can add to it."""
-        found = self.visit(node)
-        return found if type(found) in (list, dict) or not _is_ours(found) else load(found)
-
     def _Call(self, node: ast.Call) -> Any:
         function = self._callee(node.func)
-        is_builtin = isinstance(function, BuiltinFunctionType | type) and function in _BUILTINS
-        is_plain = not is_builtin and not plain.is_the_compilers(function)
-        evaluate = (
-            self._argument if isinstance(function, FunctionType | MethodType) and is_plain else self.value
-        )
-        evaluate = self.visit if getattr(function, "takes_references", False) else evaluate
+
+        def evaluate(each: ast.expr) -> Any:
+            if getattr(function, "takes_references", False):
+                return self.visit(each)
+            return calls.lent(self.visit(each)) if calls.is_helper(function) else self.value(each)
+
         self._is_printing |= function is print or function is text.static_assert
         ordered = self._items(node.args, evaluate)
         named: dict[str, Any] = {}
         for keyword in node.keywords:
             named.update({keyword.arg: evaluate(keyword.value)} if keyword.arg else self.value(keyword.value))
-        if isinstance(function, DType):
-            return ops.cast(*ordered, function)  # type: ignore[call-arg]
-        if not callable(function):
-            raise KernelTypeError("this is not a function")
-        if is_plain:
-            return _call_python(function, ordered, named)
-        if not isinstance(function, MethodType) and not hasattr(function, "takes_references"):
-            plain.notice(*ordered, names=_SHOWING if function is print else ())
         if function is static and isinstance(self._statement, ast.Assign) and node is self._statement.value:
-            return _aliased(ordered[0]) if len(ordered) == 1 else tuple(map(_aliased, ordered))
-        if function is print:
-            ordered = list(map(_for_printing, ordered))
-        if function is range and len(ordered) == 3 and isinstance(ordered[2], Hidden) and ordered[2] == 0:
-            ordered[2] = 0
-        return (_BUILTINS[function] if is_builtin else function)(*ordered, **named)
-
-
-def _call_python(function: Any, ordered: list[Any], named: dict[str, Any]) -> Any:
-    if function is getattr:
-        return load(found) if _is_ours(found := lookups.attribute_or(*ordered)) else found
-    if function is hasattr:
-        return lookups.attribute_or(*ordered, MISSING) is not MISSING
-    is_maths = getattr(function, "__self__", None) is math
-    if is_maths and any(isinstance(x, Value) and not is_host(x) for x in ordered):
-        raise advice.for_function(function)
-    result = plain.call(function, *ordered, **named)
-    was_lent = any(type(x) in (list, dict) and _is_ours(x) for x in (*ordered, *named.values()))
-    return load(result) if was_lent and isinstance(function, FunctionType | MethodType) else result
-
-
-def _aliased(thing: Any) -> Any:
-    """`name = static(...)` only names a thing, so its hidden numbers can stay hidden."""
-    return thing if hidden_in(thing) and not plain.has_run_time_values(thing) else static(thing)
-
-
-def _is_ours(thing: Any) -> bool:
-    """Whether it may hold variables. A constant list is left alone, so that it keeps its identity."""
-    if type(thing) in (list, tuple):
-        return any(map(_is_ours, thing))
-    if type(thing) is dict:
-        return any(map(_is_ours, thing.values()))
-    return isinstance(thing, Value | Matrix | Struct)
+            return calls.aliases(ordered)
+        return calls.call(function, ordered, named)
 
 
 def _translated(error: Exception) -> CompilationError:

@@ -12,10 +12,11 @@ from snodes.errors import KernelAssertionError, KernelIndexError, KernelSyntaxEr
 from snodes.frontend import text
 from snodes.frontend.assignment import Outcomes, assign, declare, load, modify, scalars_of, unpack
 from snodes.frontend.compound import Struct, as_type, convert
-from snodes.frontend.expressions import OPERATORS, Evaluator, binary, condition
+from snodes.frontend.expressions import Evaluator
 from snodes.frontend.liveness import bound
 from snodes.frontend.loops import Iterable, Range
 from snodes.frontend.matrix import Matrix
+from snodes.frontend.operators import OPERATORS, binary, condition
 from snodes.frontend.scalars import is_real
 from snodes.frontend.serial import SerialRequest
 from snodes.frontend.shadows import Shadows

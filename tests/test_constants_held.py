@@ -138,3 +138,17 @@ def test_a_table_that_comes_to_hold_objects_has_their_attributes_watched():
     cloud.points = [item := types.SimpleNamespace()]
     for item.size in (4, 5, 6):
         assert read() == item.size
+
+
+def test_an_array_with_no_axes_is_a_number():
+    saved = types.SimpleNamespace(steps=np.array(3))
+
+    @sn.kernel
+    def read(start: float) -> float:
+        x = start
+        for _ in range(saved.steps):
+            x += saved.dt
+        return x * saved.dt + sn.sqrt(saved.dt) + int(saved.dt)
+
+    for saved.dt, expected in [(np.array(4.0), 58), (np.array(1.0), 6)]:
+        assert read(1) == expected

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from snodes import errors
 from snodes.errors import CompilationError, KernelSyntaxError, KernelTypeError, SnodesError
 from snodes.frontend import calls, lookups, ops, plain, text
@@ -75,6 +77,8 @@ class Evaluator:
         found = self.visit(node)
         if isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and holds_variables(found):
             found = self.builder.containers.note(load(found))
+        if type(found) is np.ndarray and not found.ndim:  # As `np.load` gives a saved number.
+            found = found[()]
         return self._settled(node, found) if self.builder.watcher.followed else found
 
     def _settled(self, node: ast.expr, found: Any) -> Any:

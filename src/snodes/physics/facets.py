@@ -104,11 +104,10 @@ class Facets:
             sides, height = turn * sn.Matrix.rows([a.cross(b), b.cross(c), c.cross(a)]), -normal.dot(a)
             at_corner, fall_to_corner = sides @ (corner - x), normal.dot(x - corner)
             for n, offset in sn.static(enumerate(itertools.product(range(3), repeat=3))):
-                fall = fall_to_corner - normal.dot(sn.Vector(offset))
-                is_behind = (fall > sn.max(height - SKIN, 1e-6)) & (height < soonest[n] * fall)
-                is_first = is_behind & ((at_corner + sides @ sn.Vector(offset)).min() >= 0)
-                first[n] = sn.select(is_first, t, first[n])
-                soonest[n] = sn.select(is_first, height / fall, soonest[n])
+                if (at_corner + sides @ sn.Vector(offset)).min() >= 0:  # Seldom, for a small triangle.
+                    fall = fall_to_corner - normal.dot(sn.Vector(offset))
+                    if fall > sn.max(height - SKIN, 1e-6) and height < soonest[n] * fall:
+                        first[n], soonest[n] = t, height / fall
         return first
 
     @sn.func
@@ -122,12 +121,12 @@ class Facets:
         cell = sn.floor((a + b) / 2 + 0.5, int)
         for slot in range(self._start[cell], self._stop[cell]):
             t = self._lists[slot]
-            corners, normal = corners_of(self._triangles, t), self._facing(t, a)
-            before, after = normal.dot(a - corners[0]), normal.dot(b - corners[0])
+            corner, normal = corners_of(self._triangles, t)[0], self._facing(t, a)
+            before, after = normal.dot(a - corner), normal.dot(b - corner)
             if after < SKIN and normal.norm_sqr() > 0.5:
                 when = sn.select(after < 0, before / (before - after), 1.0)
                 on_plane = a + when * (b - a) - sn.max(after, 0) * normal
                 is_first = when < soonest or (when == soonest and SKIN - after > depth)
-                if is_first and to_triangle(on_plane, corners) < SKIN / 4:
+                if is_first and to_triangle(on_plane, corners_of(self._triangles, t)) < SKIN / 4:
                     depth, found, soonest = SKIN - after, normal, when
         return depth, found

@@ -29,8 +29,8 @@ def _vertex(words: list[str]) -> tuple[float, float, float]:
 def _face(words: list[str], so_far: int) -> list[int]:
     """A corner is vertex/texture/normal. A negative vertex counts back from the latest."""
     numbers = [int(word.partition("/")[0]) for word in words]
-    if len(numbers) < 3:
-        raise ValueError("a face needs three corners")
+    if not numbers:  # Some programs save a loose edge as a face with two. It gives no triangle.
+        raise ValueError("a face has no corners")
     if 0 in numbers or min(numbers) < -so_far:
         raise ValueError(f"there is no vertex {min(numbers, key=lambda n: (n != 0, n))}")
     return [n - 1 if n > 0 else so_far + n for n in numbers]

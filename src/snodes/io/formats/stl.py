@@ -1,4 +1,4 @@
-"""STL, as text or binary. Many binary files also start with "solid", but only they hold zero bytes."""
+"""STL, as text or binary. Many binary files also start with "solid", and a name in text may hold zeros."""
 
 import re
 
@@ -13,7 +13,8 @@ _FACET = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("colour", 
 def read(content: bytes) -> Array:
     if content.startswith((b"\xff\xfes\0", b"\xff\xfeS\0", b"\xfe\xff\0")):
         raise ValueError("it is UTF-16; save it as UTF-8 text")
-    return _binary(content) if b"\0" in content[:_HEADER] else _text(content)
+    is_text = b"\0" not in content[:_HEADER] or re.search(rb"(?i)outer\s+loop", content[:1024])
+    return _text(content) if is_text else _binary(content)
 
 
 def _binary(content: bytes) -> Array:

@@ -7,6 +7,7 @@ import warnings
 import numpy as np
 import pytest
 from helpers import REPOSITORY
+from limits import limited
 from PIL import Image
 from test_recording import read_series
 
@@ -45,7 +46,7 @@ def test_a_version_1_checkpoint_of_a_falling_body_goes_on_falling(arch, name, sc
 def test_an_example_that_is_killed_and_resumed_matches_an_unbroken_run(arch, tmp_path):
     def start(out, *more):
         options = ["--arch", arch, "--resolution", "8", "--out", tmp_path / out, *more]
-        return subprocess.Popen([sys.executable, REPOSITORY / "examples" / "dam_break.py", *options])
+        return subprocess.Popen(limited(sys.executable, REPOSITORY / "examples" / "dam_break.py", *options))
 
     killed = start("broken", "--resume")
     while not (tmp_path / "broken" / "dam_break.checkpoint").exists() and killed.poll() is None:

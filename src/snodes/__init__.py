@@ -80,7 +80,7 @@ from snodes.frontend.ops import (
 from snodes.frontend.source import template
 from snodes.frontend.text import static_assert, static_print
 from snodes.ir.types import f32, f64, i8, i16, i32, i64, u1, u8, u16, u32, u64
-from snodes.maths.decompositions import eig, polar_decompose, solve, svd, sym_eig
+from snodes.math.decompositions import eig, polar_decompose, solve, svd, sym_eig
 from snodes.plotting import plot
 from snodes.runtime import forks as _forks  # noqa: F401  It registers itself.
 from snodes.runtime.kernel import kernel

@@ -1,6 +1,6 @@
 """Meshes in; pictures, time series and point clouds out. These need the `examples` extra."""
 
-from snodes.io.command_line import CommandLine
+from snodes.app.command_line import CommandLine
 from snodes.io.film import Film
 from snodes.io.meshes import Mesh
 from snodes.io.ply import write_ply

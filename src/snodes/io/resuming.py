@@ -1,11 +1,10 @@
 """A loop over frames that can be stopped, and taken up again."""
 
 import os
-import time
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
+from snodes.app.resume_loop import ResumeLoop
 from snodes.checkpoints.loading import load
 from snodes.checkpoints.saving import save
 from snodes.errors import CheckpointError
@@ -33,9 +32,10 @@ def resumable(
     from rich.markup import escape
     from rich.progress import track
 
-    path, fields, first = Path(f"{os.fspath(stem)}.checkpoint"), fields or {}, 0
+    loop = ResumeLoop(stem, _PATIENCE)
+    path, fields, first = loop.path, fields or {}, 0
     notes, shapes = {} if notes is None else notes, {name: list(x.shape or ()) for name, x in fields.items()}
-    if resume and path.exists():
+    if resume and loop.can_resume():
         if (saved := load(path).get("loop", {})).get("shapes") != shapes:
             raise CheckpointError(f"cannot resume from {path}: a run with other fields or sizes saved it")
         load(path, **fields)
@@ -43,13 +43,11 @@ def resumable(
         first = saved["next"]
         if film:
             film.load(path.with_suffix(".gif"), first)
-    elif resume:
-        print(f"there is no {path} yet, so this run starts from the beginning")
-    due = 0.0
-    for frame in track(range(first, frames), escape(path.stem)):
-        yield frame
-        if (began := time.monotonic()) >= due or frame == frames - 1:
-            if film:
-                film.save(path.with_suffix(".gif"))
-            save(path, loop={"next": frame + 1, "notes": notes, "shapes": shapes}, **fields)
-            due = time.monotonic() + _PATIENCE * (time.monotonic() - began)
+
+    def keep(frame: int) -> None:
+        if film:
+            film.save(path.with_suffix(".gif"))
+        save(path, loop={"next": frame + 1, "notes": notes, "shapes": shapes}, **fields)
+
+    left = range(first, frames)
+    yield from track(loop.over(left, keep), escape(path.stem), total=len(left))

@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.progress import Progress, TextColumn
 
 import snodes as sn
+from snodes.app.resume_loop import ResumeLoop
 from snodes.physics import checks, shapes
 from snodes.physics.checks import Array
 from snodes.physics.frames import Frames
@@ -54,11 +55,7 @@ def _whole(name: str, given: int) -> int:
     return int(given)
 
 
-def _resumed(solver: Solver, path: Path, fresh: dict[str, Any]) -> dict[str, Any] | None:
-    if not solver._partition.gather(path.exists())[0]:
-        if not solver._partition.rank:
-            print(f"there is no {path} yet, so this run starts from the beginning")
-        return None
+def _resumed(solver: Solver, path: Path, fresh: dict[str, Any]) -> dict[str, Any]:
     notes = solver.load(path)
     if not isinstance(notes, dict) or notes.keys() != fresh.keys() or notes["count"] != fresh["count"]:
         raise sn.CheckpointError(f"cannot resume from {path}: its run did not start as this one does")
@@ -91,32 +88,33 @@ def record(
     if unknown := set(formats) - set(_FORMATS):
         raise sn.ArgumentError(f"the formats are {', '.join(_FORMATS)}; there is no {unknown.pop()!r}")
 
-    writer, path = Frames(solver, Path(stem), view, formats), Path(f"{os.fspath(stem)}.checkpoint")
+    writer, loop = Frames(solver, Path(stem), view, formats), ResumeLoop(stem, _PATIENCE, solver._partition)
     notes: dict[str, Any] = {"start": solver.time, "count": solver.count, "frames": 0, "rows": []}
-    done, due = -math.inf, 0.0
-    if resume and (saved := _resumed(solver, path, notes)):
-        notes, done = saved, solver.time + 1e-9 * seconds
+    done = -math.inf
+    if resume and loop.can_resume():
+        notes = _resumed(solver, loop.path, notes)
+        done = solver.time + 1e-9 * seconds
         writer.resume(notes["frames"])
 
     ticks = math.lcm(max(frames - 1, 1), samples)
     sampled = range(0, ticks + 1, ticks // samples)
     drawn = range(ticks, -1, -(ticks // max(frames - 1, 1)))[:frames]
-    bar = _Bar(solver, path.stem, ticks)
+    times = {tick: notes["start"] + seconds * tick / ticks for tick in sorted({*sampled, *drawn})}
+    left = [tick for tick, until in times.items() if until > done]
+
+    def keep(_: int) -> None:
+        writer.flush()
+        solver.save(loop.path, notes | {"frames": writer.count})
+
+    bar = _Bar(solver, loop.path.stem, ticks)
     try:
         with bar.progress:
-            for tick in sorted({*sampled, *drawn}):
-                if (until := notes["start"] + seconds * tick / ticks) <= done:
-                    continue
-                bar.run(until, tick)
+            for tick in loop.over(left, keep, lambda tick: tick > 0 and "checkpoint" in formats):
+                bar.run(times[tick], tick)
                 if tick in drawn:
                     writer.add()
                 if tick in sampled:
                     notes["rows"].append([solver.time, *np.ravel(measure()).astype(float).tolist()])
-                is_due = (began := time.monotonic()) >= due or tick == ticks
-                if tick and "checkpoint" in formats and solver._partition.reduce(is_due, "min"):
-                    writer.flush()
-                    solver.save(path, notes | {"frames": writer.count})
-                    due = time.monotonic() + _PATIENCE * (time.monotonic() - began)
     finally:
         writer.flush()
     return np.array(notes["rows"])

@@ -1,1 +1,0 @@
-"""Decompositions and solvers for small matrices, for kernels and for Python."""

@@ -1,0 +1,239 @@
+"""Every call from these tests into the compiler, so that a new signature changes this file alone.
+
+A *program* is a function of no arguments, written as a kernel is. A *body* is a list of ops.
+"""
+
+import sys
+from contextlib import contextmanager
+
+import snodes as sn
+from snodes.analysis import effects, races, relative
+from snodes.frontend.context import Compilation
+from snodes.frontend.source import Source
+from snodes.frontend.statements import Interpreter
+from snodes.ir.builder import Builder
+from snodes.ir.nodes import Parameter, Target, Task, walk
+from snodes.ir.statements import Pointer, lanes
+from snodes.ir.types import pointer
+from snodes.ir.verifier import verify as _verify
+from snodes.layout.status import Reporter
+from snodes.passes.checks import hoist_range_checks
+from snodes.passes.chunks import split_chunk_loops
+from snodes.passes.demote import demote_atomics
+from snodes.passes.lower import lower
+from snodes.passes.merge import merge_accesses
+from snodes.passes.randomness import seed_streams
+from snodes.passes.reductions import find_reductions
+from snodes.passes.simplify import forward_variables, share_reads
+from snodes.passes.split import split
+from snodes.schedule.loops import schedule, team_size
+
+CPU = Target(team=8, lockstep=True, scratch_bytes=96 << 10)
+GPU = Target(team=128, lockstep=False, scratch_bytes=40 << 10)
+
+
+def verify(body, lowered=False):
+    _verify(body, lowered)
+    return body
+
+
+# From a program to IR. Each of these runs the passes that its own needs first, and no others.
+
+
+def _front_end(program):
+    with Compilation(debug=False) as builder:
+        Interpreter(Source(program, sys._getframe().f_locals), {}).run(False)
+    return verify(builder.body), builder.passive
+
+
+def written(program):
+    return _front_end(program)[0]
+
+
+def forwarded(program):
+    return verify(forward_variables(written(program)))
+
+
+def pieces(program, results=0):
+    return [verify(piece) for piece in split(forwarded(program), results)]
+
+
+def _task(program, target=CPU):
+    """The program's parallel loop if it has one, with its reads shared, and the levels of `no_activate`."""
+    body, passive = _front_end(program)
+    found = split(forward_variables(body), 0)
+    task = Task(share_reads(next((piece for piece in found if ops(piece, "each")), found[0])))
+    task.team = team_size(task, target)
+    return task, passive
+
+
+def shared(program):
+    return verify(_task(program)[0].body)
+
+
+def seeded(program, task_number=0):
+    return verify(seed_streams(shared(program), task_number))
+
+
+def demoted(program):
+    return verify(demote_atomics(shared(program)))
+
+
+def reduced(program):
+    task, passive = _task(program)
+    find_reductions(task, passive)
+    return verify(task.body)
+
+
+def team(program, target):
+    return _task(program, target)[0].team
+
+
+def _scheduled(program, target):
+    task, passive = _task(program, target)
+    schedule(task, target, passive)
+    return task, passive
+
+
+def scheduled(program, target=CPU):
+    return verify(_scheduled(program, target)[0].body)
+
+
+def lowered(program):
+    task, passive = _scheduled(program, CPU)
+    lower(task, Reporter(), passive)
+    return verify(task.body, lowered=True)
+
+
+def chunked(program):
+    return verify(split_chunk_loops(lowered(program)), lowered=True)
+
+
+def versioned(program):
+    return verify(hoist_range_checks(lowered(program)), lowered=True)
+
+
+def merged(body):
+    merge_accesses(body)
+    return verify(body, lowered=True)
+
+
+# The analyses.
+
+
+def effects_of(program):
+    task, passive = _task(program)
+    return effects.Effects(task.body, passive)
+
+
+def may_wait(program):
+    """For each atomic, in order."""
+    task, passive = _task(program)
+    return list(map(effects.Effects(task.body, passive).may_wait, ops(task.body, "update")))
+
+
+def separates(program):
+    """For each write, whether no two iterations share its indices."""
+    body = shared(program)
+    loop = effects.parallel_loop(body)
+    varying = set(walk(loop.blocks[0])) - effects.invariants(loop)
+    return [effects.separates(effects.indices_of(op), loop, varying) for op in ops(body, "write")]
+
+
+def contested(program):
+    return races.contested_levels(shared(program))
+
+
+def _relative(body):
+    cell = effects.loop_indices(effects.parallel_loop(body))
+    return relative.relative_accesses(body, list(cell.values()))
+
+
+def reaches(program):
+    """For each access near the loop's cell, its least and greatest offset along each axis."""
+    return [[(d.low, d.high) for d in deltas] for deltas in _relative(shared(program)).values()]
+
+
+def tile_plans(program, block, budget=1 << 20):
+    task, passive = _task(program)
+    found = effects.Effects(task.body, passive)
+    return list(relative.plan_tiles(_relative(task.body), found, block, 3, budget))
+
+
+# Writing IR, and looking at it.
+
+
+@contextmanager
+def building():
+    """Gives the body that `ir.statements` adds to."""
+    with Builder() as builder:
+        yield builder.body
+
+
+@contextmanager
+def one_thread():
+    """As `building`, for code that touches memory."""
+    with building() as body, lanes(1):
+        yield body
+
+
+def memory(block_bytes=0):
+    """The start of a buffer."""
+    buffer = Parameter("memory", pointer)
+    buffer.block_bytes = block_bytes
+    return Pointer(buffer.op)
+
+
+def ops(body, *codes):
+    return [op for op in walk(body) if op.code in codes]
+
+
+def inside(op, *codes):
+    return [found for block in op.blocks for found in ops(block, *codes)]
+
+
+def place(field):
+    """The storage that IR names for a scalar field."""
+    return ops(written(_reader(field)), "read")[0].attr
+
+
+def _reader(field):
+    origin = (0,) * len(level(field.snode).axes)
+
+    def read():
+        print(field[origin])
+
+    return read
+
+
+def level(node):
+    return node._level
+
+
+def touching(body, field, *codes):
+    """The loads, stores or atomics on a field's own bytes."""
+    storage = place(field)
+    return [op for op in ops(body, *codes) if op.attr.region is storage]
+
+
+def switch_off(*names):
+    """Starts again, so it comes before any field."""
+    sn.init(disable_optimisations=names)
+
+
+def dense(shape=64, dtype=sn.f32):
+    return sn.field(dtype, shape=shape)
+
+
+def some_bins(grid=None):
+    """They are never sorted, which would take machine code."""
+    bins = sn.Bins(sn.Vector.field(1, sn.f32, shape=64), 1.0, grid=grid)
+    bins._check_sorted = lambda: None
+    return bins
+
+
+def sparse(count=1, leaf="dense"):
+    """A pointer node over blocks of 16, and then the fields that share its leaf."""
+    top, fields = sn.root.pointer(sn.i, 8), [sn.field(sn.f32) for _ in range(count)]
+    getattr(top, leaf)(sn.i, 16).place(*fields)
+    return top, *fields

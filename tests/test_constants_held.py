@@ -8,6 +8,7 @@ import pytest
 from test_constants import compilations  # noqa: F401
 
 import snodes as sn
+from snodes.frontend.reach import Reach
 from snodes.io import Mesh
 
 pytestmark = pytest.mark.usefixtures("arch")
@@ -152,3 +153,47 @@ def test_an_array_with_no_axes_is_a_number():
 
     for saved.dt, expected in [(np.array(4.0), 58), (np.array(1.0), 6)]:
         assert read(1) == expected
+
+
+def test_a_helper_does_not_walk_the_rows_of_a_long_table(monkeypatch):
+    cloud, opened, original = Cloud([[n, n] for n in range(1000)]), [], Reach._open
+    monkeypatch.setattr(Reach, "_open", lambda self, thing: opened.append(thing) or original(self, thing))
+
+    @sn.kernel
+    def read() -> int:
+        return cloud.last()[1] + len(cloud.points)
+
+    assert read() == 1999
+    assert 0 < len(opened) < 100
+
+
+def test_a_row_of_a_long_table_cannot_change_under_an_if():
+    table = [[n] for n in range(1000)]
+
+    @sn.kernel
+    def change(a: int):
+        if a:
+            table[5].append(1)
+
+    with pytest.raises(sn.CompilationError, match="changes a Python list once"):
+        change(0)
+
+
+def test_a_list_of_objects_is_compared_item_by_item():
+    class Part:
+        def __init__(self, size):
+            self.size = size
+
+    parts = [Part(1), Part(2)]
+
+    @sn.kernel
+    def read() -> int:
+        return 10 * len(parts) + getattr(parts[0], "size", 0)
+
+    assert read() == 21
+    parts.reverse()
+    assert read() == 22
+    parts.append(Part(3))
+    assert read() == 32
+    parts[0] = None
+    assert read() == 30

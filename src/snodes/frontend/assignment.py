@@ -13,6 +13,7 @@ from snodes.frontend.compound import Struct
 from snodes.frontend.matrix import Matrix, build, elementwise, is_sequence
 from snodes.frontend.references import Local, Reference, as_reference
 from snodes.frontend.watch import is_host
+from snodes.frontend.wholes import has_only_numbers
 from snodes.ir.builder import current
 from snodes.ir.types import i32
 from snodes.ir.values import NUMBERS, Value, cast, select
@@ -41,10 +42,9 @@ def scalars_of(whole: Any) -> list[Any]:
 
 def holds_variables(thing: Any) -> bool:
     """Whether it may hold variables. A constant list is left alone, so that it keeps its identity."""
-    if type(thing) in (list, tuple):
-        return any(map(holds_variables, thing))
-    if type(thing) is dict:
-        return any(map(holds_variables, thing.values()))
+    if type(thing) in (list, tuple, dict):
+        items = thing.values() if type(thing) is dict else thing
+        return not has_only_numbers(items) and any(map(holds_variables, items))
     return isinstance(thing, Value | Matrix | Struct)
 
 

@@ -66,6 +66,8 @@ def call(function: Any, ordered: list[Any], named: dict[str, Any]) -> Any:
 
 
 def _call_python(function: Any, ordered: list[Any], named: dict[str, Any]) -> Any:
+    if function is len and len(ordered) == 1 and type(ordered[0]) in (list, tuple, dict):
+        return len(ordered[0])  # It reads no item, so none need be watched.
     if function is getattr:
         return load(found) if holds_variables(found := lookups.attribute_or(*ordered)) else found
     if function is hasattr:

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from snodes.errors import KernelSyntaxError
-from snodes.frontend.wholes import LONGEST, within
+from snodes.frontend.wholes import LONGEST, parts, within
 
 CONTAINERS = (list, dict, set, deque, bytearray, np.ndarray, Iterator)
 
@@ -60,9 +60,11 @@ class Containers:
         """Records that the kernel made the containers in `whole` that are new, or with -1 that Python did."""
         if isinstance(whole, (tuple, *CONTAINERS)) and id(whole) not in self._depths:
             depth = len(self.runs_once) if depth is None else depth
-            for each in within(whole):
-                if isinstance(each, (tuple, *CONTAINERS)):
-                    self._depths.setdefault(id(each), (depth, each))
+            for found in within(whole):
+                rows = () if (inside := parts(found)) is None or len(inside) > LONGEST else inside
+                for each in (found, *rows):  # The walk passes over the rows of a table.
+                    if isinstance(each, (tuple, *CONTAINERS)):
+                        self._depths.setdefault(id(each), (depth, each))
         return whole
 
     def depth(self, thing: Any) -> int:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Hashable
-from operator import is_
+from itertools import repeat
+from operator import call, is_
 from types import BuiltinMethodType, MethodType
 from typing import Any, Protocol
 
@@ -52,7 +53,7 @@ class Check(Protocol):
 class Guard:
     """Passes while `read` gives what it gave when the kernel was compiled."""
 
-    __slots__ = ("_entries", "_objects", "_print", "_same", "held", "key", "read")
+    __slots__ = ("_entries", "_kind", "_objects", "_print", "_same", "held", "key", "read")
 
     def __init__(self, key: Hashable, read: Callable[[], Any], seen: Any) -> None:
         objects: list[Any] = []
@@ -60,12 +61,20 @@ class Guard:
         self._objects = [hold(each) for each in objects]
         holds_objects = isinstance(seen, tuple | list) and any(not isinstance(x, type) for x in objects)
         self._same = always(MISSING) if holds_objects else hold(seen)
+        is_flat = holds_objects and len(seen) == len(objects) and all(map(is_, seen, objects))
+        self._kind = type(seen) if is_flat else None
+        """Of a tuple or a list that holds only objects, which are quick to compare one by one."""
         views = [parts(each) or () for each in within(seen, any_parts) if is_compound(each)]
         self._entries = [(view, list(view)) for view in views]
         """Of each vector and struct in it, which can change in place: as they are, and as they were."""
         self.held = always(MISSING) if views else self._same
 
     def accepts(self, now: Any) -> bool:
+        if type(now) is self._kind and not self._entries:
+            items = list(map(call, self._objects))
+            return (
+                len(now) == len(items) and all(map(is_, now, items)) and not any(map(is_, now, repeat(None)))
+            )
         if now is not self._same() or now is None:
             return fingerprint(now, []) == self._print and all(each() is not None for each in self._objects)
         for view, before in self._entries:

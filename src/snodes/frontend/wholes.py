@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,19 @@ import numpy as np
 LONGEST = 20_000
 """A container with more items than this is a table of data, and is not searched."""
 _PLAIN = {int, float, bool, complex, bytes, type(None), np.float64, np.float32, np.int64, np.int32}
+_MANY_ROWS = 256
+
+
+def has_only_numbers(items: Collection[Any]) -> bool:
+    """Whether the items are plain numbers, or many rows of them. It is far quicker than a walk."""
+    if len(items) > _MANY_ROWS and {list, tuple}.issuperset(map(type, items)):
+        return _PLAIN.issuperset(map(type, chain.from_iterable(items)))
+    return _PLAIN.issuperset(map(type, items))
 
 
 def is_table(items: Collection[Any]) -> bool:
     """Whether there is nothing to find among the items."""
-    return len(items) > LONGEST or _PLAIN.issuperset(map(type, items))
+    return len(items) > LONGEST or has_only_numbers(items)
 
 
 def is_compound(thing: Any) -> bool:

@@ -13,10 +13,12 @@ from snodes.frontend.source import Source
 from snodes.frontend.statements import Interpreter
 from snodes.ir.builder import Builder
 from snodes.ir.nodes import Parameter, Target, Task, walk
-from snodes.ir.statements import Pointer, lanes
+from snodes.ir.statements import Pointer, int32, lanes
 from snodes.ir.types import pointer
 from snodes.ir.verifier import verify as _verify
+from snodes.layout.domains import Box
 from snodes.layout.status import Reporter
+from snodes.layout.storage import Array
 from snodes.passes.checks import hoist_range_checks
 from snodes.passes.chunks import split_chunk_loops
 from snodes.passes.demote import demote_atomics
@@ -75,8 +77,12 @@ def seeded(program, task_number=0):
     return verify(seed_streams(shared(program), task_number))
 
 
+def demote(body):
+    return verify(demote_atomics(body))
+
+
 def demoted(program):
-    return verify(demote_atomics(shared(program)))
+    return demote(shared(program))
 
 
 def reduced(program):
@@ -177,6 +183,18 @@ def one_thread():
         yield body
 
 
+@contextmanager
+def parallel(count):
+    """Gives the body, and the index of the one loop in it."""
+    with building() as body, Box().parallel([int32(count)]) as [index]:
+        yield body, index
+
+
+def arrays(count):
+    """The storage of that many array arguments."""
+    return [Array(f"array{n}", sn.f32, 1, 1).columns[0] for n in range(count)]
+
+
 def memory(block_bytes=0):
     """The start of a buffer."""
     buffer = Parameter("memory", pointer)
@@ -190,6 +208,11 @@ def ops(body, *codes):
 
 def inside(op, *codes):
     return [found for block in op.blocks for found in ops(block, *codes)]
+
+
+def sources(op):
+    """The op, and all that its value is computed from."""
+    return {op}.union(*map(sources, op.args))
 
 
 def place(field):

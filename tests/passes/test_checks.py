@@ -1,3 +1,5 @@
+import pytest
+
 import snodes as sn
 from passes.stages import dense, inside, ops, switch_off, touching, versioned
 
@@ -41,3 +43,15 @@ def test_only_the_innermost_loop_is_copied_and_no_load_leaves_its_guard():
     [choice] = [op for op in inside(outer, "if") if fast in op.blocks[0]]
     unchecked = [op for op in touching(body, x, "load") if op.args[1].code == "assumed"]
     assert unchecked and set(unchecked) <= set(ops(choice.blocks[0], "load"))
+
+
+@pytest.mark.parametrize(("start", "stop"), [(-1, 5), (5, 65)])
+def test_a_loop_with_either_end_outside_keeps_its_checks(start, stop):
+    x = dense(64)
+
+    def program():
+        sn.loop_config(serialize=True)
+        for j in range(start, stop):
+            x[j] = 1
+
+    assert [op.args[1].code for op in touching(versioned(program), x, "store")] == ["lt"]

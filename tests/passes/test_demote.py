@@ -1,7 +1,7 @@
 import pytest
 
 import snodes as sn
-from passes.stages import demoted, dense, ops, place, some_bins, switch_off
+from passes.stages import arrays, demote, demoted, dense, ops, parallel, place, some_bins, switch_off
 
 
 def atomics_left(index):
@@ -70,3 +70,13 @@ def test_one_thread_needs_no_atomic_and_still_gets_the_old_value():
 
     body = demoted(program)
     assert not ops(body, "update") and ops(body, "write")[-1].args[-1] is ops(body, "read")[0]
+
+
+def test_two_arrays_keep_their_atomics_because_they_may_overlap():
+    def left(count):
+        with parallel(8) as (body, i):
+            for each in arrays(count):
+                each.update([i], "add", 1)
+        return len(ops(demote(body), "update"))
+
+    assert (left(1), left(2)) == (0, 2)

@@ -92,3 +92,9 @@ def test_a_write_at_the_own_cell_of_a_bitmasked_sibling_activates_it():
         return len(ops(scheduled(program), "change"))
 
     assert (activations(masked), activations(plain)) == (1, 0)
+
+
+def test_a_sibling_with_blocks_of_another_size_needs_a_walk():
+    (top, x), y = sparse(), sn.field(sn.f32)
+    top.dense(sn.i, 8).place(y)
+    assert walks_left(x, y) == 1

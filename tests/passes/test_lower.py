@@ -1,5 +1,5 @@
 import snodes as sn
-from passes.stages import dense, inside, lowered, ops, sparse, switch_off, touching
+from passes.stages import dense, inside, lowered, ops, sources, sparse, switch_off, touching
 
 
 def test_only_a_write_to_a_sparse_field_may_activate():
@@ -77,3 +77,22 @@ def test_an_addition_may_wait_unless_the_task_reads_the_field():
         return addition.attr.unordered
 
     assert may_wait(y) and not may_wait(x)
+
+
+def test_a_write_that_activates_nothing_walks_afresh_if_another_may_have_activated_its_cell():
+    (top, x), y, other = sparse(), sn.field(sn.f32), dense()
+    leaf = top.dense(sn.i, 16)
+    leaf.place(y)
+
+    def is_steady(first):
+        def program():
+            sn.no_activate(leaf)
+            for i in range(8):
+                first[i] = 1
+                y[i] = 2
+
+        [store] = touching(lowered(program), y, "store")
+        [lookup] = [op for op in sources(store.args[0]) if op.code == "load"]
+        return lookup.pure
+
+    assert is_steady(other) and not is_steady(x)

@@ -79,3 +79,9 @@ def test_an_addition_that_may_wait_does_not_take_along_one_that_may_not():
         (HERE + 4).atomic("add", ONE, region="y", unordered=True)
 
     assert widths("atomic", atomic(0), waiting) == [1, 1]
+
+
+def test_a_load_does_not_move_up_past_any_atomic_or_where_a_store_has_moved_to():
+    assert widths("load", load(0, "y", ELSEWHERE), atomic(0, "max"), load(4, "x", ELSEWHERE)) == [1, 1]
+    steps = store(0), load(0, "y", ELSEWHERE), store(4, "y"), load(4, "x", ELSEWHERE)
+    assert (widths("store", *steps), widths("load", *steps)) == ([2], [1, 1])

@@ -1,9 +1,5 @@
 import snodes as sn
-from passes.stages import dense, inside, ops, seeded, shared
-
-
-def sources(op):
-    return {op}.union(*map(sources, op.args))
+from passes.stages import dense, inside, ops, seeded, shared, sources
 
 
 def draws(x):

@@ -50,3 +50,17 @@ def test_a_loop_that_may_add_chunks_looks_for_each_item_that_it_reads():
 def test_it_can_be_switched_off():
     switch_off("chunks")
     assert len(loops(a_list())) == 1
+
+
+def test_a_loop_with_a_known_end_can_be_left():
+    x, y = a_list(), dense((4, 256))
+
+    def program():
+        for i in range(4):
+            for j in range(min(x[i].length(), 64)):
+                if x[i, j] < 0:
+                    break
+                y[i, j] = 1
+
+    outer, _ = ops(body := chunked(program), "for")
+    assert [op.attr for op in ops(body, "exit")] == [outer]

@@ -33,13 +33,14 @@ class _Splitter(Rewriter):
         super().__init__()
         self._loops = loops
         self._parts: dict[Op, tuple[Value, Value]] = {}
+        self._outer: dict[Op, Op] = {}
 
     def may_set(self, loop: Op) -> None:
         return None
 
     def rewrite(self, op: Op) -> Op | None:
         if op.code == "exit" and op.attr in self._parts:
-            self.new[op.attr] = self._parts[op.attr][0].op  # Nothing after an exit uses the index.
+            self.new[op.attr] = self._outer[op.attr]  # Nothing after an exit uses the index.
             index = self._index(op.attr)
             self.copy(op)
             self.new[op.attr] = index.op
@@ -56,6 +57,7 @@ class _Splitter(Rewriter):
         zero = constant(op.type, 0)
         with serial(zero, cast(stop > 0, op.type) * ((stop - 1) // size + 1)) as chunk:  # noqa: SIM117
             with serial(zero, minimum(stop - chunk * size, size)) as item:
+                self._outer[op] = chunk.op
                 self._parts[op] = narrow(chunk, 0, (op.high >> self._loops[op]) + 1), item
                 self.new[op] = self._index(op).op
                 self.block(op.blocks[0])

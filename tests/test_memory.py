@@ -13,7 +13,7 @@ ROOMY = 1 << 32
 
 
 def capacity(node):
-    return node._level.region.capacity.value
+    return session().pools.capacity(node._level.region)
 
 
 @pytest.mark.parametrize("root", ["pointer", "hash"])

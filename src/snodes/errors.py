@@ -112,8 +112,16 @@ class KernelAssertionError(RunError, AssertionError):
     """An `assert` in a kernel failed."""
 
 
+class NonFiniteError(RunError, FloatingPointError):
+    """Under `init(non_finite="error")`, a kernel stored a NaN or an infinity, or made an index of one."""
+
+
 class OutOfMemoryError(RunError, MemoryError):
     """The device, or `memory_limit`, has no room."""
+
+
+class CaptureError(RunError):
+    """A step that was given to `capture` cannot be replayed."""
 
 
 class CheckpointError(RunError, ValueError):

@@ -37,7 +37,7 @@ def _print_table(title: str, headings: list[str], rows: list[list[str]]) -> None
 
 
 def _timings() -> dict[str, list[float]]:
-    timings = session().timings
+    timings = session().queue.timings
     if timings is None:
         raise RunError("kernels are timed only after `init(kernel_profiler=True)`")
     return timings
@@ -58,12 +58,12 @@ def get_kernel_profiler_total_time() -> float:
 
 def clear_kernel_profiler_info() -> None:
     """Forgets the times so far."""
-    (session().timings or {}).clear()
+    (session().queue.timings or {}).clear()
 
 
 def print_kernel_profiler_info(mode: str = "count") -> None:
     """A table of kernels, the costliest first."""
-    if session().timings is None:
+    if session().queue.timings is None:
         print("No kernel was timed. Use `init(kernel_profiler=True)`.")
         return
     rows = []
@@ -80,7 +80,10 @@ def print_memory_profiler_info() -> None:
         session().sync()
         layouts = [tree.layout for tree in HOLDERS if isinstance(tree, Tree) and tree.layout.sealed]
         for number, layout in enumerate(layouts):
-            rows += [[str(number), str(top), "", f"{top.home.data.size:,}"] for top in layout.root.children]
+            rows += [
+                [str(number), str(top), "", f"{session().memory.sizes[top.home.data]:,}"]
+                for top in layout.root.children
+            ]
             for pool in layout.pools:
                 live = pools.live_blocks(session(), pool)
                 path = " > ".join(map(str, pool.level.path))

@@ -65,7 +65,7 @@ def _task(program, target=CPU):
     body, passive = _front_end(program)
     found = split(forward_variables(body), 0)
     task = Task(share_reads(next((piece for piece in found if ops(piece, "each")), found[0])))
-    task.team = team_size(task, target)
+    task.team = team_size(task.body, target)
     return task, passive
 
 
@@ -191,8 +191,11 @@ def parallel(count):
 
 
 def arrays(count):
-    """The storage of that many array arguments."""
-    return [Array(f"array{n}", sn.f32, 1, 1).columns[0] for n in range(count)]
+    """The storage of that many array arguments, which may be the same memory."""
+    found = [Array(f"array{n}", sn.f32, 1, 1) for n in range(count)]
+    for array in found:
+        array.may_overlap = True
+    return [array.columns[0] for array in found]
 
 
 def memory(block_bytes=0):

@@ -13,8 +13,8 @@ from typing import Any
 from numpy.typing import NDArray
 
 from snodes.errors import OutOfMemoryError
-from snodes.ir.nodes import Parameter, Target, Task
-from snodes.runtime.backend import HOST, Arguments
+from snodes.ir.nodes import TICKS, Parameter, Target, Task
+from snodes.runtime.backend import HOST, Launcher, Step
 from snodes_cpu import compiler, host
 from snodes_cpu.printer import may_be_shared, print_module
 from snodes_cpu.threads import pool
@@ -29,19 +29,14 @@ def create(arch: str, threads: int | None, device: int) -> CpuBackend:
     return CpuBackend(threads)
 
 
-class _Executable:
-    def __init__(self, backend: CpuBackend, engine: Any, count: int, arguments: Arguments) -> None:
-        self._run, self._engine, self._arguments = backend.run, engine, arguments
-        self.entries = [
-            (engine.get_function_address(f"task{number}"), ctypes.addressof(arguments))
-            for number in range(count)
-        ]
-        """For each task, its row of a table for `CpuBackend.run`. They are valid while this object lives."""
-        self._table = (ctypes.c_int64 * (2 * count))(*(word for entry in self.entries for word in entry))
-        self._address = ctypes.addressof(self._table)
+def _whole_pages(size: int) -> int:
+    """The system aligns a mapping for huge pages only if it is a whole number of them."""
+    return size + -size % _HUGE_PAGE if size > 2 * _HUGE_PAGE else size
 
-    def launch(self, first: int, stop: int) -> None:
-        self._run(self._address + first * _ENTRY_BYTES, stop - first, 1, 0)
+
+def _table(steps: Sequence[Step]) -> ctypes.Array[ctypes.c_int64]:
+    rows = [(x.module.get_function_address(f"task{x.number}"), ctypes.addressof(x.arguments)) for x in steps]
+    return (ctypes.c_int64 * (2 * len(rows)))(*(word for row in rows for word in row))
 
 
 class CpuBackend:
@@ -64,20 +59,30 @@ class CpuBackend:
     def load(self, binary: bytes) -> object:
         return compiler.load(binary)
 
-    def bind(self, module: Any, tasks: Sequence[Task], arguments: Arguments) -> _Executable:
-        self._may_share = self._may_share or any(map(may_be_shared, tasks))
-        return _Executable(self, module, len(tasks), arguments)
+    def bind(self, steps: Sequence[Step]) -> Launcher:
+        self._may_share = self._may_share or any(may_be_shared(step.task) for step in steps)
+        start, run = ctypes.addressof(table := _table(steps)), self.run
 
-    def run(self, entries: int, count: int, repeats: int, stop: int) -> int:
+        def launch(first: int, stop: int, _keeps: object = (table, steps)) -> None:
+            run(start + first * _ENTRY_BYTES, stop - first, 1, 0, TICKS)
+
+        return launch
+
+    def chain(self, steps: Sequence[Step], halt: int) -> Callable[[int], object]:
+        table = _table(steps)
+        return lambda repeats: self.run(ctypes.addressof(table), len(steps), repeats, halt)
+
+    def run(self, entries: int, count: int, repeats: int, stop: int, ticks: int = 0) -> int:
         """Runs a table of tasks `repeats` times without the GIL, and gives how many times it did.
 
         `entries` is the address of `count` pairs of 64-bit words: a task, and the address of its arguments.
-        Each task ends before the next begins. Between two repeats, and only there, the 64-bit word at the
+        Each task ends before the next begins, and then its time goes on by `ticks`.
+        Between two repeats, and only there, the 64-bit word at the
         address `stop` is read, and ends the run unless it is zero. The caller holds the runtime's lock.
         """
         if self._may_share and self._pool.threads != self._threads:  # Small programs start no thread.
             self._pool.resize(self._threads)
-        return self._pool.run(entries, count, repeats, stop)
+        return self._pool.run(entries, count, repeats, stop, ticks)
 
     def timed(self, work: Callable[[], None]) -> float:
         began = time.perf_counter()
@@ -89,13 +94,24 @@ class CpuBackend:
 
     def allocate(self, size: int) -> int:
         try:
-            memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE)
+            memory = mmap.mmap(
+                -1, _whole_pages(size), flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE
+            )
         except (OSError, OverflowError) as error:
             raise OutOfMemoryError(f"cannot reserve {size:,} bytes: {error}") from None
-        if size > 2 * _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
-            # Not at the start, so that a pool with few blocks stays small.
+        return self._keep(memory)
+
+    def reallocate(self, address: int, size: int) -> int:
+        try:
+            self._maps[address].resize(_whole_pages(size))
+        except (OSError, OverflowError) as error:
+            raise OutOfMemoryError(f"cannot reserve {size:,} bytes: {error}") from None
+        return self._keep(self._maps.pop(address))
+
+    def _keep(self, memory: mmap.mmap) -> int:
+        if len(memory) > 2 * _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
             with contextlib.suppress(OSError):
-                memory.madvise(mmap.MADV_HUGEPAGE, _HUGE_PAGE)
+                memory.madvise(mmap.MADV_HUGEPAGE)
         address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
         self._maps[address] = memory
         return address

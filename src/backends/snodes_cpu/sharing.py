@@ -47,7 +47,7 @@ _STATE = f"""
 _TASK, _ARGUMENTS, _THREADS = (f"getelementptr (i64, ptr @door, i32 {word})" for word in (1, 2, 3))
 
 _CALLER = f"""
-define i64 @run(ptr %entries, i64 %count, i64 %repeats, ptr %stop) {{
+define i64 @run(ptr %entries, i64 %count, i64 %repeats, ptr %stop, i64 %ticks) {{
 start:
   %has_work = icmp sgt i64 %repeats, 0
   br i1 %has_work, label %repeat, label %nothing
@@ -65,9 +65,9 @@ entry:
   %arguments = load ptr, ptr %arguments_at
   call void @run_task(ptr %task, ptr %arguments)
 
-  ; THE CLOCK: the first argument goes up by one after each task. Only these three lines know of it.
+  ; The first argument is the time.
   %clock = load i64, ptr %arguments
-  %later = add i64 %clock, 1
+  %later = add i64 %clock, %ticks
   store i64 %later, ptr %arguments
 
   %following = add i64 %number, 1

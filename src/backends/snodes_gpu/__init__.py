@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,14 +10,16 @@ from typing import Any
 from numpy.typing import NDArray
 
 from snodes.errors import BackendError
-from snodes.ir.nodes import Parameter, Target, Task, walk
-from snodes.runtime.backend import Arguments
-from snodes_gpu.driver import Driver
+from snodes.ir.nodes import TICKS, Parameter, Target, Task
+from snodes.runtime.backend import Launcher, Step
+from snodes_gpu.driver import Driver, Kernel
 from snodes_gpu.printer import print_module
 
 TARGET = Target(team=128, lockstep=False, scratch_bytes=40 << 10)
 _THREADS_A_PROCESSOR = 8192
 """Several times what fits at once, so that the hardware evens out groups of unequal cost."""
+_LONGEST_GRAPH = 256
+"""A short step is repeated within one graph, up to this many launches, since each graph costs a start."""
 
 
 def create(arch: str, threads: int | None, device: int) -> GpuBackend:
@@ -41,14 +44,12 @@ class _Module:
         weakref.finalize(self, driver.unload, self.handle).atexit = False
 
 
-class _Executable:
-    def __init__(self, module: _Module, launchers: list[Callable[[], None]], arguments: Arguments) -> None:
-        self._module, self._launchers, self._arguments = module, launchers, arguments
+class _Graph:
+    """Launches that the driver starts together. It keeps their modules."""
 
-    def launch(self, first: int, stop: int) -> None:
-        for launch in self._launchers[first:stop]:
-            launch()
-            self._arguments[0] += 1
+    def __init__(self, driver: Driver, kernels: Sequence[Kernel], steps: Sequence[Step]) -> None:
+        self.handle, self._steps = driver.make_graph(kernels), steps
+        weakref.finalize(self, driver.destroy_graph, self.handle).atexit = False
 
 
 class GpuBackend:
@@ -68,16 +69,31 @@ class GpuBackend:
     def load(self, binary: bytes) -> object:
         return _Module(self._driver, binary)
 
-    def _grid(self, task: Task) -> int:
-        groups = next((op.args[0].high for op in walk(task.body) if op.code == "groups"), 1)
-        return max(min(groups, self._driver.processors * _THREADS_A_PROCESSOR // max(task.team, 128)), 1)
+    def _kernel(self, step: Step) -> Kernel:
+        team = step.task.team
+        grid = max(min(step.groups, self._driver.processors * _THREADS_A_PROCESSOR // max(team, 128)), 1)
+        return Kernel(step.module.handle, f"task{step.number}", grid, team, step.arguments)
 
-    def bind(self, module: _Module, tasks: Sequence[Task], arguments: Arguments) -> _Executable:
-        launchers = [
-            self._driver.launcher(module.handle, f"task{number}", self._grid(task), task.team, arguments)
-            for number, task in enumerate(tasks)
-        ]
-        return _Executable(module, launchers, arguments)
+    def bind(self, steps: Sequence[Step]) -> Launcher:
+        launchers = [(self._driver.launcher(self._kernel(step)), step.arguments) for step in steps]
+
+        def launch(first: int, stop: int, _keeps: object = steps) -> None:
+            for start, arguments in launchers[first:stop]:
+                start()
+                arguments[0] += TICKS
+
+        return launch
+
+    def chain(self, steps: Sequence[Step], halt: int) -> Callable[[int], object]:
+        kernels, many = [self._kernel(step) for step in steps], max(_LONGEST_GRAPH // len(steps), 1)
+        graph = functools.cache(lambda repeats: _Graph(self._driver, kernels * repeats, steps))
+
+        def run(repeats: int) -> None:
+            long, short = divmod(repeats, many)
+            for size in [many] * long + [1] * short:
+                self._driver.launch_graph(graph(size).handle)
+
+        return run
 
     def timed(self, work: Callable[[], None]) -> float:
         return self._driver.timed(work)
@@ -87,6 +103,9 @@ class GpuBackend:
 
     def allocate(self, size: int) -> int:
         return self._driver.allocate(size)
+
+    def reallocate(self, address: int, size: int) -> int:
+        raise NotImplementedError
 
     def free(self, address: int) -> None:
         self._driver.free(address)

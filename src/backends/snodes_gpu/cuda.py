@@ -2,12 +2,12 @@
 
 import ctypes
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from snodes.errors import BackendError, MissingExtraError, OutOfMemoryError
-from snodes.runtime.backend import CUDA, Arguments
-from snodes_gpu.driver import check_device
+from snodes.runtime.backend import CUDA
+from snodes_gpu.driver import Kernel, check_device, no_finalisers
 
 try:
     from cuda.bindings import driver as cuda
@@ -80,14 +80,11 @@ class CudaDriver:
         self.wait()
         _check(cuda.cuModuleUnload(module))
 
-    def launcher(
-        self, module: object, symbol: str, grid: int, team: int, arguments: Arguments
-    ) -> Callable[[], None]:
+    def launcher(self, kernel: Kernel, stream: Any = None) -> Callable[[], None]:
         self._enter()
-        function = _check(cuda.cuModuleGetFunction(module, symbol.encode()))
-        table, stream = ctypes.pointer(arguments), cuda.CUstream(0)
-
-        given = (function, grid, 1, 1, team, 1, 1, 0, stream, ctypes.addressof(table), 0)
+        function = _check(cuda.cuModuleGetFunction(kernel.module, kernel.symbol.encode()))
+        table, stream = ctypes.pointer(kernel.arguments), cuda.CUstream(0) if stream is None else stream
+        given = (function, kernel.grid, 1, 1, kernel.team, 1, 1, 0, stream, ctypes.addressof(table), 0)
 
         def launch(_keeps: object = table) -> None:
             self._enter()
@@ -95,6 +92,36 @@ class CudaDriver:
                 _check(returned)
 
         return launch
+
+    def make_graph(self, kernels: Sequence[Kernel]) -> object:
+        """The default stream cannot be captured, so another one stands in for it."""
+        self._enter()
+        stream = _check(cuda.cuStreamCreate(cuda.CUstream_flags.CU_STREAM_NON_BLOCKING))
+        try:
+            launchers = [self.launcher(kernel, stream) for kernel in kernels]
+            with no_finalisers():
+                _check(
+                    cuda.cuStreamBeginCapture(stream, cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+                )
+                try:
+                    for launch in launchers:
+                        launch()
+                finally:
+                    graph = _check(cuda.cuStreamEndCapture(stream))
+            try:
+                return _check(cuda.cuGraphInstantiate(graph, 0))
+            finally:
+                _check(cuda.cuGraphDestroy(graph))
+        finally:
+            _check(cuda.cuStreamDestroy(stream))
+
+    def launch_graph(self, graph: object) -> None:
+        self._enter()
+        _check(cuda.cuGraphLaunch(graph, 0))
+
+    def destroy_graph(self, graph: object) -> None:
+        self.wait()
+        _check(cuda.cuGraphExecDestroy(graph))
 
     def timed(self, work: Callable[[], None]) -> float:
         self._enter()

@@ -1,7 +1,9 @@
 """What the GPU back end asks of a vendor's runtime."""
 
-from collections.abc import Callable
-from typing import Protocol
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple, Protocol
 
 from snodes.errors import BackendError
 from snodes.runtime.backend import Arguments
@@ -10,6 +12,26 @@ from snodes.runtime.backend import Arguments
 def check_device(device: int, count: int) -> None:
     if device >= count:
         raise BackendError(f"there is no device {device}: {count} can be seen, numbered from 0")
+
+
+@contextmanager
+def no_finalisers() -> Iterator[None]:
+    """Freeing memory waits for the device, and a wait would end a capture."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
+class Kernel(NamedTuple):
+    module: object
+    symbol: str
+    grid: int
+    team: int
+    arguments: Arguments
 
 
 class Driver(Protocol):
@@ -26,10 +48,15 @@ class Driver(Protocol):
 
     def unload(self, module: object) -> None: ...
 
-    def launcher(
-        self, module: object, symbol: str, grid: int, team: int, arguments: Arguments
-    ) -> Callable[[], None]:
+    def launcher(self, kernel: Kernel) -> Callable[[], None]:
         """A function that queues the kernel, with a copy of the arguments as they are when it is called."""
+
+    def make_graph(self, kernels: Sequence[Kernel]) -> object:
+        """The kernels one after another, with their arguments as they are now."""
+
+    def launch_graph(self, graph: object) -> None: ...
+
+    def destroy_graph(self, graph: object) -> None: ...
 
     def timed(self, work: Callable[[], None]) -> float:
         """The seconds between events recorded before and after the work."""

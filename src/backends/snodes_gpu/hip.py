@@ -3,12 +3,12 @@
 import contextlib
 import ctypes
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from snodes.errors import BackendError, MissingExtraError, OutOfMemoryError
-from snodes.runtime.backend import ROCM, Arguments
-from snodes_gpu.driver import check_device
+from snodes.runtime.backend import ROCM
+from snodes_gpu.driver import Kernel, check_device, no_finalisers
 
 try:
     from hip import hip, hiprtc
@@ -101,20 +101,45 @@ class HipDriver:
         self.wait()
         _call(hip.hipModuleUnload, module)
 
-    def launcher(
-        self, module: object, symbol: str, grid: int, team: int, arguments: Arguments
-    ) -> Callable[[], None]:
+    def launcher(self, kernel: Kernel, stream: Any = None) -> Callable[[], None]:
+        module, symbol, grid, team, arguments = kernel
         function = self._on_device(hip.hipModuleGetFunction, module, symbol.encode())
 
         class Block(ctypes.Structure):  # hip-python packs one structure rightly, but not a tuple of values.
             _fields_ = (("words", type(arguments)),)
 
-        given = (function, grid, 1, 1, team, 1, 1, 0, None, None, (Block.from_buffer(arguments),))
+        given = (function, grid, 1, 1, team, 1, 1, 0, stream, None, (Block.from_buffer(arguments),))
 
         def launch() -> None:
             self._on_device(hip.hipModuleLaunchKernel, *given)
 
         return launch
+
+    def make_graph(self, kernels: Sequence[Kernel]) -> object:
+        """The default stream cannot be captured, so another one stands in for it."""
+        stream = self._on_device(hip.hipStreamCreateWithFlags, hip.hipStreamNonBlocking)
+        try:
+            launchers = [self.launcher(kernel, stream) for kernel in kernels]
+            with no_finalisers():
+                _call(hip.hipStreamBeginCapture, stream, hip.hipStreamCaptureMode.hipStreamCaptureModeRelaxed)
+                try:
+                    for launch in launchers:
+                        launch()
+                finally:
+                    graph = _call(hip.hipStreamEndCapture, stream)
+            try:
+                return _call(hip.hipGraphInstantiateWithFlags, graph, 0)
+            finally:
+                _call(hip.hipGraphDestroy, graph)
+        finally:
+            _call(hip.hipStreamDestroy, stream)
+
+    def launch_graph(self, graph: object) -> None:
+        self._on_device(hip.hipGraphLaunch, graph, None)
+
+    def destroy_graph(self, graph: object) -> None:
+        self.wait()
+        _call(hip.hipGraphExecDestroy, graph)
 
     def timed(self, work: Callable[[], None]) -> float:
         start, stop = (self._on_device(hip.hipEventCreate) for _ in range(2))

@@ -27,9 +27,15 @@ template <class T> INLINE T load_coherent(T* from) {
   return __hip_atomic_load(from, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
 }
 INLINE u1 any_in_lockstep(u1 condition) { return __any(condition); }
+template <class T> INLINE T rounded_product(T a, T b) {
+#pragma clang fp contract(off)
+  return a * b;
+}
 #else
 template <class T> INLINE T load_coherent(T* from) { return *(volatile T*)from; }
 INLINE u1 any_in_lockstep(u1 condition) { return __any_sync(__activemask(), condition); }
+INLINE f32 rounded_product(f32 a, f32 b) { return __fmul_rn(a, b); }
+INLINE f64 rounded_product(f64 a, f64 b) { return __dmul_rn(a, b); }
 #endif
 
 INLINE i32 compare_and_swap(i32* at, i32 expected, i32 wanted) { return atomicCAS(at, expected, wanted); }

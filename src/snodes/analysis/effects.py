@@ -11,6 +11,8 @@ from snodes.layout.level import Level
 from snodes.layout.storage import Place, Storage
 
 ACCESSES = ("read", "write", "update")
+TOUCH = "touch"
+"""The operator of an update that only activates its cell, and is silent outside the field."""
 
 
 def storage_of(op: Op) -> Storage:
@@ -45,7 +47,7 @@ class Effects:
         self.shrinking: set[Level] = set()
         """Those below which cells may be deactivated."""
         self.unlinked: list[Level] = []
-        self._watched: set[Level] = set()
+        self.watched: set[Level] = set()
         """Those in which it matters to the task when a cell becomes active."""
         self._passive, self._writes_passively = passive, defaultdict[Level, set[bool]](set)
         self._used = used(body)
@@ -58,14 +60,14 @@ class Effects:
                 self.written |= {op.attr.region} if op.code != "load" else set()
             elif op.code == "query":
                 self.trees.add(op.attr.level.path[0])
-                self._watched.add(op.attr.level.path[0])
+                self.watched.add(op.attr.level.path[0])
             elif op.code == "change":
                 action = op.attr
                 self.trees.add(action.level.path[0])
                 self.changing.add(action.level.path[0])
                 self._writes_passively[action.level.path[0]].add(False)
                 if not isinstance(action, Activate):
-                    self._watched.add(action.level.path[0])
+                    self.watched.add(action.level.path[0])
                 if action.shrinks:
                     self.shrinking.add(action.level.path[0])
                 if action.unlinks:
@@ -74,7 +76,7 @@ class Effects:
                     self._access(op, place)
         self.half_passive = {top for top, ways in self._writes_passively.items() if len(ways) > 1}
         """Those where a write that does not activate may find a cell that another write has activated."""
-        self._watched |= self.half_passive
+        self.watched |= self.half_passive
 
     def _access(self, op: Op, storage: Storage) -> None:
         self.accesses[storage.alias].append(op)
@@ -109,7 +111,7 @@ class Effects:
     def shows_activation(self, storage: Storage) -> bool:
         """Whether the task could tell that a write here had not yet activated its cell."""
         return (
-            isinstance(storage, Place) and not storage.always_there and storage.level.path[0] in self._watched
+            isinstance(storage, Place) and not storage.always_there and storage.level.path[0] in self.watched
         )
 
     def may_wait(self, update: Op) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from snodes.analysis.effects import ACCESSES, Effects, indices_of, storage_of
+from snodes.analysis.effects import ACCESSES, TOUCH, Effects, indices_of, storage_of
 from snodes.ir.nodes import Block, Op, walk
 from snodes.ir.types import i32
 from snodes.layout.level import Level
@@ -112,7 +112,7 @@ def why_no_tile(op: Op, place: Place, effects: Effects) -> str | None:
         return "the loop deactivates cells of its tree"
     if op.code == "read":
         return None if effects.is_steady(place) else "the loop also writes the field"
-    if not effects.only_accumulates(place, "add"):
+    if not (effects.only_accumulates(place, "add") or effects.only_accumulates(place, TOUCH)):
         return "the loop touches the field other than by `+=` or `-=` with the result unused"
     if effects.shows_activation(place):
         return "the loop depends on which cells of its tree are active"

@@ -38,10 +38,10 @@ class Curve:
     def cut(self, starts: Array) -> None:
         """Where each rank but the first starts."""
         self.starts = starts
-        self._limits[0].value, self._limits[1].value = [0, *starts.tolist(), 1 << _KEY_BITS][
-            self.network.rank :
-        ][:2]
-        session().memory.epoch += 1
+        limits, device = [0, *starts.tolist(), 1 << _KEY_BITS][self.network.rank :], session()
+        device.queue.settle_if_needed()
+        for name, key in zip(self._limits, limits, strict=False):
+            device.memory.settle(name, key)
 
     def key_along(self, axis: int, cell: Any) -> Any:
         """One axis's share of the key, of a kernel's value or of each entry of an array."""

@@ -21,7 +21,8 @@ from snodes.ir.values import Value, value
 from snodes.layout.domains import Box
 from snodes.layout.storage import Place
 from snodes.runtime.arguments import NdarrayType
-from snodes.spatial.bins import Bins
+from snodes.spatial.binning import Binning
+from snodes.spatial.bins import Bins, binning_of
 
 Rows = list[Array]
 """Some particles' data: for each type, a row of scalars for each particle."""
@@ -30,12 +31,12 @@ Rows = list[Array]
 class Cargo:
     """Reads and writes whole particles."""
 
-    def __init__(self, bins: Bins) -> None:
-        if bins._carrier is None:
+    def __init__(self, bins: Binning) -> None:
+        if bins.carrier is None:
             raise ArgumentError("`migrate` moves what the bins carry, so give them a `carry=`")
         self.bins = bins
         self._groups: dict[DType, list[Place]] = {}
-        for place in (place for level in bins._carrier.levels for place in level.places):
+        for place in (place for level in bins.carrier.levels for place in level.places):
             self._groups.setdefault(place.dtype, []).append(place)
 
     def column(self, flag: Any) -> tuple[int, int]:
@@ -48,7 +49,7 @@ class Cargo:
     def _copy(self, particles: Array, rows: Rows, is_writing: bool) -> None:
         def body(which: ArrayView, *arrays: ArrayView) -> None:
             with which._iterate(parallel=True) as ([row], _):
-                at = [load(which[row]) + int32(self.bins._first)]
+                at = [self.bins.locator.index(load(which[row]))]
                 for array, group in zip(arrays, self._groups.values(), strict=True):
                     for column, place in zip(array.array.columns, group, strict=True):
                         place.write(at, column.read([row])) if is_writing else column.write(
@@ -58,7 +59,7 @@ class Cargo:
         kinds = (NdarrayType(MatrixType(len(group), None, dtype), 1) for dtype, group in self._groups.items())
         if len(particles):
             arguments = (NdarrayType(i32, 1), particles.astype(np.int32)), *zip(kinds, rows, strict=True)
-            self.bins._routines.run(("cargo", is_writing), body, *arguments)
+            self.bins.routines.run(("cargo", is_writing), body, *arguments)
 
     def read(self, particles: Array) -> Rows:
         rows = [np.empty((len(particles), len(group)), dtype.numpy) for dtype, group in self._groups.items()]
@@ -73,18 +74,20 @@ class Cargo:
         self._copy(np.concatenate([holes[holes < new], np.arange(count, new)]), rows, is_writing=True)
 
 
-def _at_the_edge(curve: Curve, bins: Bins, count: int, ghost: Field | None, reach: int) -> Array:
+def _at_the_edge(curve: Curve, bins: Binning, count: int, ghost: Field | None, reach: int) -> Array:
     """A row for each ghost, and each particle within reach of another rank: its number, and its cell."""
 
     def body(n: Value, out: ArrayView) -> Value:
         cursor = Local(int32(0))
-        with Box().parallel([bins._extent(n)]) as [particle]:
-            cell = bins._wrapped([int32(x) for x in bins._floored(bins._position(particle))])
+        with Box().parallel([bins.locator.clamped(n)]) as [particle]:
+            cell = bins.locator.wrapped(
+                [int32(x) for x in bins.locator.floored(bins.locator.position(particle))]
+            )
             is_inside = curve.holds([x - int32(reach) for x in cell], [x + int32(reach) for x in cell])
-            for x, period in zip(cell, bins._periods, strict=True):
+            for x, period in zip(cell, bins.locator.periods, strict=True):
                 is_inside &= (x >= reach) & (x < period - reach) if period else value(True)
             if ghost is not None:
-                is_inside &= ghost._places()[0].read([particle + int32(bins._first)]) == 0
+                is_inside &= ghost._places()[0].read([bins.locator.index(particle)]) == 0
             with when(~is_inside):
                 row = cursor.modify("add", 1)
                 with when(row < out.shape[0]):
@@ -95,7 +98,7 @@ def _at_the_edge(curve: Curve, bins: Bins, count: int, ghost: Field | None, reac
     key, found = ("find_leavers", curve, reach, ghost and ghost._places()[0]), count // 16
     while True:
         rows = np.empty((found, 1 + curve.dimensions), np.int32)
-        found = bins._routines.run(key, body, (i32, count), (NdarrayType(i32, 2), rows), returns=i32)
+        found = bins.routines.run(key, body, (i32, count), (NdarrayType(i32, 2), rows), returns=i32)
         if found <= len(rows):
             return rows[np.argsort(rows[:found, 0])]
 
@@ -123,9 +126,14 @@ def _ranks_near(
 
 
 def migrate(
-    curve: Curve, bins: Bins, count: Any, ghost: Field | None, reach: int, grow: Callable[[int], Bins] | None
+    curve: Curve,
+    bins: Binning,
+    count: Any,
+    ghost: Field | None,
+    reach: int,
+    grow: Callable[[int], Bins] | None,
 ) -> int:
-    network, cargo, total = curve.network, Cargo(bins), bins._particles(count)
+    network, cargo, total = curve.network, Cargo(bins), bins.particles(count)
     flag = None if ghost is None else cargo.column(ghost)
     if network.size == 1 and flag is None:
         return total
@@ -136,7 +144,7 @@ def migrate(
 
     outgoing = {}
     near = ((rank, owners == rank) for rank in np.unique(owners).tolist())
-    for rank, is_near in _ranks_near(curve, edge[:, 1:], reach, bins._periods) if reach else near:
+    for rank, is_near in _ranks_near(curve, edge[:, 1:], reach, bins.locator.periods) if reach else near:
         if (chosen := is_near & is_real & ~(stays & (rank == network.rank))).any():
             outgoing[rank] = [part[chosen] for part in rows]
             if flag:
@@ -146,14 +154,15 @@ def migrate(
     new = total - len(holes) + sum(len(rows[0]) for rows in arrivals)
     if grow is None:
         with network.together():
-            if new > bins._length:
+            if new > bins.locator.length:
                 raise OutOfRangeError(
-                    f"rank {network.rank} would hold {new:,} particles, and has room for {bins._length:,}"
+                    f"rank {network.rank} would hold {new:,} particles, "
+                    f"and has room for {bins.locator.length:,}"
                 )
-    elif new > bins._length:
-        cargo = Cargo(grow(new))
+    elif new > bins.locator.length:
+        cargo = Cargo(binning_of(grow(new)))
     cargo.replace(total, holes, arrivals)
-    cargo.bins._recount(new, count)
+    cargo.bins.recount(new, count)
     # All ranks wait while one reorders its particles, so they had better do it in the same step.
-    cargo.bins._agreed = bool(network.reduce(np.int64(bins._is_disordered()), "max"))
+    cargo.bins.agreed = bool(network.reduce(np.int64(bins.is_disordered()), "max"))
     return new

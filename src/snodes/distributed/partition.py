@@ -25,7 +25,7 @@ from snodes.ir.builder import building
 from snodes.ir.statements import int32, when
 from snodes.ir.types import i64
 from snodes.runtime.session import LOCK
-from snodes.spatial.bins import Bins
+from snodes.spatial.bins import Bins, binning_of
 
 _MOST_BLOCK = 1024
 
@@ -38,7 +38,11 @@ def _whole(name: str, given: Any, low: int, high: int) -> int:
 
 def _cell(source: Field | Bins, indices: Sequence[Any]) -> list[Any]:
     """Of one turn of a loop."""
-    return source._wrapped(flat_key(indices[1])) if isinstance(source, Bins) else list(indices)
+    return (
+        binning_of(source).locator.wrapped(flat_key(indices[1]))
+        if isinstance(source, Bins)
+        else list(indices)
+    )
 
 
 class _Owned(Iterable):
@@ -82,8 +86,8 @@ class Partition:
     def _check(self, source: Any) -> None:
         if not isinstance(source, Bins):
             grids.check(self._curve, [source])
-        elif source._rank != self._curve.dimensions:
-            raise ArgumentError(f"these bins have {source._rank} axes, not {self._curve.dimensions}")
+        elif (rank := binning_of(source).locator.rank) != self._curve.dimensions:
+            raise ArgumentError(f"these bins have {rank} axes, not {self._curve.dimensions}")
 
     def owned(self, source: Field | Bins) -> Iterable:
         """For a kernel to loop over: a field's active cells, or the particles of bins, less the ghosts."""
@@ -128,7 +132,7 @@ class Partition:
                 place.update([x // int32(curve.block) for x in _cell(load, indices)], "add", 1)
 
         self._tally.parent().deactivate_all()
-        load._routines.run(("weigh", place), body)
+        (binning_of(load).routines if isinstance(load, Bins) else load._routines).run(("weigh", place), body)
         blocks, weights = self._tally.to_coo()
         return blocks.astype(np.int64) * curve.block, weights
 
@@ -182,7 +186,7 @@ class Partition:
         if _whole("reach", reach, 0, self._curve.block) and ghost is None:
             raise ArgumentError("`reach` needs a `ghost` field, to mark the copies")
         with LOCK:
-            return migration.migrate(self._curve, bins, count, ghost, int(reach), grow)
+            return migration.migrate(self._curve, binning_of(bins), count, ghost, int(reach), grow)
 
     def save(self, path: PathLike, /, **fields: Any) -> None:
         """As `sn.save`, to one file. It holds the owned cells, the arrays end to end, and rank 0's values."""

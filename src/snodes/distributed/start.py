@@ -10,10 +10,11 @@ from typing import Any
 from snodes.distributed.network import MpiNetwork, Network
 from snodes.errors import MissingExtraError
 from snodes.runtime import session
+from snodes.runtime.device import Device
 
 _LAUNCHERS = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
 _opened: list[tuple[Any, Network]] = []
-_joined: weakref.WeakKeyDictionary[session.Session, Network] = weakref.WeakKeyDictionary()
+_joined: weakref.WeakKeyDictionary[Device, Network] = weakref.WeakKeyDictionary()
 
 
 def network() -> Network:
@@ -60,7 +61,7 @@ def init(arch: Any = None, *, comm: Any = None, **options: Any) -> int:
     options = _share_of_machine(comm, arch) | options
     with joined.together():
         session.init(arch, **options)
-    if session.session().backend.on_host:  # Or the threads beyond this rank's share would spin.
+    if session.session().backend.on_host:  # Users' own Numba functions keep to this rank's share too.
         import numba
 
         most = numba.config.NUMBA_NUM_THREADS

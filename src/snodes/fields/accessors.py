@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import gc
 import importlib
-import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, ClassVar
 
@@ -13,16 +12,15 @@ from snodes.errors import KernelTypeError, OutOfMemoryError
 from snodes.fields.activity import is_active
 from snodes.frontend.compound import StructType
 from snodes.frontend.ops import atomic_add
-from snodes.ir.nodes import Function, parameters
+from snodes.ir.nodes import TICKS, Function, parameters
 from snodes.ir.statements import Variable, int32, leave, outline, serial, when
 from snodes.ir.types import i64
 from snodes.ir.values import Value, cast, constant, select, value
 from snodes.layout.domains import Cells
-from snodes.layout.pool import CLOCK, STARVED, Pool
-from snodes.layout.status import FIRST_MESSAGE, Message, Reporter, record_error
+from snodes.layout.pool import STARVED, Pool
+from snodes.layout.status import CLOCK, ERROR, FIRST_MESSAGE, Message, Reporter, record_error
 from snodes.layout.storage import Place
 from snodes.layout.walk import Found, Walker, activate_steps, out_of_range, shifted
-from snodes.runtime import pools
 from snodes.runtime.session import LOCK, session
 
 if TYPE_CHECKING:
@@ -115,7 +113,12 @@ class Accessor:
                 "a Numba function takes a struct field's members, such as `x.mass`, one by one"
             )
         self._pools = list(dict.fromkeys(each.pool for p in places for each in p.level.path if each.pooled))
-        self._growing = [x for x in self._pools if x.level.relinks or x.capacity.value < x.plenty]
+        self._growing = [
+            x
+            for x in self._pools
+            if not here.pools.can_widen(x)
+            and (x.level.relinks or here.pools.capacity(x) < here.pools.plenty[x])
+        ]
         if any(pool.level.head is not pool.level for pool in self._growing):
             raise KernelTypeError("a Numba function cannot take a list field under a `memory_limit`")
         functions = dict(_cell_functions(places[0]))
@@ -132,42 +135,49 @@ class Accessor:
         )
 
     def _refresh(self) -> None:
-        special = {CLOCK: session().clock, FIRST_MESSAGE: self._first_message}
-        self._arguments[:] = [int(special.get(each, each.value)) for each in self._slots]
+        here = session()
+        special = {CLOCK: here.queue.clock + 1, FIRST_MESSAGE: self._first_message}
+        self._arguments[:] = [special.get(x) or int(here.memory.values.get(x, 0)) for x in self._slots]
 
     def enter(self) -> tuple[int, int, Callable[[], None]]:
         """Gives the addresses of the functions' arguments and of the gate, and what to call at the end."""
+        here = session()
+        here.before_reading("a field in a Numba function")
         LOCK.acquire()
         self._entered.append(self)
-        self._refresh()
+        here.queue.growth.widen_all(filter(here.pools.can_widen, self._pools))
+        for each in self._entered:
+            each._refresh()
         return ctypes.addressof(self._arguments), self._gate, self._leave
 
     def _leave(self) -> None:
         try:
             self._entered.remove(self)
-            for pool in self._pools:
-                pool.occupancy, pool.has_changed = math.inf, True
+            queue = session().queue
+            queue.forecast.forget()
+            queue.forecast.unsorted.update(self._pools)
             if not self._entered:
-                session().clock += 1
-                session().collect()
+                queue.growth.narrow()
+                queue.take_time(TICKS)
+                queue.collect()
         finally:
             LOCK.release()
 
     @classmethod
     def _grow(cls) -> bool:
         """Any thread calls this while the others wait. No finaliser may run: it would want the lock."""
-        here, was_collecting, is_fed = session(), gc.isenabled(), True
+        here, was_collecting, has_room = session(), gc.isenabled(), True
         gc.disable()
         try:
             for pool in dict.fromkeys(pool for each in cls._entered for pool in each._growing):
-                rows = pools.read_counters(here, pool.counters)
-                if rows[pool.number, STARVED]:
-                    rows[pool.number, STARVED] = 0
-                    here.backend.upload(int(pool.counters.value), rows)
-                    is_fed &= pools.grow(here, pool, 2)
+                if here.pools.counters(pool).is_starved:
+                    here.pools.zero_counter(pool, STARVED)
+                    has_room &= here.pools.grow(pool, 2)
+            if not (words := here.reports.read())[ERROR]:
+                here.reports.resume(words)
         finally:
             for each in cls._entered:
                 each._refresh()
             if was_collecting:
                 gc.enable()
-        return is_fed
+        return has_room

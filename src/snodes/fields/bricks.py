@@ -197,6 +197,7 @@ class Packer:
                         out[row, self._level.axes.index(axis)].set(x)
                 return cursor
 
+            session().before_reading()
             blocks = np.zeros((live_blocks(session(), owner.pool), rank), np.int32)
             blocks = blocks[: self._run(("list_blocks",), body, (_NUMBERS, blocks), returns=i32)]
         count = math.prod(self._a_block)
@@ -291,16 +292,7 @@ class Packer:
             values = bricks.values if self._places else np.zeros((0, 1), np.uint8)
             key = ("unpack", bricks.offset, bricks.extents, bricks.masks is None, adding)
             arguments = (_NUMBERS, bricks.numbers), (self._rows, values), *_mask_arguments(bricks.masks)
-            self._run(key, body, *arguments, most_blocks=len(bricks.numbers) if self._nests(bricks) else None)
-
-    def _nests(self, bricks: Bricks) -> bool:
-        """Whether each brick lies within one block of every pool that it touches."""
-        is_simple = self._level.head is self._level and all(
-            (place.level, place.shift) == (self._level, self._offset) for place in self._places
-        )
-        return (
-            self._is_pooled and is_simple and (bricks.offset, bricks.extents) == (self._offset, self.extents)
-        )
+            self._run(key, body, *arguments)
 
 
 def groups_of(places: Sequence[Place]) -> list[list[int]]:

@@ -47,7 +47,7 @@ def copy_tree(tree: Tree, memo: Memo) -> Tree:
             _copy_level(level, memo)
         for place in places:
             memo[id(place)] = twin = copy.copy(place)
-            twin.level, twin.alias = memo[id(place.level)], twin
+            twin.level = memo[id(place.level)]
             twin.level.places.append(twin)
         if tree.layout.sealed:
             new.layout.use()

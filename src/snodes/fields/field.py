@@ -25,8 +25,8 @@ from snodes.frontend.warn import warn
 from snodes.ir.builder import building
 from snodes.ir.types import DType
 from snodes.ir.values import Value
+from snodes.layout.buffers import Buffer
 from snodes.layout.kinds.dynamic import Dynamic
-from snodes.layout.pool import Buffer
 from snodes.layout.storage import Place
 from snodes.runtime.compiled import Routines
 from snodes.runtime.ndarray import host_view

@@ -61,7 +61,7 @@ def summarise(level: Level, count: Callable[[Level], int]) -> str:
     """`count` gives a level's active cells by visiting them."""
     with LOCK:
         if level.layout.sealed:
-            session().sync()
+            session().before_reading()
         else:
             level.layout.arrange()
         rows = [_HEADINGS, *_rows(level, "", count)]

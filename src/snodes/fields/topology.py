@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -13,13 +13,9 @@ from snodes.ir.builder import building
 from snodes.ir.statements import int32, when
 from snodes.ir.types import UNSIGNED, i32, i64, u1
 from snodes.ir.values import Value, bit_cast, cast, constant, maximum, minimum, value
-from snodes.layout import upkeep
 from snodes.layout.actions import Activate, Deactivate, IsActive
 from snodes.layout.domains import Cells
 from snodes.layout.level import Level
-from snodes.passes.pipeline import Plan
-from snodes.runtime import pools
-from snodes.runtime.program import Program
 from snodes.runtime.session import LOCK, session
 from snodes.runtime.trees import Tree
 
@@ -33,27 +29,8 @@ def clear(level: Level) -> None:
     layout = level.layout
     with LOCK:
         layout.check_alive()
-        if not layout.sealed:
-            return
-        if level not in layout.programs:
-            layout.programs[level] = _clearer(level)
-        layout.programs[level]()
-
-
-def _clearer(level: Level) -> Callable[[], None]:
-    here, emptied = session(), [each.pool for each in level.below() if each.pooled]
-    tasks = upkeep.clear(level, here.backend.target)
-    if not tasks:
-        return lambda: None
-    program = Program("deactivate_all", Plan(tasks))
-
-    def run() -> None:
-        program.run()
-        for pool in emptied:
-            pool.occupancy = 0
-            pools.forget_order(here, pool)
-
-    return run
+        if layout.sealed:
+            session().clear(level)
 
 
 def _zeros(level: Level) -> tuple[int, ...]:

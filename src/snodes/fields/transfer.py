@@ -34,8 +34,13 @@ if TYPE_CHECKING:
 Array = NDArray[Any]
 
 
+def _address(place: Place, indices: Sequence[int]) -> int | None:
+    offset = place.offset_of(indices)
+    return None if offset is None else session().memory.address(place.level.home.data) + offset
+
+
 def _addresses(places: Sequence[Place], indices: Sequence[int]) -> list[int] | None:
-    found = [place.address_of(indices) for place in places]
+    found = [_address(place, indices) for place in places]
     return None if None in found else found  # type: ignore[return-value]
 
 
@@ -50,7 +55,8 @@ def peek(places: Sequence[Place], indices: Sequence[int]) -> list[Any] | None:
 
 
 def poke(places: Sequence[Place], indices: Sequence[int], scalars: Sequence[Any]) -> bool:
-    if (addresses := _addresses(places, indices)) is None:
+    """Stores an element where no kernel is needed to find it. A step that is being captured needs one."""
+    if session().recorder or (addresses := _addresses(places, indices)) is None:
         return False
     for address, place, scalar in zip(addresses, places, scalars, strict=True):
         session().upload(address, np.array(scalar, place.dtype.numpy))
@@ -66,8 +72,8 @@ def by_member(field: Field, function: Callable[[Field], Any]) -> Any:
 def cleaned_members(field: Field, arrays: Any) -> Iterator[tuple[Field, Array]]:
     """Each field of scalars, vectors or matrices within `field`, with its array made clean."""
     if not isinstance(field._type, StructType):
-        array = clean(arrays, field.dtype)
-        is_view = any(lent.holds(array.ctypes.data) for lent in list(session().memory.loans))
+        array, memory = clean(arrays, field.dtype), session().memory
+        is_view = any(memory.holds(lent, array.ctypes.data) for lent in list(memory.loans))
         yield field, array.copy() if is_view else array
         return
     names = (
@@ -122,7 +128,7 @@ def _packed_address(field: Field, low: list[int], high: list[int]) -> int | None
         for outer, inner in zip(level.path, level.path[1:], strict=False)
     )
     whole = (low, high) == limits(field) and level.cell_bytes == len(places) * size
-    return places[0].address_of(low) if packed and nested and whole and Cells(level).is_box else None
+    return _address(places[0], low) if packed and nested and whole and Cells(level).is_box else None
 
 
 def _through(field: Field, rank: int) -> NdarrayType:

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from snodes.layout.pool import Buffer
+from snodes.layout.buffers import Buffer
 from snodes.layout.storage import Place
+from snodes.runtime.session import session
 from snodes.runtime.tensors import Tensor
 
 
@@ -46,7 +47,7 @@ def as_tensor(
     places: Sequence[Place], shape: tuple[int, ...], element: tuple[int, ...]
 ) -> tuple[Buffer, Tensor]:
     first, layouts = places[0], {(_strides(place), place.level.home) for place in places}
-    starts = [place.address_of(place.shift) or 0 for place in places]
+    starts = [place.offset_of(place.shift) or 0 for place in places]
     rows, columns = (*element, 1, 1)[:2]
     down, across = (
         starts[step] - starts[0] if count > 1 else first.dtype.size
@@ -56,4 +57,9 @@ def as_tensor(
     if len(layouts) > 1 or starts != evenly or min(down, across) < 0:
         raise BufferError("this field's components are placed apart; share each `get_scalar_field(i)`")
     strides = _strides(first) + (down, across)[: len(element)]
-    return first.level.home.data, Tensor(starts[0], first.dtype.numpy, shape + element, strides)
+    return first.level.home.data, Tensor(
+        session().memory.address(first.level.home.data) + starts[0],
+        first.dtype.numpy,
+        shape + element,
+        strides,
+    )

@@ -250,6 +250,7 @@ class Watcher:
         """The calls of plain Python that have been seen to do more than work out a constant."""
         self.followed: dict[Hashable, Any] = {}
         """What stands for each name whose numbers are hidden."""
+        self.needs_constants = self.has_read_device = False
         self._derived: dict[Hashable, tuple[Any, Any]] = {}
         self._owners: dict[Hashable, Callable[[], Any]] = {}
 
@@ -310,6 +311,11 @@ class Watcher:
             return seen
         return self.read(key, lambda: getattr(held(), name), may_hide)
 
+    def may_read_device(self) -> bool:
+        """Whether a number that the device keeps can be read when the kernel runs, which spares a wait."""
+        self.has_read_device = not self.needs_constants
+        return self.has_read_device
+
     def _forget(self, key: Hashable) -> None:
         del self._owners[key]
         self.checks.pop(key, None)
@@ -339,11 +345,29 @@ class History:
         self._needed: set[Hashable] = set()
         """The names that change, but that the kernel needs as constants."""
         self._emitting: set[Span | None] = set()
+        self._needs_constants = False
 
     def note_changes(self, checks: list[Check]) -> None:
         self._changing |= {each.key for each in checks if each.key is not None and not all_hold([each])}
 
     def compile(self, build: Callable[[Watcher], T]) -> T:
+        """Numbers on the device become constants too, if the kernel compiles in no other way."""
+        tried: list[Watcher] = []
+
+        def attempt(watcher: Watcher) -> T:
+            tried.append(watcher)
+            watcher.needs_constants = self._needs_constants
+            return build(watcher)
+
+        try:
+            return self._compile(attempt)
+        except SnodesError:
+            if not any(watcher.has_read_device for watcher in tried):
+                raise
+        self._needs_constants = True
+        return self._compile(attempt)
+
+    def _compile(self, build: Callable[[Watcher], T]) -> T:
         """Hides every changing name that can be hidden.
 
         A constant is still known after it has gone through a local or a cast, and it leaves a branch out. A

@@ -188,6 +188,10 @@ class Builder:
                 self._learn(variable, None)
             self._frames[-1].did_set |= frame.did_set
 
+    def has_done(self, key: Hashable) -> bool:
+        """Whether `once` was given this key, in this block or one around it."""
+        return key in self._shared
+
     def once(self, key: Hashable, build: Callable[[], T]) -> T:
         """What `build` gave for this key in this block or one around it, or else a new result."""
         if key not in self._shared:

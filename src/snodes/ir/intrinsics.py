@@ -81,6 +81,8 @@ INTRINSICS: dict[str, Intrinsic] = {
     "add": _wrapping(operator.add, "add", "+"),
     "sub": _wrapping(operator.sub, "sub", "-"),
     "mul": _wrapping(operator.mul, "mul", "*"),
+    # Never fused with a sum.
+    "rounded_mul": Intrinsic(2, operator.mul, {"f": "fmul"}, {"f": "rounded_product({0}, {1})"}),
     # Truncates. An integer divisor must not be 0, nor -1 with the least dividend.
     "div": Intrinsic(2, _quotient, {"i": "sdiv", "u": "udiv", "f": "fdiv"}, {"iuf": "{0} / {1}"}),
     "neg": Intrinsic(1, operator.neg, {"f": "fneg"}, {"f": "-{0}"}),

@@ -42,9 +42,7 @@ MACHINE_OPS = {
     "store": Form(None, effect=True),  # pointer, condition, values
     "atomic": Form(None, effect=True),  # pointer, condition, values; gives the old value if there is one
     "cas": Form(4, effect=True),  # pointer, condition, expected, new; gives the old value
-    "assumed": Form(
-        0
-    ),  # true; stands for a check that the `if` around it has made, and keeps its users inside
+    "assumed": Form(0),  # true; stands for a check that the `if` around it made, and keeps its users in
     "prefetch": Form(1, effect=True),  # pointer, of the first lane; any address will do
     "if": Form(1, 2),
     "for": Form(2, 1),  # start, stop; the op is the index
@@ -78,6 +76,8 @@ FORMS = MACHINE_OPS | SOURCE_OPS
 FLOATING = ("const", "param", "argument")
 """These stand in no block, and are visible everywhere."""
 PADDING = 64
+TICKS = 2
+"""How far the clock goes on for each launch. A launch has an odd time, and its prelude the one before."""
 LOOPS = ("for", "loop", "groups", "lanes", "each")
 
 
@@ -119,7 +119,7 @@ Block = list[Op]
 
 
 class Parameter:
-    """A value that the host passes to each launch: an argument, an address or a capacity."""
+    """Names a value that the host passes to each launch: an argument, an address or a capacity."""
 
     def __init__(self, name: str, type: DType, alignment: int = 16) -> None:
         self.name, self.type, self.alignment = name, type, alignment
@@ -127,7 +127,6 @@ class Parameter:
         """Whether it is memory of our own, with `PADDING` bytes after it that may be read."""
         self.block_bytes, self.has_many_blocks = 0, False
         """The size of the pieces that such memory is made of, or 0 if that is not known."""
-        self.value: Number = 0
         self.op = Op("param", type, attr=self)
 
     def __repr__(self) -> str:
@@ -170,6 +169,7 @@ class Task:
     name: str = "task"
     notes: list[str] = field(default_factory=list)
     """What the passes decided, in words."""
+    span: Span | None = None
 
 
 class Target(NamedTuple):

@@ -4,6 +4,8 @@ from snodes.ir.builder import current
 from snodes.ir.nodes import FORMS, LOOPS, Block, Op, walk
 from snodes.ir.values import Value
 
+_EFFECTS = frozenset(code for code, form in FORMS.items() if form.effect)
+
 
 class Rewriter:
     """Copies ops to the current builder. A pass overrides `rewrite` for the ops that it changes."""
@@ -51,12 +53,9 @@ class Rewriter:
         return new
 
 
-def prune(body: Block, *results: Op) -> None:
-    """Removes, in place, every op that neither an effect nor one of `results` depends on."""
-    _cut_unreachable(body)
+def dependencies(body: Block) -> dict[Op, list[Op]]:
+    """Beside its operands, a variable needs its sets, a loop its exits and indices, and any op its owner."""
     needs: dict[Op, list[Op]] = {}
-    # A live variable needs its sets, a live loop its exits and indices, and any live op the op around it.
-    pending = list(results)
 
     def survey(block: Block, owner: Op | None) -> None:
         for op in block:
@@ -65,12 +64,18 @@ def prune(body: Block, *results: Op) -> None:
                 needs[op.args[0]].append(op)
             elif op.code == "exit":
                 needs[op.attr].append(op)
-            elif op.code in FORMS and FORMS[op.code].effect:
-                pending.append(op)
             for inner in op.blocks:
                 survey(inner, op)
 
     survey(body, None)
+    return needs
+
+
+def prune(body: Block, *results: Op) -> None:
+    """Removes, in place, every op that neither an effect nor one of `results` depends on."""
+    _cut_unreachable(body)
+    needs = dependencies(body)
+    pending = [*results, *(op for op in needs if op.code in _EFFECTS)]
     live: set[Op] = set()
     while pending:
         op = pending.pop()

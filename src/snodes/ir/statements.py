@@ -165,8 +165,8 @@ class Pointer:
     def prefetch(self) -> None:
         current().emit("prefetch", void, (self.op,))
 
-    def compare_and_swap(self, expected: Value, new: Value) -> Value:
-        return Value(current().emit("cas", new.dtype, *self._operands(True, Access(), expected, new)))
+    def compare_and_swap(self, expected: Value, new: Value, where: Scalar = True) -> Value:
+        return Value(current().emit("cas", new.dtype, *self._operands(where, Access(), expected, new)))
 
 
 def int32(number: Scalar) -> Value:

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from snodes.ir.builder import current
-from snodes.ir.statements import Pointer, int32, serial, when
+from snodes.ir.statements import Pointer, int32, parameter, serial, when
 from snodes.ir.types import i32, i64, u1, void
-from snodes.ir.values import Scalar, Value, cast, constant, narrow
+from snodes.ir.values import Scalar, Value, cast, constant, maximum, minimum, narrow
 from snodes.layout.actions import IsActive, NodeAction
 from snodes.layout.level import MOST_CELLS, Coordinates, Level, Step
-from snodes.layout.pool import Buffer, Pool
+from snodes.layout.pool import Pool
+from snodes.layout.status import Workspace
 from snodes.layout.walk import Walker
 
 
@@ -52,6 +53,15 @@ class Box(Domain):
     def parallel(self, extents: Sequence[Value]) -> Iterator[list[Value]]:
         with self._each([(0, x.op.high) for x in extents], extents) as indices:
             yield indices
+
+    @contextmanager
+    def and_once(self, count: Value, once: Callable[[], None]) -> Iterator[Value]:
+        """A parallel loop up to `count` that also does one thing once, which spares a launch for that."""
+        with self.parallel([maximum(count, constant(count.dtype, 1))]) as [number]:
+            with when(number == 0):
+                once()
+            with when(number < count):
+                yield number
 
 
 class Visit(NamedTuple):
@@ -164,20 +174,22 @@ class Binned(Domain):
     ENTRY_BYTES, BATCH_BYTES = 8, 16
     START, STOP = 0, 4
 
-    def __init__(self, level: Level, shift: Sequence[int]) -> None:
+    def __init__(self, level: Level, shift: Sequence[int], most_particles: int) -> None:
         self.cells, self.shift = Cells(level), tuple(shift)
-        self.order = Buffer("order", transient=True)
-        self.batches = Buffer("batches", transient=True)
-        """The number of batches, then the batches."""
-        self.most_particles = MOST_CELLS
-        self.batches_now = 0
-        """As the host last saw it, which is at the end of each sort."""
+        self.order, self.batches = Workspace("order"), Workspace("batches")
+        """The batches follow their number."""
+        self.most_particles = most_particles
 
     def __repr__(self) -> str:
         return "bins"
 
     def batch_count(self) -> Value:
-        return narrow(self.batches.start.load(i32, steady=True), 0, self.most_particles + 1)
+        room = minimum(
+            parameter(self.batches.size) // self.BATCH_BYTES, self.most_particles
+        )  # It sizes the grid.
+        return narrow(
+            minimum(self.batches.start.load(i32, steady=True), int32(room)), 0, self.most_particles + 1
+        )
 
     def batch(self, number: Value) -> tuple[Value, Value, Value]:
         """A batch's slot, part and number of parts. The loads are not steady: with no batch they are junk."""

@@ -14,7 +14,7 @@ from snodes.errors import LayoutError
 from snodes.ir.statements import Pointer
 from snodes.ir.types import DType, i32, i64
 from snodes.ir.values import Scalar, Value, cast, constant, value, within
-from snodes.layout.pool import Pool, Region
+from snodes.layout.pool import Count, Pool, Region
 
 if TYPE_CHECKING:
     from snodes.layout.storage import Place
@@ -131,6 +131,10 @@ class Level:
         for child in self.children:
             yield from child.below()
 
+    def pools(self) -> list[Pool]:
+        """Of this level and its descendants, parents first."""
+        return [level.pool for level in self.below() if level.pooled]
+
     def contains(self, coordinates: Coordinates) -> Value:
         inside = value(True)
         for axis, x in coordinates.items():
@@ -164,6 +168,10 @@ class Level:
         """The size as a kernel sees it."""
         return self.container_bytes()
 
+    def table_bytes(self, capacity: Count) -> Count:
+        """The size of a container that `relinks`, for a pool of so many blocks."""
+        raise NotImplementedError
+
     def container_alignment(self) -> int:
         return self.cell_alignment
 
@@ -181,6 +189,10 @@ class Level:
 
     def deactivate(self, container: Pointer, step: Step) -> None:
         """Makes the cell inactive and zero. A later task frees the blocks that hung from it."""
+        raise NotImplementedError
+
+    def fill_gaps(self) -> None:
+        """Emits a loop that takes the blocks which a task that found no room has left out."""
         raise NotImplementedError
 
     def link(self, container: Pointer, step: Step, slot: Value) -> None:

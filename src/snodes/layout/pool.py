@@ -4,8 +4,8 @@ Each child of the root has a *region*: one block that always exists. Each pointe
 of equal blocks, and its cells hold 32-bit slots into that pool, so a pool can move when it grows.
 
     data      | slot 0: zeros | slot 1 | slot 2 | ...
-    headers   | unused        | birth i64, recycled i32, origin i32 for each axis | ...
-    counters  | taken i32 | peak i32 | starved i32 | keys in a table i32 |
+    headers   | counters | unused | birth i64, recycled i32, origin i32 for each axis | ...
+    counters  | taken | peak | keys in a table | ordered | tally | ... | starved |          (each an i32)
 
 Rules for concurrent access:
 
@@ -14,57 +14,46 @@ Rules for concurrent access:
   but a slot, needs no fence, and no block is reused in the task that unlinked it.
 - `birth` is the clock of the task that took the block, or 0. A parallel loop skips blocks born in its
   own task, so it reads no header that another thread may still be writing.
+- A thread that finds no free block marks the pool `starved`, and halts the device. From then on no thread
+  waits for a block.
 - The `recycled` words form a stack of free slots that starts at position `taken`. A zero at
   position n stands for the slot n + 1, which has never been used.
 """
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
 
 from snodes.ir.nodes import Parameter
 from snodes.ir.statements import Pointer, Variable, int32, otherwise, parameter, when
-from snodes.ir.types import i32, i64, pointer
-from snodes.ir.values import Scalar, Value, constant, maximum, minimum, narrow, select
+from snodes.ir.types import i32, i64
+from snodes.ir.values import Scalar, Value, cast, constant, maximum, minimum, narrow, select
+from snodes.layout.buffers import Buffer, round_up
+from snodes.layout.status import Workspace, clock, want_room
 
 if TYPE_CHECKING:
     from snodes.layout.level import Coordinates, Level
 
-CLOCK = Parameter("clock", i64)
-"""Counts tasks, from 1."""
+Count = TypeVar("Count", int, Value)
 
-COUNTER_BYTES = 16
-TAKEN, PEAK, STARVED, KEYS = range(4)
+COUNTER_BYTES = 256
+TAKEN, PEAK, KEYS, ORDERED, TALLY, STARVED = 0, 1, 2, 3, 4, 32
+"""`TALLY` serves the tasks that look after the pool. `STARVED` is mostly read, so it has a line of cache."""
 MOST_BLOCKS = 2**31 - 2**20
 _BIRTH, _RECYCLED, _ORIGIN = 0, 8, 12
 
 
-def round_up(size: int, multiple: int) -> int:
-    return -(-size // multiple) * multiple
-
-
-class Buffer(Parameter):
-    """Device memory. The runtime sets its address and size."""
-
-    def __init__(self, name: str, alignment: int = 16, transient: bool = False) -> None:
-        super().__init__(name, pointer, alignment)
-        self.size = 0
-        self.transient = transient
-        """Whether a task that writes it may run again without it being put back first."""
-
-    def holds(self, address: float) -> bool:
-        return self.value <= address < self.value + self.size
-
-    @property
-    def start(self) -> Pointer:
-        return Pointer(self.op)
+def _now() -> Value:
+    """The same for a launch and for its rehearsal."""
+    return clock() | 1
 
 
 class Region:
     """The one block that holds a child of the root."""
 
-    def __init__(self, name: str) -> None:
-        self.data = Buffer(name)
+    def __init__(self, name: str, bytes_in_use: Callable[[], Scalar]) -> None:
+        self.data = Buffer(name, bytes_in_use)
 
     def block(self, slot: Scalar) -> Pointer:
         return self.data.start
@@ -73,19 +62,19 @@ class Region:
 class Pool(Region):
     """The blocks of one level, and with their headers the list of its active cells."""
 
-    def __init__(self, name: str, level: Level, counters: Buffer, number: int) -> None:
-        super().__init__(name)
-        self.level, self.counters, self.number = level, counters, number
-        self.headers = Buffer(f"{name}.headers")
-        self.capacity = Parameter(f"{name}.capacity", i32)
-        self.ceiling = self.plenty = 0
-        """The most blocks that the device could hold, and as many as a task that unlinks none can need."""
-        self.occupancy = 0.0
-        """The host's upper bound on the blocks, or the keys, in use."""
-        self.order, self.ordered = Buffer(f"{name}.order"), Parameter(f"{name}.ordered", i32)
-        """A better order in which to visit the first slots, and how many it covers."""
-        self.has_changed, self.loops_until_sort = True, 0
+    def __init__(self, name: str, level: Level) -> None:
+        super().__init__(name, lambda: self.data_bytes(cast(self.extent(), i64)))
+        self.level, self.capacity = level, Parameter(f"{name}.capacity", i32)
+        self.headers = Buffer(f"{name}.headers", lambda: self.headers_bytes(cast(self.extent(), i64)))
+        self.order = Workspace(f"{name}.order")
+        """A better order in which to visit the first `ORDERED` slots."""
         self.header_bytes = round_up(_ORIGIN + 4 * len(level.axes), 8)
+
+    def data_bytes(self, blocks: Count) -> Count:
+        return (blocks + 1) * self.block_bytes
+
+    def headers_bytes(self, blocks: Count) -> Count:
+        return (blocks + 1) * self.header_bytes + COUNTER_BYTES
 
     @property
     def block_bytes(self) -> int:
@@ -96,10 +85,10 @@ class Pool(Region):
         return self.data.start.at(slot, self.block_bytes)
 
     def _header(self, slot: Scalar) -> Pointer:
-        return self.headers.start.at(slot, self.header_bytes)
+        return self.headers.start.at(slot, self.header_bytes) + COUNTER_BYTES
 
     def counter(self, which: int) -> Pointer:
-        return self.counters.start + (self.number * COUNTER_BYTES + 4 * which)
+        return self.headers.start + 4 * which
 
     def extent(self, steady: bool = True) -> Value:
         """No slot past this one is live."""
@@ -107,12 +96,9 @@ class Pool(Region):
         return minimum(maximum(maximum(taken, peak), 0), parameter(self.capacity))
 
     def in_order(self, number: Value) -> Value:
-        """The slot to visit at this turn. There are `turns()` of them."""
-        is_listed = number < parameter(self.ordered)
+        """The slot to visit at this turn."""
+        is_listed = number < self.counter(ORDERED).load(i32, steady=True)
         return select(is_listed, self.order.start.at(number, 4).load(i32, is_listed, steady=True), number + 1)
-
-    def turns(self) -> Value:
-        return maximum(self.extent(), parameter(self.ordered))
 
     def birth(self, slot: Value, where: Scalar = True, steady: bool = True) -> Value:
         return (self._header(slot) + _BIRTH).load(i64, where, steady=steady, coherent=not steady)
@@ -120,7 +106,7 @@ class Pool(Region):
     def was_live(self, slot: Value, where: Scalar = True) -> Value:
         """Whether the block was live when this task began."""
         birth = self.birth(slot, where)
-        return (birth != 0) & (birth != parameter(CLOCK))
+        return (birth != 0) & (birth != _now())
 
     def origin(self, slot: Value, where: Scalar = True, steady: bool = True) -> Coordinates:
         """The coordinates of the cell that the block belongs to."""
@@ -137,7 +123,7 @@ class Pool(Region):
         with when(position < parameter(self.capacity)):
             recycled = (self._header(position + 1) + _RECYCLED).load(i32)
             slot.set(select(recycled == 0, position + 1, recycled))
-            (self._header(slot) + _BIRTH).store(parameter(CLOCK))
+            (self._header(slot) + _BIRTH).store(_now())
             for place, axis in enumerate(self.level.axes):
                 (self._header(slot) + (_ORIGIN + 4 * place)).store(origin[axis])
         with otherwise():
@@ -148,6 +134,10 @@ class Pool(Region):
     def starve(self) -> None:
         """Tells the host that this task needs a larger pool."""
         self.counter(STARVED).store(int32(1))
+        want_room()
+
+    def is_starved(self) -> Value:
+        return self.counter(STARVED).load(i32, coherent=True) != 0
 
     def remember_extent(self) -> None:
         self.counter(PEAK).store(self.extent(steady=False))
@@ -164,5 +154,5 @@ class Pool(Region):
         (self._header(slot) + _RECYCLED).store(int32(0))
 
     def restart(self) -> None:
-        for which in (TAKEN, PEAK, STARVED, KEYS):
+        for which in (TAKEN, PEAK, KEYS, ORDERED, TALLY):
             self.counter(which).store(int32(0))

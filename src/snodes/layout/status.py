@@ -1,9 +1,13 @@
-"""How a kernel talks to the host: errors, printing, results, and locals that its tasks share.
+"""How a kernel talks to the host: halting, errors, printing, results, and locals that its tasks share.
 
-    status  | clock of the first error | its message | its values | words in the log | shared cells
+    status  | halt | clock base | draw base | attention | wanting | error | warning | their values
+    shared  | words in the log | shared cells                      (it follows the status in memory)
     log     | message, values | message, values | ...
 
-Only numbers cross. The text of a message stays on the host, so no user's string enters generated code.
+A launch that meets an error, or finds no room, *halts* the device: it leaves its clock in `halt`, and every
+later launch does nothing until the host has looked. `wanting` says that more room would help, and `attention`
+that there is anything at all to look at. Only numbers cross. The text of a message stays on the host, so no
+user's string enters generated code.
 """
 
 from __future__ import annotations
@@ -15,21 +19,21 @@ from typing import NamedTuple
 from snodes.errors import KernelTypeError, RunError, Span
 from snodes.ir.builder import current
 from snodes.ir.nodes import Function, Parameter
-from snodes.ir.statements import call, int32, outline, parameter, when
-from snodes.ir.types import DType, f64, i32, i64
-from snodes.ir.values import Value, bit_cast, cast, constant
-from snodes.layout.pool import CLOCK, Buffer
+from snodes.ir.statements import Pointer, call, int32, outline, parameter, when
+from snodes.ir.types import DType, f64, i32, i64, u64
+from snodes.ir.values import Scalar, Value, bit_cast, cast, constant
+from snodes.layout.buffers import Buffer
 
-MOST_ERROR_VALUES = 60
-ERROR_CLOCK, ERROR_MESSAGE, LOG_LENGTH, ERROR_VALUES = 0, 8, 16, 32
-SHARED = ERROR_VALUES + 8 * MOST_ERROR_VALUES
-STATUS_BYTES = 1 << 16
+HALT, CLOCK_BASE, DRAW_BASE, ATTENTION, WANTING, ERROR, WARNING, WARNING_VALUE, ERROR_VALUES = range(9)
+MOST_ERROR_VALUES = 63
+STATUS_WORDS = ERROR_VALUES + MOST_ERROR_VALUES
+FIRST_CELL, SHARED_BYTES = 16, 1 << 16
 LOG_WORDS = 1 << 22
 
-STATUS = Buffer("status")
-LOG = Buffer("log", transient=True)
+STATUS, SHARED, LOG = Buffer("status"), Buffer("shared", lambda: SHARED_BYTES), Buffer("log")
 FIRST_MESSAGE = Parameter("first_message", i32)
 """Where the running program's messages begin in the host's table."""
+CLOCK, DRAW = Parameter("clock", i64), Parameter("draw", u64)
 
 
 class Hole(NamedTuple):
@@ -41,14 +45,19 @@ class Hole(NamedTuple):
 
 @dataclass(frozen=True)
 class Message:
-    """Text to print, or with `error` to raise."""
+    """Text to print, or with `error` to raise. One that `warns` has one value."""
 
     parts: tuple[str | Hole, ...]
     error: type[RunError] | None = None
     span: Span | None = None
+    warns: bool = False
 
     def __repr__(self) -> str:
         return repr("".join(part if isinstance(part, str) else "{}" for part in self.parts))
+
+    @property
+    def prints(self) -> bool:
+        return not (self.error or self.warns)
 
     @classmethod
     def at_index(cls, error: type[RunError], before: str, index: Sequence[Value], after: str = "") -> Message:
@@ -56,32 +65,71 @@ class Message:
         return cls((before, "[", *holes, "]", after), error)
 
 
+def word(which: int) -> Pointer:
+    return STATUS.start + 8 * which
+
+
+def clock() -> Value:
+    """This launch's time. A replay's arguments never change, so it counts from a base on the device."""
+    return parameter(CLOCK) + word(CLOCK_BASE).load(i64, steady=True)
+
+
+def draw() -> Value:
+    """Set from the seed, and different for each call that draws random numbers."""
+    return parameter(DRAW) + word(DRAW_BASE).load(u64, steady=True)
+
+
+def halted_earlier() -> Value:
+    halt = word(HALT).load(i64, steady=True)
+    return (halt != 0) & (halt != clock())
+
+
+def _raise_flag(which: int) -> None:
+    word(which).store(constant(i64, 1))
+
+
+def _halt() -> None:
+    """Only one launch can get here before the host looks, so all who do store the same."""
+    word(HALT).store(clock())
+    _raise_flag(ATTENTION)
+
+
+def want_room() -> None:
+    _halt()
+    _raise_flag(WANTING)
+
+
 def encode(x: Value) -> Value:
     """A value as one word."""
     return bit_cast(cast(x, f64), i64) if x.dtype.is_float else cast(x, i64)
 
 
-def failed_earlier() -> Value:
-    """Whether an earlier task has an error that the host has not collected."""
-    clock = (STATUS.start + ERROR_CLOCK).load(i64, steady=True)
-    return (clock != 0) & (clock != parameter(CLOCK))
+def _is_first(which: int, number: Value) -> Value:
+    """Puts one more than the message's number in this word, unless another is there."""
+    own = cast(number + parameter(FIRST_MESSAGE), i64) + 1
+    is_free = word(which).load(i64, coherent=True) == 0
+    return is_free & (word(which).compare_and_swap(constant(i64, 0), own, is_free) == 0)
 
 
 def record_error(number: Value, words: Sequence[Value]) -> None:
     """Keeps the error if it is the first."""
-    clock = STATUS.start + ERROR_CLOCK
-    with when(clock.load(i64, coherent=True) == 0):  # noqa: SIM117
-        with when(clock.compare_and_swap(constant(i64, 0), parameter(CLOCK)) == 0):
-            (STATUS.start + ERROR_MESSAGE).store(cast(number + parameter(FIRST_MESSAGE), i64))
-            for position, word in enumerate(words):
-                (STATUS.start + (ERROR_VALUES + 8 * position)).store(encode(word))
+    with when(_is_first(ERROR, number)):
+        _halt()
+        for position, x in enumerate(words):
+            word(ERROR_VALUES + position).store(encode(x))
+
+
+def _record_warning(number: Value, words: Sequence[Value]) -> None:
+    with when(_is_first(WARNING, number)):
+        word(WARNING_VALUE).store(words[0])
+        _raise_flag(ATTENTION)
 
 
 def _record_line(number: Value, words: Sequence[Value]) -> None:
-    size = 1 + len(words)
-    at = (STATUS.start + LOG_LENGTH).atomic("add", constant(i64, size))
-    for position, word in enumerate([number + parameter(FIRST_MESSAGE), *words]):
-        LOG.start.at(at + position, 8).store(encode(word), at + position < LOG_WORDS)
+    at = SHARED.start.atomic("add", constant(i64, 1 + len(words)))
+    for position, x in enumerate([number + parameter(FIRST_MESSAGE), *words]):
+        LOG.start.at(at + position, 8).store(encode(x), at + position < LOG_WORDS)
+    _raise_flag(ATTENTION)
 
 
 class Reporter:
@@ -89,17 +137,36 @@ class Reporter:
 
     def __init__(self) -> None:
         self.messages: dict[Message, int] = {}
-        self._functions: dict[tuple[bool, int], Function] = {}
+        self._functions: dict[tuple[object, int], Function] = {}
 
     def number(self, message: Message) -> Value:
         located = replace(message, span=current().span)
         return int32(self.messages.setdefault(located, len(self.messages)))
 
     def report(self, message: Message, values: Sequence[Value]) -> None:
-        key = (message.error is None, len(values))
         if message.error and len(values) > MOST_ERROR_VALUES:
             raise KernelTypeError(f"an error message can show at most {MOST_ERROR_VALUES} values")
-        if key not in self._functions:
-            record = record_error if message.error else _record_line
+        record = record_error if message.error else _record_warning if message.warns else _record_line
+        if (key := (record, len(values))) not in self._functions:
             self._functions[key] = outline([i32] + [i64] * len(values), lambda n, *words: record(n, words))
         call(self._functions[key], self.number(message), *map(encode, values))
+
+
+class Workspace(Buffer):
+    """A transient buffer that grows when a launch asks, and then loses its contents.
+
+    The launch leaves the size that it wants just past the end, does nothing else, and is run again.
+    """
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.size = Parameter(f"{name}.size", i64)
+        self.size.op.low = 0
+
+    def holds(self, size: Scalar) -> Value:
+        return cast(size, i64) <= parameter(self.size)
+
+    def ask_for(self, size: Scalar) -> None:
+        with when(~self.holds(size)):
+            self.start.at(parameter(self.size), 1).store(cast(size, i64))
+            want_room()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from snodes.errors import KernelTypeError, OutOfRangeError
@@ -10,9 +11,9 @@ from snodes.ir.nodes import Parameter
 from snodes.ir.statements import Pointer, parameter, when
 from snodes.ir.types import DType, i32, i64, void
 from snodes.ir.values import Scalar, Value, cast, value, within
+from snodes.layout.buffers import Buffer
 from snodes.layout.level import Level
-from snodes.layout.pool import Buffer
-from snodes.layout.status import SHARED, STATUS, STATUS_BYTES, Message
+from snodes.layout.status import FIRST_CELL, SHARED, SHARED_BYTES, Message
 from snodes.layout.walk import Walker, out_of_range, shifted
 
 
@@ -21,11 +22,18 @@ class Storage:
 
     def __init__(self, name: str, dtype: DType) -> None:
         self.name, self.dtype = name, dtype
-        self.alias: object = self
-        """Storages that may overlap have the same alias."""
 
     def __repr__(self) -> str:
         return self.name
+
+    @property
+    def alias(self) -> object:
+        """Storages that may overlap have the same alias."""
+        return self
+
+    def buffers(self) -> list[Buffer]:
+        """The memory that holds it, and that finds it."""
+        raise NotImplementedError
 
     def read(self, indices: Sequence[Value], steady: bool = False) -> Value:
         """A `steady` read promises that this task does not change the value."""
@@ -73,8 +81,12 @@ class Place(Storage):
     def always_there(self) -> bool:
         return not any(level.sparse for level in self.level.path)
 
-    def address_of(self, indices: Sequence[int]) -> int | None:
-        """Where a scalar is, if it is in range and no sparse level has a say in that."""
+    def buffers(self) -> list[Buffer]:
+        top = self.level.path[0]
+        return [top.home.data, *(each for pool in top.pools() for each in (pool.data, pool.headers))]
+
+    def offset_of(self, indices: Sequence[int]) -> int | None:
+        """Where a scalar is in its region, if it is in range and no sparse level has a say in that."""
         rest = {axis: x - by for axis, x, by in zip(self.level.axes, indices, self.shift, strict=True)}
         address = self.offset
         for level in reversed(self.level.path):
@@ -85,7 +97,7 @@ class Place(Storage):
                 rest[axis], digit = divmod(rest[axis], size)
                 address, stride = address + digit * stride, stride * size
             address += level.offset
-        return None if any(rest.values()) else int(self.level.home.data.value) + address
+        return None if any(rest.values()) else address
 
     def contains(self, indices: Sequence[Value]) -> Value:
         return self.level.contains(shifted(self.level, indices, self.shift))
@@ -106,12 +118,17 @@ class Array:
     """A C-ordered array that a launch passes in, of elements with `width` scalars each."""
 
     def __init__(self, name: str, dtype: DType, rank: int, width: int) -> None:
-        self.data = Buffer(name, alignment=dtype.size)
+        self.data = Buffer(name, self._bytes, alignment=dtype.size)
+        self.may_overlap = False
+        """Whether the caller may have passed the same memory as another array too."""
         self.extents = [Parameter(f"{name}.shape[{axis}]", i32) for axis in range(rank)]
         for extent in self.extents:
             extent.op.low = 0
         self.columns = [Column(self, dtype, position) for position in range(width)]
         self.element_bytes = self.data.block_bytes = width * dtype.size
+
+    def _bytes(self) -> Value:
+        return math.prod((cast(x, i64) for x in self.shape), start=cast(self.element_bytes, i64))
 
     @property
     def shape(self) -> list[Value]:
@@ -124,7 +141,13 @@ class Column(Storage):
     def __init__(self, array: Array, dtype: DType, position: int) -> None:
         super().__init__(f"{array.data.name}.{position}", dtype)
         self.array, self.offset = array, position * dtype.size
-        self.alias = "arrays"  # A caller may pass the same memory twice.
+
+    @property
+    def alias(self) -> object:
+        return "arrays" if self.array.may_overlap else self
+
+    def buffers(self) -> list[Buffer]:
+        return [self.array.data]
 
     def contains(self, indices: Sequence[Value]) -> Value:
         inside = value(True)
@@ -158,18 +181,21 @@ class Column(Storage):
 
 
 class SharedCell(Storage):
-    """A scalar in the status block: a kernel's result, or a local that more than one task uses."""
+    """A scalar with a fixed address: a kernel's result, a local that several tasks use, or a total."""
 
-    def __init__(self, dtype: DType, number: int) -> None:
-        super().__init__(f"shared{number}", dtype)
-        self.offset = SHARED + 8 * number
-        if self.offset >= STATUS_BYTES:
+    def __init__(self, dtype: DType, number: int, buffer: Buffer = SHARED) -> None:
+        super().__init__(f"{buffer.name}{number}", dtype)
+        self.buffer, self.offset = buffer, FIRST_CELL * (buffer is SHARED) + 8 * number
+        if self.offset >= SHARED_BYTES:
             raise KernelTypeError(
                 f"parallel loops can share at most {number} scalars with the code around them"
             )
 
+    def buffers(self) -> list[Buffer]:
+        return [self.buffer]
+
     def find(self, walker: Walker, indices: Sequence[Value], steady: bool) -> tuple[Pointer, Value]:
-        return STATUS.start + self.offset, value(True)
+        return self.buffer.start + self.offset, value(True)
 
     def reach(self, walker: Walker, indices: Sequence[Value]) -> tuple[Pointer, Value]:
         return self.find(walker, indices, False)

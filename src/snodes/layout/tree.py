@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol
 
 from snodes.errors import LayoutError
+from snodes.layout.buffers import round_up
 from snodes.layout.level import Level
-from snodes.layout.pool import Buffer, Pool, Region, round_up
+from snodes.layout.pool import Pool, Region
 
 if TYPE_CHECKING:
     from snodes.layout.storage import Place
@@ -28,11 +28,8 @@ class Layout:
     def __init__(self, owner: Owner) -> None:
         self._owner = weakref.ref(owner)
         self.root = Level(self, None, {})
-        self.counters = Buffer("counters")
         self.pools: list[Pool] = []
         self.sealed = self.destroyed = False
-        self.programs: dict[Level | Pool, Callable[..., None]] = {}
-        """What clears a level, or sorts a pool, once it has been needed."""
 
     def check_open(self, parent: Level) -> None:
         self.check_alive()
@@ -56,7 +53,7 @@ class Layout:
         """Decides where every level and field lives."""
         self.pools = []
         for number, top in enumerate(self.root.children):
-            self._arrange(top, Region(f"region{number}"))
+            self._arrange(top, Region(f"region{number}", top.container_bytes_now))
             top.home.data.block_bytes = 0 if top.relinks else top.container_bytes()
         for pool in self.pools:
             pool.data.block_bytes, pool.data.has_many_blocks = pool.block_bytes, True
@@ -64,7 +61,7 @@ class Layout:
     def _arrange(self, level: Level, home: Region) -> None:
         level.home = level.region = home
         if level.pooled:
-            level.region = Pool(f"pool{len(self.pools)}", level, self.counters, len(self.pools))
+            level.region = Pool(f"pool{len(self.pools)}", level)
             self.pools.append(level.pool)
         size = 0
         parts: list[tuple[Level | Place, int, int]] = [(p, p.dtype.size, p.dtype.size) for p in level.places]

@@ -1,6 +1,7 @@
-"""Tasks that look after a tree: clearing it, freeing unlinked blocks, and rebuilding a table."""
+"""Tasks that look after a tree: clearing it, backing it up, freeing blocks, and rebuilding a table."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -11,10 +12,11 @@ from snodes.ir.rewrite import prune
 from snodes.ir.statements import Pointer, barrier, groups, int32, lanes, when
 from snodes.ir.types import UNSIGNED, i32, i64
 from snodes.ir.values import Scalar, Value, cast, constant, maximum, minimum, value
+from snodes.layout.buffers import Buffer
 from snodes.layout.domains import Cells
 from snodes.layout.level import Level
-from snodes.layout.pool import Pool
-from snodes.layout.status import Reporter, failed_earlier
+from snodes.layout.pool import TALLY, Pool
+from snodes.layout.status import Reporter, Workspace, halted_earlier
 from snodes.layout.walk import Found, Walker, descend, zero
 
 _PIECE_WORDS = 2048
@@ -24,8 +26,8 @@ Job = tuple[Value, Callable[[Value], None]]
 """A number of groups, and what to do in one."""
 
 
-def task(name: str, team: int, build: Callable[[], None], skips_after_error: bool = False) -> Task:
-    with Builder() as builder, when(~failed_earlier() if skips_after_error else True):
+def task(name: str, team: int, build: Callable[[], None], obeys_halts: bool = False) -> Task:
+    with Builder() as builder, when(~halted_earlier() if obeys_halts else True):
         build()
     prune(builder.body)
     return Task(builder.body, team, name)
@@ -37,15 +39,6 @@ def spread(target: Target, count: Value) -> Iterator[Value]:
     size = 1024 if target.lockstep else target.team
     with groups((count + (size - 1)) // size) as group, lanes(minimum(count - group * size, size)) as lane:
         yield group * size + lane
-
-
-def _for_each(pools: Sequence[Pool], action: Callable[[Pool], None], skips_after_error: bool = False) -> Task:
-    def build() -> None:
-        with lanes(1):
-            for pool in pools:
-                action(pool)
-
-    return task(action.__name__, 1, build, skips_after_error)
 
 
 def _locate(pool: Pool, slot: Value, live: Value) -> Found:
@@ -60,17 +53,18 @@ def _zero_piece(start: Pointer, size: Scalar, word: int, piece: Scalar) -> None:
         start.at(first, word).at(lane, word).store(constant(UNSIGNED[8 * word], 0))
 
 
-def _together(name: str, jobs: Sequence[Callable[[], Job]], target: Target) -> Task:
-    """One launch for jobs that do not depend on each other."""
-
-    def build() -> None:
-        parts = [job() for job in jobs]
-        with groups(functools.reduce(maximum, (cast(count, i64) for count, _ in parts))) as group:
-            for count, do in parts:
-                with when(group < count):
-                    do(group)
-
-    return task(name, target.team, build, skips_after_error=True)
+def _share_out(parts: Sequence[Job], emptied: Sequence[Pool] = ()) -> None:
+    """One launch for jobs that do not depend on each other. The last group to end restarts `emptied`."""
+    most = functools.reduce(maximum, (cast(count, i64) for count, _ in parts), constant(i64, 1))
+    with groups(most) as group:
+        for count, do in parts:
+            with when(group < count):
+                do(group)
+        if emptied:
+            barrier()
+            with lanes(1), when(emptied[0].counter(TALLY).atomic("add", int32(1)) == int32(most - 1)):
+                for pool in emptied:
+                    pool.restart()
 
 
 def _zero_blocks(pool: Pool) -> Job:
@@ -127,21 +121,79 @@ def _sparse_tops(level: Level) -> Iterator[Level]:
 
 def clear(level: Level, target: Target) -> list[Task]:
     """Deactivates everything at and below `level`. Under pointers, the cost follows the live blocks."""
-    pools = [each.pool for each in level.below() if each.pooled][::-1]
+    pools = level.pools()[::-1]
     stages: list[list[Callable[[], Job]]] = [[] for _ in pools] or [[]]
     for stage, pool in zip(stages, pools, strict=False):  # Children first: unlinking walks through parents.
         stage.append(partial(_forget_blocks, pool, target))
         if pool.level.places or not all(child.only_links for child in pool.level.children):
             stage.append(partial(_zero_blocks, pool))
     stages[-1] += [partial(_zero_containers, top) for top in _sparse_tops(level) if not top.only_links]
-    tasks = [_together("clear", stage, target) for stage in stages if stage]
-    return [*tasks, _for_each(pools, Pool.restart, skips_after_error=True)] if pools else tasks
+
+    def build(stage: list[Callable[[], Job]]) -> None:
+        _share_out([job() for job in stage], pools if stage is stages[-1] else ())
+
+    return [task("clear", target.team, partial(build, stage), obeys_halts=True) for stage in stages if stage]
+
+
+def blank_after_clearing(level: Level) -> list[Buffer]:
+    """The buffers in which `clear` leaves nothing but zeros."""
+    cleared = {each for top in _sparse_tops(level) for each in top.below()}
+    tops = level.path[:1] or level.children
+    emptied = [top for top in tops if all(x in cleared or not (x.sparse or x.places) for x in top.below())]
+    return [
+        *(top.home.data for top in emptied),
+        *(x for pool in level.pools() for x in (pool.data, pool.headers)),
+    ]
+
+
+def back_up(buffers: Sequence[Buffer], spare: Workspace, target: Target) -> Task:
+    """Copies what the buffers hold to `spare`, after a table of each piece's start and size."""
+
+    def copy(buffer: Buffer, at: Value, size: Value) -> Job:
+        word = UNSIGNED[8 * min(buffer.alignment, 8)]
+        words = (size + (word.size - 1)) // word.size
+
+        def copy_piece(piece: Value) -> None:
+            first = piece * _PIECE_WORDS
+            with lanes(minimum(words - first, _PIECE_WORDS)) as lane:
+                source, copied = (
+                    x.at(first, word.size).at(lane, word.size)
+                    for x in (buffer.start, spare.start.at(at // 16, 16))
+                )
+                copied.store(source.load(word))
+
+        return (words + (_PIECE_WORDS - 1)) // _PIECE_WORDS, copy_piece
+
+    def build() -> None:
+        sizes = [cast(each.bytes_in_use(), i64) for each in buffers if each.bytes_in_use]
+        *starts, total = itertools.accumulate(
+            (x + 15 & -16 for x in sizes), initial=constant(i64, 16 * len(sizes))
+        )
+
+        def write_table(_: Value) -> None:
+            with lanes(1):
+                spare.ask_for(total)
+                for position, x in enumerate(x for pair in zip(starts, sizes, strict=True) for x in pair):
+                    (spare.start + 8 * position).store(x, spare.holds(total))
+
+        jobs = [
+            (count * cast(spare.holds(total), i64), do) for count, do in map(copy, buffers, starts, sizes)
+        ]
+        _share_out([(int32(1), write_table), *jobs])
+
+    return task("back up", target.team, build, obeys_halts=True)
 
 
 def reclaim(pools: Sequence[Pool], target: Target) -> list[Task]:
     """Frees each block that the walk to its origin no longer finds."""
+
+    def remember_extents() -> None:
+        with lanes(1):
+            for pool in pools:
+                pool.remember_extent()
+
     sweeps = [_sweep(pool, target) for pool in pools]
-    return [_for_each(pools, Pool.remember_extent), *sweeps] if pools else []
+    return [task("before reclaiming", 1, remember_extents), *sweeps] if pools else []
 
 
 def _sweep(pool: Pool, target: Target) -> Task:

@@ -27,6 +27,13 @@ class Found(NamedTuple):
     active: Value
 
 
+class Activation(NamedTuple):
+    """What a slow path does: it activates one cell of a level, and in a list perhaps all those before it."""
+
+    level: Level
+    fills_gap: bool
+
+
 def zero(start: Pointer, size: int, sparingly: bool = False) -> None:
     """Clears `size` bytes, in one thread. Done `sparingly`, it leaves alone pages that are zero already."""
     word = UNSIGNED[8 * min(alignment(start.op, size), 8)]
@@ -83,8 +90,7 @@ class Walker:
     ) -> None:
         self.reporter = reporter
         self._changing, self._shrinking, self.passive = changing, shrinking, passive
-        self.activates: dict[Function, Level] = {}
-        """The level that each slow path activates a cell of."""
+        self.activations: dict[Function, Activation] = {}
         self._slow_paths: dict[object, Function] = {}
         self._moment = 0
 
@@ -144,7 +150,8 @@ class Walker:
                 return found.cell, found.active, found.slot
             slot = Variable(found.slot)
             with when(~found.active):
-                slot.set(self._activate(level, indices, tuple(shift)))
+                is_item = level.head is not level and (shrinking or level.head not in trusted)
+                slot.set(self._activate(Activation(level, is_item), indices, tuple(shift)))
             if not shrinking:
                 self.something_changed()
             steps = level.steps(goal)
@@ -157,7 +164,9 @@ class Walker:
             self.something_changed()
         return result
 
-    def _activate(self, level: Level, indices: Sequence[Value], shift: tuple[int, ...]) -> Value:
+    def _activate(self, activation: Activation, indices: Sequence[Value], shift: tuple[int, ...]) -> Value:
+        level = activation.level
+
         def slow_path(outside: Value, no_room: Value, *indices: Value) -> Value:
             goal = shifted(level, indices, shift)
             slot = Variable(int32(-1))
@@ -169,10 +178,10 @@ class Walker:
             return slot.get()
 
         types = [i32, i32, *(x.dtype for x in indices)]
-        key = (level, shift, *types)
+        key = (activation, shift, *types)
         if key not in self._slow_paths:
             self._slow_paths[key] = outline(types, slow_path)
-            self.activates[self._slow_paths[key]] = level
+            self.activations[self._slow_paths[key]] = activation
         advice = f" of a {level.head.kind} node; free some, raise `memory_limit`, or reserve with `capacity=`"
         errors = (
             out_of_range(level, indices, shift),

@@ -2,14 +2,18 @@
 
 from collections.abc import Collection
 
-from snodes.analysis.effects import Effects
-from snodes.ir.builder import Builder
+from snodes.analysis.effects import TOUCH, Effects
+from snodes.ir.builder import Builder, current
+from snodes.ir.fold import split_constant
 from snodes.ir.nodes import LOOPS, Op, Task
 from snodes.ir.optimisations import applies, enabled
 from snodes.ir.rewrite import Rewriter, prune
 from snodes.ir.statements import when
+from snodes.ir.values import Value
+from snodes.layout.domains import Cells
 from snodes.layout.level import Level
-from snodes.layout.status import Reporter, failed_earlier
+from snodes.layout.status import Reporter, halted_earlier
+from snodes.layout.storage import Place
 from snodes.layout.walk import Walker
 
 
@@ -21,7 +25,7 @@ def lower(task: Task, reporter: Reporter, passive: Collection[Level]) -> Walker:
         walker = Walker(reporter, effects.changing, effects.shrinking | effects.half_passive, passive)
     else:
         walker = Walker(reporter, effects.trees, effects.trees, passive)
-    with Builder() as builder, when(~failed_earlier()):
+    with Builder() as builder, when(~halted_earlier()):
         _Lowerer(walker, effects).block(task.body)
     task.body = builder.body
     prune(task.body)
@@ -45,6 +49,8 @@ class _Lowerer(Rewriter):
                 *indices, new = self.operands(op)
                 address, exists = op.attr.reach(walker, indices)
                 address.store(new, exists, region=op.attr.alias)
+            case "update" if op.attr[1] == TOUCH:
+                self._touch(op.attr[0], self.operands(op)[:-1])
             case "update":
                 (storage, operator), (*indices, operand) = op.attr, self.operands(op)
                 address, exists = storage.reach(walker, indices)
@@ -62,3 +68,15 @@ class _Lowerer(Rewriter):
                     walker.something_changed()  # An earlier iteration may have.
                 return self.copy(op)
         return None if result is None else result.op
+
+    def _touch(self, place: Place, indices: list[Value]) -> None:
+        """There is nothing to do where the cell before was touched too, and is in the same block."""
+        cells, is_needed = Cells(place.level), place.contains(indices)
+        parts = [split_constant(x.op) for x in indices]
+        if place.level.head is place.level and not any(level.sparse for level in cells.inner):
+            for axis, (size, (base, step)) in enumerate(zip(cells.extents.values(), parts, strict=True)):
+                if current().has_done((TOUCH, place, *parts[:axis], (base, step - 1), *parts[axis + 1 :])):
+                    is_needed &= (indices[axis] - place.shift[axis]) % size == 0
+        current().once((TOUCH, place, *parts), lambda: None)
+        with when(is_needed):
+            place.reach(self._walker, indices)

@@ -1,30 +1,32 @@
-"""The passes in order, from a kernel as the front end built it to tasks that a back end can print."""
+"""The passes in order, from a kernel as the front end built it to a list of launches."""
 
 from __future__ import annotations
 
-import math
-from collections import defaultdict
-from collections.abc import Collection
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from functools import partial
+from types import MappingProxyType
 
+from snodes.analysis.demand import find_demand
 from snodes.analysis.effects import Effects, parallel_loop
 from snodes.analysis.races import contested_levels
-from snodes.analysis.relative import TilePlan
-from snodes.ir.nodes import LOOPS, Block, Function, Parameter, Target, Task, functions, root, walk
+from snodes.analysis.repeats import Repeats
+from snodes.ir.nodes import Block, Op, Target, Task
 from snodes.ir.verifier import verify
 from snodes.layout import upkeep
-from snodes.layout.domains import Binned
+from snodes.layout.domains import Cells
 from snodes.layout.level import Level
 from snodes.layout.pool import Pool
-from snodes.layout.status import Message, Reporter
+from snodes.layout.status import Reporter
 from snodes.passes.checks import hoist_range_checks
 from snodes.passes.chunks import split_chunk_loops
 from snodes.passes.demote import demote_atomics
+from snodes.passes.launches import Launch, LaunchList
 from snodes.passes.lower import lower
 from snodes.passes.merge import merge_accesses
 from snodes.passes.randomness import seed_streams
 from snodes.passes.reductions import find_reductions
+from snodes.passes.rehearsal import rehearse, round_each_product
 from snodes.passes.simplify import forward_variables, share_reads
 from snodes.passes.split import split
 from snodes.schedule.loops import schedule, team_size
@@ -33,104 +35,71 @@ verifying = False
 """Whether to verify after every pass. The tests turn it on."""
 
 
-class Demand(NamedTuple):
-    """What a task may ask of one pool."""
-
-    fixed: float
-    """Infinite where no bound is known."""
-    each_batch: float
-    """More, for each batch of `bins`."""
-    bins: Binned | None
-    unlinks: bool
-    """Whether it may deactivate a cell and take another block for it, as often as it likes."""
-
-    @property
-    def blocks(self) -> float:
-        """The most that it can take if it is launched now."""
-        return self.fixed + self.each_batch * max(self.bins.batches_now, 1) if self.bins else self.fixed
-
-
-@dataclass
-class Plan:
-    """A kernel, ready for a back end."""
-
-    tasks: list[Task]
-    messages: list[Message] = field(default_factory=list)
-    demand: dict[Task, dict[Pool, Demand]] = field(default_factory=dict)
-
-
 def _checked(body: Block, lowered: bool = False) -> Block:
     if verifying:
         verify(body, lowered)
     return body
 
 
-def plan_kernel(body: Block, target: Target, results: int = 0, passive: Collection[Level] = ()) -> Plan:
-    reporter, plan = Reporter(), Plan([])
+def plan_kernel(body: Block, target: Target, results: int = 0, passive: Collection[Level] = ()) -> LaunchList:
+    reporter, launches = Reporter(), list[Launch]()
     body = _checked(forward_variables(_checked(body)))  # First, so that fewer variables cross between tasks.
     for number, piece in enumerate(split(body, results)):
         piece = _checked(seed_streams(_checked(piece), number))
         piece = _checked(share_reads(piece))  # Before demotion, which compares indices by identity.
-        task = Task(_checked(demote_atomics(piece)))
-        task.team = team_size(task, target)
-        unlinked, loop = Effects(task.body).unlinked, parallel_loop(task.body)
-        contested = contested_levels(task.body)
-        bins = loop.attr if loop and isinstance(loop.attr, Binned) else None
-        find_reductions(task, passive)  # Before tiles, which would take these updates otherwise.
-        _checked(task.body)
-        schedule(task, target, passive)  # Before lowering, while accesses still have indices.
-        _checked(task.body)
-        walker = lower(task, reporter, passive)
-        _checked(task.body, lowered=True)
-        task.body = _checked(split_chunk_loops(task.body), lowered=True)  # After lowering shows the lookups.
-        if task.team == 1:
-            task.body = _checked(hoist_range_checks(task.body), lowered=True)
-        merge_accesses(task.body)  # Last, because a wide access is opaque to the other passes.
-        _checked(task.body, lowered=True)
-        pools = dict.fromkeys(each.pool for level in unlinked for each in level.below() if each.pooled)
-        most = _most_blocks(task.body, walker.activates, bins is not None)
-        plan.demand[task] = {pool: Demand(*blocks, bins, pool in pools) for pool, blocks in most.items()}
-        plan.tasks += [
-            task,
-            *(upkeep.scrub(level, target) for level in contested),
-            *upkeep.reclaim(list(pools), target),
-        ]
-    plan.messages = list(reporter.messages)
-    return plan
+        piece = _checked(demote_atomics(piece))  # Before the slice, which can follow a read and a write.
+        launches += _plan_task(piece, target, reporter, passive)
+    return LaunchList(tuple(launches), tuple(reporter.messages))
 
 
-def _most_blocks(
-    body: Block, activates: dict[Function, Level], has_batches: bool
-) -> dict[Pool, tuple[float, float]]:
-    """For each pool, a fixed number of blocks, and a number for each batch."""
-    demand: dict[tuple[Pool, bool], float] = defaultdict(float)
-
-    def count(block: Block, repeats: float, tile: TilePlan | None, in_batch: bool) -> None:
-        for op in block:
-            if op.code == "call" and op.attr in activates:
-                last = activates[op.attr]
-                one_block = all(level.implied_by_blocks for level in last.path)  # A list may fill a gap too.
-                for level in last.path:
-                    if level.pooled:
-                        blocks = math.inf if not one_block else tile.most_overlapped(level) if tile else 1
-                        demand[level.pool, in_batch] += repeats * blocks
-            elif op.code == "lanes" and op.attr:
-                count(op.blocks[0], repeats, op.attr, in_batch)
-            elif op.code == "groups" and has_batches:
-                count(op.blocks[0], repeats, tile, True)
-            else:
-                trips = 1 if op.code not in LOOPS else math.inf if op.code == "loop" else op.high - op.low + 1
-                for inner in op.blocks:
-                    count(inner, repeats * trips, tile, in_batch)
-
-    count(body, 1, None, False)
-    return {pool: (demand[pool, False], demand[pool, True]) for pool, _ in list(demand)}
-
-
-def written_parameters(task: Task) -> list[Parameter]:
-    """The buffers that a lowered task may write."""
-    blocks = [task.body, *(function.body for function in functions(task.body))]
-    roots = (
-        root(op.args[0]) for block in blocks for op in walk(block) if op.code in ("store", "atomic", "cas")
+def _plan_task(
+    body: Block, target: Target, reporter: Reporter, passive: Collection[Level]
+) -> Iterator[Launch]:
+    """The task's own launch, and those that tidy up after its deactivations."""
+    repeats, contested = Repeats(body, passive), contested_levels(body)
+    unlinked = [each for level in Effects(body).unlinked for each in level.below() if each.pooled]
+    pools = list(dict.fromkeys(level.pool for level in unlinked))
+    spoiled, kept = repeats.spoiled(), repeats.slice()
+    round_each_product(kept or ())
+    task = Task(body, team_size(body, target))
+    find_reductions(task, passive)  # Before tiles, which would take these updates otherwise.
+    launch = _finish(task, target, reporter, passive, pools)
+    rehearsal = partial(_plan_rehearsal, body, repeats.activations, kept or (), target)
+    yield replace(
+        launch,
+        spoils=launch.lasting if spoiled is None else launch.lasting & spoiled,
+        rehearsal=rehearsal if launch.takes and kept is not None else None,
     )
-    return list(dict.fromkeys(op.attr for op in roots if op.code == "param"))
+    yield from (Launch.of(upkeep.scrub(level, target)) for level in contested)
+    yield from (Launch.of(each, frees=pools) for each in upkeep.reclaim(pools, target))
+
+
+def _plan_rehearsal(
+    body: Block, activations: dict[Op, Level], kept: Collection[Op], target: Target
+) -> LaunchList:
+    reporter, body = Reporter(), share_reads(_checked(rehearse(body, activations, kept)))
+    launch = _finish(Task(body, team_size(body, target)), target, reporter, (), ())
+    launch.task.name = f"rehearsal of {launch.task.name}"
+    return LaunchList((launch,), tuple(reporter.messages))
+
+
+def _finish(
+    task: Task, target: Target, reporter: Reporter, passive: Collection[Level], unlinked: Collection[Pool]
+) -> Launch:
+    loop = parallel_loop(_checked(task.body))
+    schedule(task, target, passive)  # Before lowering, while accesses still have indices.
+    _checked(task.body)
+    activations = lower(task, reporter, passive).activations
+    _checked(task.body, lowered=True)
+    task.body = _checked(split_chunk_loops(task.body), lowered=True)  # After lowering shows the lookups.
+    if task.team == 1:
+        task.body = _checked(hoist_range_checks(task.body), lowered=True)
+    merge_accesses(task.body)  # Last, because a wide access is opaque to the other passes.
+    _checked(task.body, lowered=True)
+    launch, region = Launch.of(task), loop.attr.region if loop and isinstance(loop.attr, Cells) else None
+    return replace(
+        launch,
+        takes=MappingProxyType(find_demand(task.body, activations, unlinked)),
+        extends=tuple(dict.fromkeys(each.level.head for each in activations.values() if each.fills_gap)),
+        visits=region if isinstance(region, Pool) and region.order in launch.uses else None,
+    )

@@ -1,14 +1,12 @@
 """Gives each iteration its own stream of random bits, so that no result depends on the threads."""
 
 from snodes.ir.builder import Builder, current
-from snodes.ir.nodes import Block, Op, Parameter, walk
+from snodes.ir.nodes import Block, Op, walk
 from snodes.ir.rewrite import Rewriter
-from snodes.ir.statements import Variable, parameter
+from snodes.ir.statements import Variable
 from snodes.ir.types import u64
 from snodes.ir.values import Value, cast, constant
-
-DRAW = Parameter("draw", u64)
-"""Set from the seed, and different for each launch that draws."""
+from snodes.layout.status import draw
 
 _GOLDEN = 0x9E3779B97F4A7C15
 
@@ -50,6 +48,6 @@ def seed_streams(body: Block, task_number: int) -> Block:
         return body
     with Builder() as builder:
         streams = _Streams()
-        streams.state = Variable(_mix(_mix(parameter(DRAW)) + constant(u64, task_number * _GOLDEN)))
+        streams.state = Variable(_mix(_mix(draw()) + constant(u64, task_number * _GOLDEN)))
         streams.block(body)
     return builder.body

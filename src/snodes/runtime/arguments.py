@@ -19,25 +19,27 @@ from snodes.ir.statements import parameter
 from snodes.ir.types import DType, Number, f32, from_numpy
 from snodes.ir.values import NUMBERS
 from snodes.layout.level import MOST_CELLS
-from snodes.layout.pool import Buffer
+from snodes.layout.storage import Array
 from snodes.runtime.ndarray import Ndarray
 from snodes.runtime.staging import Staged
 from snodes.runtime.tensors import Tensor, borrow, is_tensor
 
 
-class Call:
-    """What one launch is given, and what must follow it."""
+class Packing:
+    """What one call is given, and what must follow it."""
 
-    __slots__ = ("afterwards", "inputs", "staged", "written")
+    __slots__ = ("afterwards", "arrays", "inputs", "staged", "written")
 
     def __init__(self, written: frozenset[Parameter]) -> None:
         self.written = written
         self.inputs: list[Number] = []
         self.afterwards: list[Callable[[], None]] = []
+        self.arrays: list[tuple[Array, range]] = []
+        """Each array argument, and its addresses."""
         self.staged: dict[Hashable, Staged] = {}
 
 
-Packer = Callable[[Any, Call], None]
+Packer = Callable[[Any, Packing], None]
 Declared = tuple[Any, list[Parameter], Packer | None]
 """What the body gets, the parameters behind it, and what supplies them at each call."""
 
@@ -67,7 +69,7 @@ class ByValue(Argument):
         kind = self._kind
         slots = [Parameter(f"{self.name}{n or ''}", dtype) for n, dtype in enumerate(leaves(kind))]
 
-        def pack_compound(given: Any, call: Call) -> None:
+        def pack_compound(given: Any, call: Packing) -> None:
             if isinstance(kind, MatrixType) and isinstance(given, Matrix | list | tuple | np.ndarray):
                 for x in np.asarray(given, object).flat:
                     self._checked(x, kind.dtype)
@@ -76,7 +78,7 @@ class ByValue(Argument):
             except CompilationError as error:
                 raise ArgumentError(f"argument `{self.name}`: {error.message}") from None
 
-        def pack_scalar(given: Any, call: Call) -> None:
+        def pack_scalar(given: Any, call: Packing) -> None:
             assert isinstance(kind, DType)
             fits = type(given) is float and kind.is_float and -3e38 < given < 3e38
             fits = fits or (type(given) is int and kind.low <= given <= kind.high)
@@ -154,7 +156,7 @@ class ByReference(Argument):
         view = ArrayView(self.name, element, len(shape), marks_writes=_is_lossy(given, dtype))
         data, marks, rank = view.array.data, view.marks, len(shape)
 
-        def pack(given: Any, call: Call) -> None:
+        def pack(given: Any, call: Packing) -> None:
             staged = None
             if isinstance(given, Ndarray):
                 extents = (given.shape + given.element_shape)[:rank]
@@ -162,14 +164,15 @@ class ByReference(Argument):
                 given = self._opened(given)
                 staged = self._stage(given, dtype, data in call.written, call)
                 extents, given = given.shape[:rank], staged.memory
-            call.inputs += (_point(data, given), *extents)
+            call.arrays.append((view.array, addresses := _addresses(given)))
+            call.inputs += (addresses.start, *extents)
             if marks:
                 assert staged, "only an array that is converted has marks"
-                call.inputs.append(_point(marks.data, staged.marks()) if marks.data in call.written else 0)
+                call.inputs.append(_addresses(staged.marks()).start if marks.data in call.written else 0)
 
         return view, [data, *view.array.extents, *([marks.data] if marks else [])], pack
 
-    def _stage(self, given: Any, dtype: DType, is_written: bool, call: Call) -> Staged:
+    def _stage(self, given: Any, dtype: DType, is_written: bool, call: Packing) -> Staged:
         """An array that is passed twice is staged once."""
         if is_written and not (given.is_writable if isinstance(given, Tensor) else given.flags.writeable):
             raise ArgumentError(f"the kernel writes to `{self.name}`, which is read-only or on another GPU")
@@ -197,12 +200,10 @@ def _address_of(array: Any) -> int:
     return int(array.address if isinstance(array, Tensor) else array.ctypes.data)
 
 
-def _point(buffer: Buffer, array: Any) -> int:
+def _addresses(array: Any) -> range:
     if isinstance(array, Ndarray):
-        buffer.value, buffer.size = array._address, array._buffer.size
-    else:
-        buffer.value, buffer.size = _address_of(array), array.nbytes
-    return buffer.value
+        return range(start := array._address, start + array._nbytes)
+    return range(start := _address_of(array), start + array.nbytes)
 
 
 def argument(name: str, annotation: Any) -> Argument:

@@ -5,22 +5,31 @@ A back end is a package with `create(arch, threads, device)`, a `TARGET` and a `
 
 import ctypes
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
 from snodes.ir.nodes import Parameter, Target, Task
 
 Arguments = ctypes.Array[ctypes.c_int64]
-"""Eight bytes for each parameter. The first is a clock, which goes up by one after each task."""
+"""Eight bytes for each parameter. The first is the time."""
 
 HOST, CUDA, ROCM = (1, 0), 2, 10
 """DLPack's name for the host, and its numbers for the two kinds of GPU."""
 
 
-class Executable(Protocol):
-    def launch(self, first: int, stop: int) -> None:
-        """Starts these tasks, in order and after all earlier work, with the arguments as they are now."""
+class Step(NamedTuple):
+    """One task of a module, which has at most so many groups, with its arguments."""
+
+    module: Any
+    number: int
+    task: Task
+    groups: int
+    arguments: Arguments
+
+
+Launcher = Callable[[int, int], object]
+"""Starts the steps from `first` up to `stop`, in order and after all earlier work."""
 
 
 class Backend(Protocol):
@@ -44,7 +53,14 @@ class Backend(Protocol):
     def load(self, binary: bytes) -> object:
         """A module, which the back end unloads when nothing refers to it."""
 
-    def bind(self, module: Any, tasks: Sequence[Task], arguments: Arguments) -> Executable: ...
+    def bind(self, steps: Sequence[Step]) -> Launcher:
+        """Each launch takes the arguments as they are then, and adds `TICKS` to their time."""
+
+    def chain(self, steps: Sequence[Step], halt: int) -> Callable[[int], object]:
+        """A function that starts all the steps so many times, with no Python in between.
+
+        Their arguments never change. It may stop early once the word at the address `halt` is not zero.
+        """
 
     def timed(self, work: Callable[[], None]) -> float:
         """The seconds that the device spends on what `work` launches."""
@@ -54,6 +70,9 @@ class Backend(Protocol):
 
     def allocate(self, size: int) -> int:
         """An address aligned to 256 bytes. Raises `OutOfMemoryError`."""
+
+    def reallocate(self, address: int, size: int) -> int:
+        """On the host: the same memory with a new size, perhaps at another address. Nothing is copied."""
 
     def free(self, address: int) -> None:
         """Takes effect after the work that is queued."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
@@ -10,19 +11,22 @@ from snodes.errors import ArgumentError, KernelTypeError
 from snodes.frontend.assignment import load
 from snodes.frontend.compound import Type, assemble, flatten, leaves
 from snodes.frontend.context import Compilation
+from snodes.frontend.guards import all_hold, fingerprint
 from snodes.frontend.watch import History, Watcher
 from snodes.ir.builder import building
-from snodes.ir.types import DType, in_memory
-from snodes.layout.pool import Buffer
+from snodes.ir.types import DType, Number, in_memory
 from snodes.layout.storage import SharedCell
-from snodes.passes.pipeline import plan_kernel, written_parameters
-from snodes.runtime.arguments import Argument, Call, Declared, argument
-from snodes.runtime.ordering import keep_ordered
+from snodes.passes.finiteness import check_finiteness
+from snodes.passes.pipeline import plan_kernel
+from snodes.runtime.arguments import Argument, Declared, Packing, argument
+from snodes.runtime.ndarray import Ndarray
 from snodes.runtime.program import Program
 from snodes.runtime.session import LOCK, session
 
 
 class Compiled:
+    """A user's kernel has a `history`. The library's own routines read no Python values, and have none."""
+
     def __init__(
         self,
         name: str,
@@ -33,11 +37,11 @@ class Compiled:
         history: History | None = None,
     ) -> None:
         here = session()
-        self._returns = returns
+        self._returns, self._is_users = returns, history is not None
         self._results: list[DType] = [] if returns is None else list(map(in_memory, leaves(returns)))
 
         def build(watcher: Watcher) -> tuple[Compilation, list[Declared]]:
-            with Compilation(here.debug, watcher) as builder:
+            with Compilation(here.options.debug, watcher) as builder:
                 assert isinstance(builder, Compilation)
                 declared = [each.declare(x) for each, x in zip(arguments, given, strict=True)]
                 result = load(body(*(builder.containers.note(seen, -1) for seen, _, _ in declared)))
@@ -48,52 +52,108 @@ class Compiled:
             return builder, declared
 
         builder, declared = (history or History()).compile(build)
-        self.plan_for = partial(
-            plan_kernel, builder.body, results=len(self._results), passive=builder.passive
-        )
-        plan = self.plan_for(here.backend.target)
+        source = builder.body
+        if self._is_users and here.options.non_finite != "ignore":
+            source = check_finiteness(source, raises=here.options.non_finite == "error")
+        self.plan_for = partial(plan_kernel, source, results=len(self._results), passive=builder.passive)
         self.guards, self._hidden = builder.watcher.finish(), list(builder.watcher.hidden.values())
+        self.names = [each.name for each in arguments]
+        self.changing = [key[-1] for key in builder.watcher.followed if isinstance(key, tuple)]
+        """The globals and attributes whose numbers are passed at each call."""
         self._packers = [(position, pack) for position, (_, _, pack) in enumerate(declared) if pack]
-        self._written = frozenset(each for task in plan.tasks for each in written_parameters(task))
-        inputs = [slot for _, slots, _ in declared for slot in slots]
-        self.program = Program(name, plan, [*inputs, *builder.watcher.hidden])
-        self._arrays = [each for each in inputs if isinstance(each, Buffer)]
-        self._ordered = [pool for pool in here.memory.pools if pool.ordered in self.program.slots]
+        inputs = [*(slot for _, slots, _ in declared for slot in slots), *builder.watcher.hidden]
+        self._device, self.program = here, here.program(name, self.plan_for(here.backend.target), inputs)
+        self._for_overlaps: Program | None = None
 
     def __call__(self, given: Sequence[Any]) -> Any:
         """The caller holds the lock."""
-        call = Call(self._written)
+        device, program, packing = self._device, self.program, Packing(self.program.writes)
         for position, pack in self._packers:
-            pack(given[position], call)
+            pack(given[position], packing)
         for compute in self._hidden:
-            call.inputs.append(compute())
-        if self.program.session.memory.loans:
-            self._mind_loans(call)
+            packing.inputs.append(compute())
+        if len(packing.arrays) > 1 and _overlap(packing):
+            program = self._program_for_overlaps(packing)
+        if device.memory.loans:
+            self._mind_loans(packing)
         try:
-            for pool in self._ordered:
-                keep_ordered(self.program.session, pool)
-            self.program.run(call.inputs)
+            device.run(program, packing.inputs, self._source(given, packing) if device.recorder else None)
         finally:
-            for step in call.afterwards:
+            for step in packing.afterwards:
                 step()
         if self._returns is None:
             return None
-        words = self.program.session.collect(len(self._results))
+        words = device.results(len(self._results), program.name)
         scalars = (words[n : n + 1].view(dtype.numpy)[0].item() for n, dtype in enumerate(self._results))
         result = assemble(self._returns, scalars)
         return bool(result) if getattr(self._returns, "kind", None) == "bool" else result
 
-    def _mind_loans(self, call: Call) -> None:
-        memory = self.program.session.memory
-        for lent in [each for each in list(memory.loans) if each in self.program.slots]:
-            for array in self._arrays:
-                if lent.holds(array.value) and self._written & {lent, array}:
+    def _source(self, given: Sequence[Any], packing: Packing) -> _Source:
+        assert self._device.recorder is not None
+        for staged in packing.staged.values():
+            if not self._is_users:
+                self._device.recorder.refuse(f"moves data to or from the host in `{self.program.name}`")
+            if staged.is_copy:
+                self._device.recorder.refuse(
+                    f"copies the argument `{staged.name}` of `{self.program.name}` from or to the host"
+                )
+        return _Source(self, list(given), packing)
+
+    def hidden_values(self) -> list[Number]:
+        return [compute() for compute in self._hidden]
+
+    def _program_for_overlaps(self, packing: Packing) -> Program:
+        if self._for_overlaps is None:
+            for array, _ in packing.arrays:
+                array.may_overlap = True
+            launches = self.plan_for(self._device.backend.target)
+            self._for_overlaps = self._device.program(self.program.name, launches, self.program.inputs)
+        return self._for_overlaps
+
+    def _mind_loans(self, packing: Packing) -> None:
+        memory = self._device.memory
+        for lent in [each for each in list(memory.loans) if each in self.program.buffers]:
+            for array, addresses in packing.arrays:
+                if memory.holds(lent, addresses.start) and packing.written & {lent, array.data}:
                     raise ArgumentError(
-                        f"`{array.name}` is a view of a field's memory, and this kernel reaches that memory "
-                        "through a field too; use one or the other"
+                        f"`{array.data.name}` is a view of a field's memory, and this kernel reaches that "
+                        "memory through a field too; use one or the other"
                     )
         memory.wait_for_borrowers()
-        call.afterwards.append(memory.wait_for_borrowers)
+        packing.afterwards += self._device.queue.settle_if_needed, memory.wait_for_borrowers
+
+
+class _Source:
+    """One call, as a captured step remembers it. It keeps the arguments alive."""
+
+    def __init__(self, compiled: Compiled, given: list[Any], packing: Packing) -> None:
+        self._compiled, self._given, self._staged = compiled, given, packing.staged
+        self.borrows = bool(packing.staged)
+        self._prints = [fingerprint(x, []) for x in given]
+        self._hidden = fingerprint(compiled.hidden_values(), [])
+
+    def is_current(self) -> bool:
+        compiled = self._compiled
+        return (
+            all_hold(compiled.guards)
+            and fingerprint(compiled.hidden_values(), []) == self._hidden
+            and all(x._is_alive for x in self._given if isinstance(x, Ndarray))
+        )
+
+    def what_differs(self, other: _Source) -> str | None:
+        for name, ours, theirs in zip(self._compiled.names, self._prints, other._prints, strict=False):
+            if ours != theirs:
+                return f"the argument `{name}`"
+        names = " or ".join(f"`{name}`" for name in other._compiled.changing)
+        return names or "a Python value that it reads"
+
+
+def _overlap(packing: Packing) -> bool:
+    """Whether the kernel writes an array that shares memory with another."""
+    return any(
+        a.start < b.stop and b.start < a.stop and not packing.written.isdisjoint((x.data, y.data))
+        for (x, a), (y, b) in itertools.combinations(packing.arrays, 2)
+    )
 
 
 class Routines:
@@ -109,12 +169,8 @@ class Routines:
         body: Callable[..., Any],
         *arguments: tuple[Any, Any],
         returns: Type | None = None,
-        most_blocks: int | None = None,
     ) -> Any:
-        """Each argument is an annotation and a value. `key` is a name, or a tuple that starts with one.
-
-        `most_blocks` bounds what each pool gives. A routine that is given it once must always be.
-        """
+        """Each argument is an annotation and a value. `key` is a name, or a tuple that starts with one."""
         if building():
             raise KernelTypeError("this works only from Python, not inside a kernel")
         given = [x for _, x in arguments]
@@ -124,6 +180,4 @@ class Routines:
                 kinds = [argument(f"argument{n}", annotation) for n, (annotation, _) in enumerate(arguments)]
                 name = f"{self._name}.{key[0] if isinstance(key, tuple) else key}"
                 compiled = self._compiled[key] = Compiled(name, body, kinds, given, returns)
-            if most_blocks is not None:
-                compiled.program.limit_demand(most_blocks)
             return compiled(given)

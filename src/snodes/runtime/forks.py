@@ -3,15 +3,15 @@
 import contextlib
 import os
 import sys
-from collections import defaultdict
 from typing import NoReturn
 
 from snodes.errors import BackendError
-from snodes.runtime.session import LOCK, Session
+from snodes.runtime.device import Device
+from snodes.runtime.session import LOCK
 
 _held: list[contextlib.ExitStack] = []
-_inherited: list[Session] = []
-"""A parent's GPU sessions. Dropping one would ask the driver to unload its modules."""
+_inherited: list[Device] = []
+"""A parent's GPU devices. Dropping one would ask the driver to unload its modules."""
 
 
 def _hold() -> None:
@@ -38,20 +38,20 @@ def _refuse(*_: object) -> NoReturn:
     )
 
 
-def _cut_off(session: Session) -> None:
+def _cut_off(device: Device) -> None:
     """A GPU's driver does not survive a fork, and may hang if it is called."""
-    _inherited.append(session)
-    refused = dict.fromkeys(("compile", "load", "bind", "timed", "allocate", "upload", "download"), _refuse)
-    vars(session.backend).update(refused, free=lambda address: None, wait=lambda: None)
-    vars(session.memory).pop("_mover", None)
-    session.unchecked = False
-    session.timings = defaultdict(list)  # Programs that are already bound now launch through `timed`.
+    _inherited.append(device)
+    calls = ("compile", "load", "bind", "chain", "timed", "allocate", "upload", "download")
+    vars(device.backend).update(dict.fromkeys(calls, _refuse), free=lambda address: None, wait=lambda: None)
+    vars(device.memory).pop("_mover", None)
+    device.memory.is_cut_off, device.memory.epoch = True, device.memory.epoch + 1  # Programs now bind again.
+    device.queue.abandon()
 
 
 def _start_child() -> None:
     _release()
-    if Session.current and not Session.current.backend.on_host:
-        _cut_off(Session.current)
+    if Device.current and not Device.current.backend.on_host:
+        _cut_off(Device.current)
 
 
 os.register_at_fork(before=_hold, after_in_parent=_release, after_in_child=_start_child)

@@ -1,112 +1,201 @@
-"""Runs a task that may need more blocks than a pool has, and loses none of its writes.
+"""Sees to it that a launch which finds a pool too small loses none of its writes.
 
-If the most that the task can take fits, it just runs. Otherwise everything that it may write is copied
-first. Should a pool run out, the copy is put back, the pool grows, and the task runs again.
+Such a launch halts the device. The host then undoes it, grows the pool, and runs it again. So it must be one
+that can be undone, and the first of these that applies is the *precaution* for that:
+
+    none        The most that it can take is known to fit.
+    redo        Running it twice spoils nothing, or only buffers that are all zeros before it.
+    widen       On a CPU, the pool takes address space for the worst case, until the launch is over.
+    rehearse    A launch that only activates goes first, and that one may run twice.
+    back up     A launch that copies what would be spoiled goes first.
+
+None of them waits for the device.
 """
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterable, Mapping
+import enum
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from snodes.layout.pool import KEYS, STARVED, TAKEN, Buffer, Pool, round_up
-from snodes.passes.pipeline import Demand
-from snodes.runtime import pools
-from snodes.runtime.session import Session
+from snodes.errors import OutOfMemoryError
+from snodes.ir.builder import Builder
+from snodes.layout import upkeep
+from snodes.layout.buffers import Buffer, round_up
+from snodes.layout.level import Level
+from snodes.layout.pool import STARVED, Pool
+from snodes.layout.status import Workspace
+from snodes.passes.launches import Launch, LaunchList
+from snodes.passes.pipeline import plan_kernel
+from snodes.runtime.forecast import Forecast
+from snodes.runtime.pools import Pools, bytes_a_block
+from snodes.runtime.program import Call, Machine, Program
 
-Rows = dict[Pool, NDArray[np.int32]]
-
-
-def _look(session: Session, wanted: Iterable[Pool]) -> Rows:
-    tables: dict[Buffer, NDArray[np.int32]] = {}
-    rows = {}
-    for pool in wanted:
-        if pool.counters not in tables:
-            tables[pool.counters] = pools.read_counters(session, pool.counters)
-        rows[pool] = row = tables[pool.counters][pool.number]
-        pool.occupancy = int(max(row[TAKEN], row[KEYS]))
-    return rows
+_NEGLIGIBLE = 1 / 1024
+"""A pool may take this share of the device's memory for a worst case."""
+_SPARE = Workspace("spare")
 
 
-def may_run_out(pool: Pool, demand: Demand) -> bool:
-    """Whether growing could ever help. Once this is false, it stays so."""
-    return pool.level.relinks or pool.capacity.value < (pool.ceiling if demand.unlinks else pool.plenty)
+class Way(enum.Enum):
+    none, redo, widen, rehearse, back_up = range(5)
 
 
-def _fits(pool: Pool, demand: Demand) -> bool:
-    return pool.occupancy + demand.blocks <= pool.capacity.value or not may_run_out(pool, demand)
+class Precaution(NamedTuple):
+    way: Way
+    prelude: Program | None = None
+    """What runs just before the launch."""
+    restores: tuple[Buffer, ...] = ()
+    """What undoing the launch puts back: from the backup if there is one, and otherwise to zeros."""
 
 
-def _is_cheap(session: Session, pool: Pool, demand: Demand, written: list[Buffer]) -> bool:
-    """Whether to make room for the worst case, and so spare the copy and the wait."""
-    blocks = demand.blocks if demand.unlinks else min(demand.blocks, pool.plenty)
-    pooled = {buffer for each in session.memory.pools for buffer in (each.data, each.headers)}
-    copied = sum(buffer.size for buffer in written if buffer not in pooled)
-    trifle = 0 if session.memory_limit else max(session.backend.total_memory >> 10, copied)
-    return blocks <= pool.capacity.value // 4 or (
-        demand.blocks < math.inf and blocks * pool.block_bytes <= trifle
-    )
+NO_PRECAUTION = Precaution(Way.none)
 
 
-def claim_room(demand: Mapping[Pool, Demand]) -> bool:
-    """If the worst case is known to fit, counts it as taken."""
-    for pool, wanted in demand.items():
-        if not _fits(pool, wanted):
+class Growth:
+    """`settle` waits until no launch may have to run again."""
+
+    def __init__(self, machine: Machine, pools: Pools, settle: Callable[[], object]) -> None:
+        self._machine, self._memory, self._pools, self._settle = machine, machine.memory, pools, settle
+        self._widened: dict[Pool, int] = {}
+        """Each pool's capacity before."""
+        self._memory.allocate(_SPARE, 0)
+
+    def _needs(
+        self, launch: Launch, demand: Mapping[Pool, float], bound: Callable[[Pool], float]
+    ) -> dict[Pool, float]:
+        """The capacity that would surely do, for each pool that has less."""
+        pools, found = self._pools, {}
+        for pool, blocks in demand.items():
+            if pool.level.relinks:
+                need = bound(pool) + blocks
+            elif launch.takes[pool].unlinks:
+                need = min(min(bound(pool), pools.plenty[pool]) + blocks, pools.ceiling[pool])
+            else:
+                need = min(bound(pool) + blocks, pools.plenty[pool])
+            if need > pools.capacity(pool):
+                found[pool] = need
+        return found
+
+    def _look(self, pools: Collection[Pool], forecast: Forecast) -> None:
+        self._settle()
+        for pool in pools:
+            forecast.know(pool, self._pools.counters(pool).occupancy)
+
+    def _is_cheap(self, pool: Pool, need: float, blocks: float) -> bool:
+        room = 0 if self._pools.limit else self._machine.backend.total_memory * _NEGLIGIBLE
+        return blocks <= self._pools.capacity(pool) // 4 or min(blocks, need) * bytes_a_block(pool) <= room
+
+    def precaution(
+        self, call: Call, number: int, forecast: Forecast, may_look: bool, has_starved: bool = False
+    ) -> Precaution:
+        """With `may_look`, it may read the pools' counters, and grow a pool ahead of need."""
+        program, pools = call.program, self._pools
+        launch, demand = program.launches[number], program.demand(number, call.inputs)
+        if not (needs := self._needs(launch, demand, forecast.bound)):
+            return NO_PRECAUTION
+        spoiled = launch.lasting if pools.limit else launch.spoils
+        if spoiled <= forecast.blank and not (has_starved and all(map(pools.can_widen, needs))):
+            return Precaution(Way.redo, None, tuple(spoiled))
+        if may_look and not (needs := self._prepare(launch, demand, needs, forecast)):
+            return NO_PRECAUTION
+        if all(map(pools.can_widen, needs)):
+            self._settle()
+            self._widened = {pool: pools.capacity(pool) for pool in needs} | self._widened
+            if all(pools.widen(pool, int(need)) for pool, need in needs.items()):
+                return Precaution(Way.widen)
+        if launch.rehearsal and not pools.limit:
+            return Precaution(Way.rehearse, self._prelude(program, launch, launch.rehearsal))
+        ordered = tuple(each for each in program.buffers if each in spoiled)
+
+        def plan_backup() -> LaunchList:
+            return LaunchList.of(upkeep.back_up(ordered, _SPARE, self._machine.backend.target))
+
+        return Precaution(Way.back_up, self._prelude(program, ordered, plan_backup), ordered)
+
+    def _prepare(
+        self, launch: Launch, demand: Mapping[Pool, float], needs: dict[Pool, float], forecast: Forecast
+    ) -> dict[Pool, float]:
+        """Looks where that is free or spares a copy, and grows where that is cheap. Gives what is left."""
+        likely = self._needs(launch, demand, lambda pool: forecast.seen.get(pool, 0))
+        can_grow = [pool for pool, need in likely.items() if self._is_cheap(pool, need, demand[pool])]
+        would_copy = launch.rehearsal is None or self._pools.limit
+        if not (self._machine.backend.on_host or can_grow or (would_copy and not likely)):
+            return needs
+        self._look(needs, forecast)
+        for pool, need in self._needs(launch, demand, forecast.bound).items():
+            if self._is_cheap(pool, need, demand[pool]):
+                self._pools.grow(pool, max(need / self._pools.capacity(pool), 2))
+                self._look([pool], forecast)
+        return self._needs(launch, demand, forecast.bound)
+
+    def _prelude(self, program: Program, key: object, plan: Callable[[], LaunchList]) -> Program:
+        if key not in program.preludes:
+            program.preludes[key] = Program(self._machine, program.name, plan(), program.inputs)
+        return program.preludes[key]
+
+    def widen_all(self, pools: Iterable[Pool]) -> None:
+        """For code that cannot run again: all the address space that it could need, or that is granted."""
+        for pool in pools:
+            self._widened.setdefault(pool, self._pools.capacity(pool))
+            blocks = self._pools.plenty[pool]
+            while not self._pools.widen(pool, blocks):
+                blocks //= 2
+
+    def narrow(self) -> None:
+        """Gives back the address space that was taken for launches which have now run."""
+        while self._widened:
+            self._pools.narrow(*self._widened.popitem())
+
+    def undo(self, call: Call, precaution: Precaution) -> None:
+        memory, sizes = self._memory, self._sizes_in_use(call, precaution.restores)
+        table = np.zeros((len(sizes), 2), np.int64)
+        if precaution.way is Way.back_up and sizes:
+            self._machine.backend.download(memory.address(_SPARE), table)
+        values = call.program.values(call.inputs)
+        for buffer, size, (start, kept) in zip(precaution.restores, sizes, table.tolist(), strict=True):
+            address, kept = int(values[buffer]), round_up(kept, 16) if size else kept
+            memory.copy(address, memory.address(_SPARE) + start, min(kept, memory.sizes.get(buffer, kept)))
+            if size > kept:
+                memory.zero(address + kept, size - kept)
+
+    def _sizes_in_use(self, call: Call, buffers: Collection[Buffer]) -> list[int]:
+        """Only that much of a pool was touched. A caller's array has no size here: its backup is whole."""
+        sizes = {buffer: self._memory.sizes.get(buffer, 0) for buffer in buffers}
+        for pool in list(self._pools.ceiling):
+            if pool.data in sizes or pool.headers in sizes:
+                extent = self._pools.counters(pool).extent
+                sizes |= {pool.data: pool.data_bytes(extent), pool.headers: pool.headers_bytes(extent)}
+        return [sizes[buffer] for buffer in buffers]
+
+    def starved(self, launch: Launch) -> list[Pool]:
+        return [pool for pool in launch.takes if self._pools.counters(pool).is_starved]
+
+    def make_room(self, launch: Launch, starved: Collection[Pool], factor: float) -> bool:
+        """Whether every pool and workspace that was too small is larger now."""
+        for pool in starved:
+            self._pools.zero_counter(pool, STARVED)
+        found = [self._pools.grow(pool, factor) for pool in starved]
+        for space in (*launch.asks, _SPARE):
+            wanted = np.zeros(1, np.int64)
+            self._machine.backend.download(self._memory.address(space) + self._memory.sizes[space], wanted)
+            if wanted[0]:
+                found.append(self._enlarge(space, wanted.item()))
+        return bool(found) and all(found)
+
+    def _enlarge(self, space: Workspace, size: int) -> bool:
+        self._memory.allocate(space, 0)  # Its contents no longer matter, and the two may not fit together.
+        try:
+            self._memory.allocate(space, size + size // 8)
+        except OutOfMemoryError:
             return False
-    for pool, wanted in demand.items():
-        pool.occupancy += wanted.blocks
-    return True
+        return True
 
+    def gap_filler(self, program: Program, head: Level) -> Program:
+        def plan() -> LaunchList:
+            with Builder() as builder:
+                head.fill_gaps()
+            return plan_kernel(builder.body, self._machine.backend.target)
 
-def run_with_room(
-    session: Session, demand: Mapping[Pool, Demand], written: list[Buffer], launch: Callable[[], None]
-) -> None:
-    if not claim_room(demand):
-        is_empty = not any(pool.occupancy for pool in demand)  # As after a clear, which spares a wait.
-        rows = dict.fromkeys(demand, np.zeros(4, np.int32)) if is_empty else _look(session, demand)
-        for pool, wanted in demand.items():
-            if not _fits(pool, wanted) and _is_cheap(session, pool, wanted, written):
-                pools.grow(session, pool, max((pool.occupancy + wanted.blocks) / pool.capacity.value, 2))
-        if not claim_room(demand):
-            _run_until_fed(session, rows, written, launch)
-            return
-    launch()
-
-
-def _run_until_fed(session: Session, rows: Rows, written: list[Buffer], launch: Callable[[], None]) -> None:
-    memory, has_retried = session.memory, False
-    before = {pool: int(pool.capacity.value) for pool in rows}
-    while True:
-        used: dict[Buffer, int] = {}
-        for pool, row in rows.items():
-            blocks = pools.extent(pool, row) + 1
-            used |= {pool.data: blocks * pool.block_bytes, pool.headers: blocks * pool.header_bytes}
-        places, total = {}, 0
-        for buffer in written:
-            size = min(round_up(used.get(buffer, buffer.size), 16), buffer.size)
-            places[buffer], total = (total, size), total + round_up(size, 16)
-        memory.ensure(session.spare, total)
-        spare = int(session.spare.value)
-        for buffer, (at, size) in places.items():
-            memory.copy(spare + at, int(buffer.value), size)
-        launch()
-        rows = _look(session, rows)
-        starved = [pool for pool, row in rows.items() if row[STARVED]]
-        if not starved:
-            for pool in rows if has_retried else ():
-                pools.trim(session, pool, rows[pool], before[pool])
-            return
-        error = session.reports.error_in(session.reports.read())
-        for buffer, (at, size) in places.items():
-            memory.copy(int(buffer.value), spare + at, size)
-            memory.zero(int(buffer.value) + size, buffer.size - size)
-        if not all([pools.grow(session, pool, 4 if has_retried else 2) for pool in starved]):
-            _look(session, rows)
-            if error is None:  # Stale keys were only making a table slow.
-                launch()
-                return
-            raise error
-        rows, has_retried = _look(session, rows), True
+        return self._prelude(program, head, plan)

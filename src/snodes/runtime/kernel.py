@@ -21,7 +21,8 @@ from snodes.ir.nodes import parameters
 from snodes.ir.printer import show
 from snodes.runtime.arguments import Argument, argument
 from snodes.runtime.compiled import Compiled
-from snodes.runtime.session import LOCK, Session, session
+from snodes.runtime.device import Device
+from snodes.runtime.session import LOCK, session
 
 _MOST_VERSIONS = 16
 
@@ -46,7 +47,7 @@ class _Versions:
 class Kernel:
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._session: Session | None = None
+        self._device: Device | None = None
         self._arguments: list[Argument] = []
         self._versions: dict[Hashable, _Versions] = {}
         self._latest: Compiled | None = None
@@ -62,7 +63,7 @@ class Kernel:
     def __call__(self, *given: Any, **named: Any) -> Any:
         try:
             with LOCK:
-                if self._session is not Session.current or self._session is None:
+                if self._device is not Device.current or self._device is None:
                     self._start()
                 if named or len(given) != len(self._arguments):
                     given = self._bind(given, named)
@@ -74,7 +75,7 @@ class Kernel:
 
     def _version(self, given: tuple[Any, ...], named: dict[str, Any]) -> Compiled:
         with LOCK:
-            if self._session is not Session.current or self._session is None:
+            if self._device is not Device.current or self._device is None:
                 self._start()
             if self._latest and self._arguments and not given and not named:
                 return self._latest
@@ -82,7 +83,7 @@ class Kernel:
 
     def explain(self, *given: Any, **named: Any) -> str:
         """How each loop runs and which accesses use a tile, for these arguments or the latest call's."""
-        tasks = self._version(given, named).program.tasks
+        tasks = [launch.task for launch in self._version(given, named).program.launches]
         return "\n".join(
             line for task in tasks for line in [task.name, *(f"  {note}" for note in task.notes)]
         )
@@ -94,7 +95,7 @@ class Kernel:
             raise ArgumentError(f'the language must be "ir", "llvm" or "hip", not {language!r}')
         compiled = self._version(given, named)
         if language == "ir":
-            return "\n\n".join(map(show, compiled.program.tasks))
+            return "\n\n".join(show(launch.task) for launch in compiled.program.launches)
         backend = importlib.import_module(packages[language])
         tasks = compiled.plan_for(backend.TARGET).tasks
         return str(backend.print_module(tasks, parameters([op for task in tasks for op in task.body])))
@@ -118,7 +119,7 @@ class Kernel:
         except CompilationError as error:
             raise (error if error.spans else source.located(error)) from None
         self._specialising = [(position, each) for position, each in enumerate(arguments) if each.specialises]
-        self._session, self._arguments, self._versions, self._latest = here, arguments, {}, None
+        self._device, self._arguments, self._versions, self._latest = here, arguments, {}, None
 
     def _bind(self, ordered: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
         try:
@@ -146,7 +147,12 @@ class Kernel:
         compiled = versions.find()
         if compiled is None:
             compiled = Compiled(
-                self._source.name, self._body, self._arguments, given, self._returns, versions.history
+                self._source.name,
+                self._body,
+                self._arguments,
+                given,
+                self._returns,
+                versions.history,
             )
             versions.compiled = [compiled, *versions.compiled[: _MOST_VERSIONS - 1]]
         return compiled

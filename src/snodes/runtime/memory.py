@@ -4,22 +4,21 @@ from __future__ import annotations
 
 import ctypes
 import weakref
-from collections.abc import Callable
 from functools import cached_property
 
 from snodes.ir.nodes import PADDING, Parameter, Task
 from snodes.ir.statements import Pointer, parameter
-from snodes.ir.types import i64, pointer, u8, u64
+from snodes.ir.types import Number, i64, pointer, u8, u64
 from snodes.ir.values import constant
 from snodes.layout import upkeep
-from snodes.layout.pool import CLOCK, Buffer, Pool, round_up
+from snodes.layout.buffers import Buffer, round_up
+from snodes.layout.status import CLOCK, SHARED, Workspace
 from snodes.passes.merge import merge_accesses
-from snodes.runtime.backend import Arguments, Backend, Executable
+from snodes.runtime.backend import Backend, Launcher, Step
+from snodes.runtime.linker import Linker
 
 _PIECE = 16
 _TO, _FROM, _PIECES = Parameter("to", pointer), Parameter("from", pointer), Parameter("pieces", i64)
-
-Link = Callable[[list[Task], list[Parameter], Arguments], Executable]
 
 
 class Loan:
@@ -27,12 +26,17 @@ class Loan:
 
 
 class Memory:
-    def __init__(self, backend: Backend, link: Link) -> None:
-        self._backend, self._link = backend, link
+    def __init__(self, backend: Backend, linker: Linker) -> None:
+        self._backend, self._linker = backend, linker
         self._arguments = (ctypes.c_int64 * 4)()
+        self.values: weakref.WeakKeyDictionary[Parameter, Number] = weakref.WeakKeyDictionary()
+        """Each buffer's address, and the other values that launches share, such as capacities."""
+        self.sizes: dict[Buffer, int] = {}
+        """Of each buffer that has memory."""
         self.epoch = 0
-        """Goes up whenever an address or a capacity changes."""
-        self.pools: set[Pool] = set()
+        """Goes up whenever one of the values changes."""
+        self.is_open, self.is_cut_off = True, False
+        """False after `reset`, and true in a forked child of a process that uses a GPU."""
         self.pool_bytes = 0
         self.bytes = 0
         """In all buffers."""
@@ -40,37 +44,55 @@ class Memory:
         self.other_streams: set[Buffer] = set()
         """The buffers that are lent to a stream that does not wait for ours."""
 
+    def address(self, buffer: Buffer) -> int:
+        return int(self.values[buffer])
+
+    def holds(self, buffer: Buffer, address: int) -> bool:
+        return buffer in self.sizes and 0 <= address - self.address(buffer) < self.sizes[buffer]
+
+    def settle(self, name: Parameter, number: Number) -> None:
+        """Gives a parameter its value for every launch from now on."""
+        self.values[name] = number
+        self.epoch += 1
+
     def allocate(self, buffer: Buffer, size: int, zeroed: bool = True) -> None:
         """Replaces the buffer's memory. If that fails, it keeps what it had."""
         self.resize(buffer, size, keep=0, zeroed=zeroed)
 
     def resize(self, buffer: Buffer, size: int, keep: int, zeroed: bool = True) -> None:
+        """Past its first `keep` bytes, which stay, the buffer must hold only zeros."""
         size, keep = round_up(max(size, 1), _PIECE), round_up(keep, _PIECE)
-        address = self._backend.allocate(size + PADDING)
-        self.bytes += size
-        self.copy(address, int(buffer.value), keep)
-        if zeroed and not self._backend.on_host:
-            self.zero(address + keep, size - keep)
-        self.release(buffer)
-        buffer.value, buffer.size = address, size
-        self.epoch += 1
-
-    def ensure(self, buffer: Buffer, size: int) -> None:
-        """Makes room in a buffer whose contents no longer matter."""
-        if buffer.size < size or not buffer.size:
+        if keep and self._backend.on_host:
+            address = self._backend.reallocate(self.address(buffer), size + PADDING)
+            self.bytes -= self.sizes[buffer]
+        else:
+            address = self._backend.allocate(size + PADDING)
+            self.copy(address, int(self.values.get(buffer, 0)), keep)
+            if zeroed and not self._backend.on_host:
+                self.zero(address + keep, size + _PIECE - keep)  # A workspace has a word past its end.
             self.release(buffer)
-            self.allocate(buffer, size + size // 8, zeroed=False)
+        self.bytes, self.sizes[buffer] = self.bytes + size, size
+        self.settle(buffer, address)
+        if isinstance(buffer, Workspace):
+            self.settle(buffer.size, size)
 
     def release(self, *buffers: Buffer) -> None:
         for buffer in buffers:
-            if buffer.size:
-                self.bytes -= buffer.size
-                address, buffer.value, buffer.size = int(buffer.value), 0, 0
-                self.epoch += 1
+            if size := self.sizes.pop(buffer, 0):
+                address, self.bytes, self.epoch = (
+                    int(self.values.pop(buffer)),
+                    self.bytes - size,
+                    self.epoch + 1,
+                )
                 if loan := self._loan(buffer):
                     weakref.finalize(loan, self._backend.free, address).atexit = False
                 else:
                     self._backend.free(address)
+
+    def close(self) -> None:
+        del self.sizes[SHARED]  # It is a part of the status.
+        self.release(*self.sizes)
+        self.is_open, self.epoch = False, self.epoch + 1
 
     def _loan(self, buffer: Buffer) -> Loan | None:
         found = self.loans.get(buffer)
@@ -108,10 +130,10 @@ class Memory:
     def _move(self, task: int, destination: int, source: int, pieces: int) -> None:
         if pieces:
             self._arguments[1:] = [destination, source, pieces]
-            self._mover.launch(task, task + 1)
+            self._mover(task, task + 1)
 
     @cached_property
-    def _mover(self) -> Executable:
+    def _mover(self) -> Launcher:
         def mover(copies: bool) -> Task:
             def build() -> None:
                 with upkeep.spread(self._backend.target, parameter(_PIECES)) as piece:
@@ -132,4 +154,7 @@ class Memory:
                 destination.store(source.load(u8, region=_FROM), region=_TO)
 
         tasks = [mover(False), mover(True), upkeep.task("copy bytes", self._backend.target.team, copy_bytes)]
-        return self._link(tasks, [CLOCK, _TO, _FROM, _PIECES], self._arguments)
+        module = self._linker.link(tasks, [CLOCK, _TO, _FROM, _PIECES])
+        return self._backend.bind(
+            [Step(module, n, x, i64.high, self._arguments) for n, x in enumerate(tasks)]
+        )

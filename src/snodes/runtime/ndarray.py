@@ -16,8 +16,8 @@ from snodes.frontend.matrix import is_sequence
 from snodes.frontend.warn import warn
 from snodes.ir.builder import building
 from snodes.ir.types import DType
+from snodes.layout.buffers import Buffer
 from snodes.layout.level import MOST_CELLS
-from snodes.layout.pool import Buffer
 from snodes.runtime.session import LOCK, session
 from snodes.runtime.tensors import Shared, Tensor, packed_strides, to_host
 from snodes.runtime.trees import release_buffers, when_dropped
@@ -76,12 +76,13 @@ class Ndarray(Shared):
         self.shape, self.dtype = sizes(shape, least=0), leaves(self._element)[0]
         self.element_shape: tuple[int, ...] = getattr(self._element, "shape", ())
         self._buffer, size = Buffer("ndarray"), math.prod(self.shape + self.element_shape) * self.dtype.size
+        self._nbytes = size
         with LOCK:
             if size > session().backend.total_memory:
                 raise OutOfMemoryError(
                     f"an array of shape {self.shape} needs {size:,} bytes, more than the device has"
                 )
-            session().memory.allocate(self._buffer, size)
+            session().allocate(self._buffer, size)
         self.destroy = when_dropped(self, release_buffers, self._buffer)
 
     def __repr__(self) -> str:
@@ -113,10 +114,14 @@ class Ndarray(Shared):
             raise KernelTypeError("a kernel reaches an ndarray only through an argument of `types.ndarray()`")
         return self._start()
 
+    @property
+    def _is_alive(self) -> bool:
+        return self._buffer in session().memory.sizes
+
     def _start(self) -> int:
-        if not self._buffer.size:
+        if not self._is_alive:
             raise LayoutError("this ndarray was destroyed by `reset` or `init`")
-        return int(self._buffer.value)
+        return session().memory.address(self._buffer)
 
     def _as_tensor(self) -> tuple[Buffer, Tensor]:
         shape = self.shape + self.element_shape

@@ -6,69 +6,79 @@ codes. A loop checks each block for itself, so an old order is slower but never 
 
 from __future__ import annotations
 
-from snodes.frontend.context import Compilation
-from snodes.frontend.references import Local
-from snodes.ir.nodes import Parameter
-from snodes.ir.statements import Pointer, Variable, int32, parameter, serial
-from snodes.ir.types import i32
-from snodes.ir.values import Value
+from snodes.ir.builder import Builder
+from snodes.ir.optimisations import applies
+from snodes.ir.statements import Pointer, Variable, int32, serial
+from snodes.ir.types import i32, i64
+from snodes.ir.values import Value, cast, minimum, select
 from snodes.layout.domains import Box
-from snodes.layout.pool import Pool
+from snodes.layout.pool import ORDERED, TALLY, Pool
 from snodes.passes.pipeline import plan_kernel
-from snodes.runtime import pools
-from snodes.runtime.program import Program
-from snodes.runtime.session import Session
+from snodes.runtime.forecast import Forecast
+from snodes.runtime.program import Machine, Program
 
 _LEAST_BYTES = 32 << 20
 """A smaller pool stays in cache whatever its order."""
-_LOOPS_BETWEEN_SORTS = 16
+_VISITS_BETWEEN_SORTS = 16
 _RUN, _CODE_BITS = 32, 24
 
 
-def _bucket(pool: Pool, slot: Value, buckets: Value) -> Pointer:
-    origin, code = list(pool.origin(slot).values())[::-1], int32(0)
-    for bit in range(_CODE_BITS):
-        code |= (origin[bit % len(origin)] >> bit // len(origin) & 1) << bit
-    return pool.order.start.at(parameter(pool.ordered) + (code & buckets - 1), 4)
+def _emit_sort(pool: Pool) -> None:
+    """The counts follow the order in its workspace."""
+    is_large = cast(pool.extent(), i64) * pool.block_bytes >= _LEAST_BYTES
+    blocks = select(is_large, pool.extent(), int32(0))
+    mask = minimum(blocks, int32((1 << _CODE_BITS) - 1)) | (_RUN - 1)
+    for shift in (1, 2, 4, 8, 16):
+        mask |= mask >> shift
+    counts, size = pool.order.start.at(blocks, 4), (cast(blocks, i64) + mask + 1) * 4
+
+    def bucket(slot: Value) -> Pointer:
+        origin, code = list(pool.origin(slot).values())[::-1], int32(0)
+        for bit in range(_CODE_BITS):
+            code |= (origin[bit % len(origin)] >> bit // len(origin) & 1) << bit
+        return counts.at(code & mask, 4)
+
+    def start() -> None:
+        pool.counter(ORDERED).store(int32(0))
+        pool.order.ask_for(size)
+
+    def finish() -> None:
+        pool.counter(ORDERED).store(blocks)
+        pool.counter(TALLY).store(int32(0))
+
+    with Box().and_once(select(pool.order.holds(size), mask + 1, int32(0)), start) as number:
+        counts.at(number, 4).store(int32(0))
+    with Box().parallel([blocks]) as [number]:
+        bucket(number + 1).atomic("add", int32(1))
+    with Box().parallel([(mask + 1) // _RUN]) as [run]:
+        total = Variable(int32(0))
+        with serial(run * _RUN, run * _RUN + _RUN) as number:
+            total.set(total + counts.at(number, 4).load(i32))
+        total.set(pool.counter(TALLY).atomic("add", total.get()))
+        with serial(run * _RUN, run * _RUN + _RUN) as number:
+            count = counts.at(number, 4).load(i32)
+            counts.at(number, 4).store(total.get())
+            total.set(total + count)
+    with Box().and_once(blocks, finish) as number:
+        pool.order.start.at(bucket(number + 1).atomic("add", int32(1)), 4).store(number + 1)
 
 
-def _program(session: Session, pool: Pool) -> Program:
-    """The counts follow the order in its buffer."""
-    size = Parameter("buckets", i32)
-    blocks, buckets = parameter(pool.ordered), parameter(size)
-    with Compilation(debug=False) as builder:
-        counts, cursor = pool.order.start.at(blocks, 4), Local(int32(0))
-        with Box().parallel([blocks]) as [number]:
-            _bucket(pool, number + 1, buckets).atomic("add", int32(1))
-        with Box().parallel([buckets // _RUN]) as [run]:
-            total = Variable(int32(0))
-            with serial(run * _RUN, run * _RUN + _RUN) as bucket:
-                total.set(total + counts.at(bucket, 4).load(i32))
-            total.set(cursor.modify("add", total))
-            with serial(run * _RUN, run * _RUN + _RUN) as bucket:
-                count = counts.at(bucket, 4).load(i32)
-                counts.at(bucket, 4).store(total.get())
-                total.set(total + count)
-        with Box().parallel([blocks]) as [number]:
-            place = _bucket(pool, number + 1, buckets).atomic("add", int32(1))
-            pool.order.start.at(place, 4).store(number + 1)
-    return Program("sort blocks", plan_kernel(builder.body, session.backend.target), [size])
+class Ordering:
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self.sorters: dict[Pool, Program] = {}
 
-
-def keep_ordered(session: Session, pool: Pool) -> None:
-    pool.loops_until_sort -= 1
-    if not pool.has_changed or pool.loops_until_sort > 0 or pool.data.size < _LEAST_BYTES:
-        return
-    session.sync()
-    blocks = pools.extent(pool, pools.read_counters(session, pool.counters)[pool.number])
-    pool.has_changed, pool.loops_until_sort = False, _LOOPS_BETWEEN_SORTS
-    if blocks * pool.block_bytes < _LEAST_BYTES or not pool.level.axes:
-        return
-    session.optimisations.applied.add("z_order")
-    programs, buckets = pool.level.layout.programs, min(max(1 << blocks.bit_length(), _RUN), 1 << _CODE_BITS)
-    if pool not in programs:
-        programs[pool] = _program(session, pool).run
-    pools.forget_order(session, pool)
-    session.memory.allocate(pool.order, 4 * (blocks + buckets))
-    pool.ordered.value, pool.loops_until_sort = blocks, _LOOPS_BETWEEN_SORTS
-    programs[pool]([buckets])
+    def sorter_if_due(self, pool: Pool, forecast: Forecast, visits: int = 1) -> Program | None:
+        """For before launches that visit the pool."""
+        forecast.visits_until_sort[pool] -= visits
+        is_due = pool in forecast.unsorted and forecast.visits_until_sort[pool] <= 0 and pool.level.axes
+        if not applies("z_order", is_due and self._machine.memory.sizes[pool.data] >= _LEAST_BYTES):
+            return None
+        forecast.unsorted.remove(pool)
+        forecast.visits_until_sort[pool] = _VISITS_BETWEEN_SORTS
+        if pool not in self.sorters:
+            with Builder() as builder:
+                _emit_sort(pool)
+            launches = plan_kernel(builder.body, self._machine.backend.target)
+            self.sorters[pool] = Program(self._machine, "sort blocks", launches)
+        return self.sorters[pool]

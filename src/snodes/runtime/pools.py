@@ -1,131 +1,166 @@
-"""Sizes pools, and grows them."""
+"""Gives pools their memory, and changes their size. No launch may be waiting to run again meanwhile."""
 
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import math
+from typing import NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from snodes.errors import OutOfMemoryError
-from snodes.ir.nodes import parameters
 from snodes.layout import upkeep
-from snodes.layout.pool import CLOCK, COUNTER_BYTES, KEYS, MOST_BLOCKS, PEAK, TAKEN, Buffer, Pool
-from snodes.runtime.session import Session
+from snodes.layout.pool import KEYS, MOST_BLOCKS, PEAK, STARVED, TAKEN, Pool
+from snodes.passes.launches import LaunchList
+from snodes.runtime.program import Machine, Program
 
 _FIRST_BYTES, _FIRST_BLOCKS = 1 << 20, 4096
 
 
-def _bytes_a_block(pool: Pool) -> int:
+class Counters(NamedTuple):
+    taken: int
+    extent: int
+    """No slot past this one is live."""
+    keys: int
+    is_starved: bool
+
+    @property
+    def occupancy(self) -> int:
+        return max(self.taken, self.keys)
+
+
+def bytes_a_block(pool: Pool) -> int:
     return pool.block_bytes + pool.header_bytes
 
 
-def _set_capacity(session: Session, pool: Pool, blocks: int, used: int) -> None:
-    memory, before = session.memory, int(pool.capacity.value)
-    keep = used + 1 if before else 0
-    memory.resize(pool.data, (blocks + 1) * pool.block_bytes, keep * pool.block_bytes)
-    memory.resize(pool.headers, (blocks + 1) * pool.header_bytes, keep * pool.header_bytes)
-    pool.capacity.value = blocks
-    if pool.level.relinks:
+class Pools:
+    """`limit` caps the bytes in all pools."""
+
+    def __init__(self, machine: Machine, limit: int | None) -> None:
+        self._machine, self._memory, self.limit = machine, machine.memory, limit
+        self.ceiling: dict[Pool, int] = {}
+        """For each pool that is open, the most blocks that the device could hold."""
+        self.plenty: dict[Pool, int] = {}
+        """As many as a task that unlinks none can need."""
+        self._relinkers: dict[Pool, Program] = {}
+
+    def capacity(self, pool: Pool) -> int:
+        return int(self._memory.values.get(pool.capacity, 0))
+
+    def counters(self, pool: Pool) -> Counters:
+        """Waits for every launch."""
+        row = np.empty(STARVED + 1, np.int32)
+        self._machine.backend.download(self._memory.address(pool.headers), row)
+        taken, peak, keys, starved = (row.item(which) for which in (TAKEN, PEAK, KEYS, STARVED))
+        return Counters(taken, min(max(taken, peak), self.capacity(pool)), keys, bool(starved))
+
+    def zero_counter(self, pool: Pool, which: int) -> None:
+        self._machine.backend.upload(self._memory.address(pool.headers) + 4 * which, np.zeros(1, np.int32))
+
+    def _room(self, pool: Pool) -> int:
+        """The most blocks that the pool may have now."""
+        if self.limit is None:
+            return self.ceiling[pool]
+        left = max(self.limit - self._memory.pool_bytes, 0)
+        return min(self.ceiling[pool], self.capacity(pool) + left // bytes_a_block(pool))
+
+    def open(self, pool: Pool) -> None:
+        level = pool.level
+        self.ceiling[pool] = max(
+            min(MOST_BLOCKS, self._machine.backend.total_memory // bytes_a_block(pool)), 1
+        )
+        self.plenty[pool] = min(level.most_cells, self.ceiling[pool])
+        self._memory.allocate(pool.order, 0)
+        if min(level.reserve, level.most_cells) > self._room(pool):
+            raise OutOfMemoryError(
+                f"there is no room for `capacity={level.reserve}` on a {level.head.kind} node"
+            )
+        modest = min(_FIRST_BYTES, (self.limit or 1 << 40) // 64) // bytes_a_block(pool)
+        self._resize(pool, min(max(min(modest, _FIRST_BLOCKS), level.reserve, 1), self.plenty[pool]), None)
+
+    def close(self, pool: Pool) -> None:
+        self._set_capacity(pool, 0)
+        self._memory.release(pool.data, pool.headers, pool.order)
+        for table in (self.ceiling, self.plenty, self._relinkers):
+            table.pop(pool, None)
+
+    def _set_capacity(self, pool: Pool, blocks: int) -> None:
+        self._memory.pool_bytes += (blocks - self.capacity(pool)) * bytes_a_block(pool)
+        self._memory.settle(pool.capacity, blocks)
+
+    def _resize(self, pool: Pool, blocks: int, extent: int | None) -> None:
+        """Keeps the blocks up to `extent`. If memory runs out on the way, the pool is still whole."""
+
+        def resize_buffers() -> None:
+            for buffer, size in ((pool.data, pool.data_bytes), (pool.headers, pool.headers_bytes)):
+                self._memory.resize(buffer, size(blocks), 0 if extent is None else size(extent))
+
+        grows = blocks > self.capacity(pool)
+        if grows:
+            resize_buffers()
+        if pool.level.relinks:
+            self._memory.allocate(pool.level.home.data, pool.level.table_bytes(blocks))
+        self._set_capacity(pool, blocks)
+        if pool.level.relinks and extent is not None:
+            self._relink(pool)
+        if not grows:
+            resize_buffers()
+
+    def _relink(self, pool: Pool) -> None:
+        if pool not in self._relinkers:
+            task = upkeep.relink(pool, self._machine.backend.target)
+            self._relinkers[pool] = Program(self._machine, "relink", LaunchList.of(task))
+        for which in (KEYS, STARVED):
+            self.zero_counter(pool, which)
+        self._relinkers[pool].launch(0, 0, (), 0, 1)
+
+    def grow(self, pool: Pool, factor: float) -> bool:
+        """Whether the pool now has more room than it had."""
+        counters, capacity, plenty = self.counters(pool), self.capacity(pool), self.plenty[pool]
+        is_stale = counters.keys > max(2 * counters.taken, capacity // 2)
+        wanted = math.ceil(capacity * factor)
+        wanted = min(wanted, plenty) if capacity < plenty else wanted
+        blocks = capacity if is_stale else min(wanted, self._room(pool))
+        if blocks <= capacity and counters.keys <= counters.taken:
+            return False
+        while True:
+            try:
+                self._resize(pool, blocks, counters.extent)
+                return True
+            except OutOfMemoryError:
+                if (blocks := (blocks + capacity) // 2) <= capacity + capacity // 16:
+                    return False
+
+    def trim(self, pool: Pool, least: int) -> None:
+        """Gives back what growing by leaps overshot."""
+        extent = self.counters(pool).extent
+        blocks = max(extent * 5 // 4, least)
+        if (self.capacity(pool) - blocks) * pool.block_bytes > 4 * _FIRST_BYTES:
+            with contextlib.suppress(OutOfMemoryError):
+                self._resize(pool, blocks, extent)
+
+    def can_widen(self, pool: Pool) -> bool:
+        """A table is touched all over, so only other pools can be large at no cost."""
+        return self._machine.backend.on_host and self.limit is None and not pool.level.relinks
+
+    def widen(self, pool: Pool, blocks: int) -> bool:
+        """Takes address space, and gives whether the system grants it. `narrow` must follow anyway."""
         try:
-            memory.allocate(pool.level.home.data, pool.level.container_bytes())
+            if blocks > (capacity := self.capacity(pool)):
+                self._resize(pool, blocks, capacity)
         except OutOfMemoryError:
-            pool.capacity.value = before
-            raise
-    memory.pool_bytes += (blocks - before) * _bytes_a_block(pool)
+            return False
+        return True
+
+    def narrow(self, pool: Pool, before: int) -> None:
+        extent = self.counters(pool).extent
+        self._resize(pool, before if extent <= before else min(2 * extent, self.capacity(pool)), extent)
 
 
-def _room(session: Session, pool: Pool) -> int:
-    """The most blocks that the pool may have now."""
-    if session.memory_limit is None:
-        return pool.ceiling
-    left = max(session.memory_limit - session.memory.pool_bytes, 0)
-    return min(pool.ceiling, int(pool.capacity.value) + left // _bytes_a_block(pool))
+class _Owner(Protocol):
+    pools: Pools
 
 
-def open_pool(session: Session, pool: Pool) -> None:
-    level, backend = pool.level, session.backend
-    pool.ceiling = max(min(MOST_BLOCKS, backend.total_memory // _bytes_a_block(pool)), 1)
-    pool.plenty = min(level.most_cells, pool.ceiling)
-    session.memory.allocate(pool.order, 0)
-    session.memory.pools.add(pool)
-    if min(level.reserve, level.most_cells) > _room(session, pool):
-        raise OutOfMemoryError(f"there is no room for `capacity={level.reserve}` on a {level.head.kind} node")
-    if backend.on_host and session.memory_limit is None and not level.relinks:
-        # Address space costs nothing, where the system grants it.
-        with contextlib.suppress(OutOfMemoryError):
-            _set_capacity(session, pool, pool.plenty, 0)
-            return
-    modest = min(_FIRST_BYTES, (session.memory_limit or 1 << 40) // 64) // _bytes_a_block(pool)
-    _set_capacity(session, pool, min(max(min(modest, _FIRST_BLOCKS), level.reserve, 1), pool.plenty), 0)
-
-
-def close_pool(session: Session, pool: Pool) -> None:
-    session.memory.pool_bytes -= int(pool.capacity.value) * _bytes_a_block(pool)
-    pool.capacity.value = 0
-    session.memory.release(pool.data, pool.headers, pool.order)
-    session.memory.pools.discard(pool)
-
-
-def forget_order(session: Session, pool: Pool) -> None:
-    pool.loops_until_sort = 0
-    if pool.ordered.value:
-        pool.ordered.value = 0
-        session.memory.epoch += 1
-
-
-def read_counters(session: Session, counters: Buffer) -> NDArray[np.int32]:
-    """A row for each pool of a tree, once every launch has finished."""
-    rows = np.empty((counters.size // COUNTER_BYTES, COUNTER_BYTES // 4), np.int32)
-    session.backend.download(int(counters.value), rows)
-    return rows
-
-
-def live_blocks(session: Session, pool: Pool) -> int:
-    return int(read_counters(session, pool.counters)[pool.number, TAKEN])
-
-
-def extent(pool: Pool, row: NDArray[np.int32]) -> int:
-    return min(int(max(row[TAKEN], row[PEAK])), int(pool.capacity.value))
-
-
-def trim(session: Session, pool: Pool, row: NDArray[np.int32], least: int) -> None:
-    """Gives back what growing by leaps overshot."""
-    blocks = max(extent(pool, row) * 5 // 4, least)
-    if not pool.level.relinks and (pool.capacity.value - blocks) * pool.block_bytes > 4 * _FIRST_BYTES:
-        with contextlib.suppress(OutOfMemoryError):
-            _set_capacity(session, pool, blocks, extent(pool, row))
-
-
-def _relink(session: Session, pool: Pool) -> None:
-    task = upkeep.relink(pool, session.backend.target)
-    slots = list(dict.fromkeys([CLOCK, *parameters(task.body)]))
-    arguments = (ctypes.c_int64 * len(slots))(*(int(each.value) for each in slots))
-    session.link([task], slots, arguments).launch(0, 1)
-
-
-def grow(session: Session, pool: Pool, factor: float) -> bool:
-    """Whether the pool now has more room than it had."""
-    rows, capacity = read_counters(session, pool.counters), int(pool.capacity.value)
-    row = rows[pool.number]
-    stale = pool.level.relinks and row[KEYS] > max(2 * row[TAKEN], capacity // 2)
-    wanted = math.ceil(capacity * factor)
-    wanted = min(wanted, pool.plenty) if capacity < pool.plenty else wanted
-    blocks = capacity if stale else min(wanted, _room(session, pool))
-    if blocks <= capacity and not row[KEYS] > row[TAKEN]:
-        return False
-    while True:
-        try:
-            _set_capacity(session, pool, blocks, extent(pool, row))
-            break
-        except OutOfMemoryError:
-            if (blocks := (blocks + capacity) // 2) <= capacity + capacity // 16:
-                return False
-    if pool.level.relinks:
-        row[KEYS] = 0
-        session.backend.upload(int(pool.counters.value), rows)
-        _relink(session, pool)
-    pool.occupancy = int(row[TAKEN])
-    return True
+def live_blocks(device: _Owner, pool: Pool) -> int:
+    """For after the device has been waited for."""
+    return device.pools.counters(pool).taken

@@ -1,23 +1,35 @@
-"""Tasks that are compiled and ready to launch."""
+"""A list of launches, compiled for one device and ready to go."""
 
 from __future__ import annotations
 
 import ctypes
-import math
 import struct
 from collections.abc import Sequence
-from functools import partial
+from typing import NamedTuple
 
+from snodes.analysis.demand import Values, most_turns
 from snodes.errors import LayoutError
-from snodes.ir.nodes import Parameter, parameters
+from snodes.ir.nodes import TICKS, Parameter, Task, parameters, walk
 from snodes.ir.types import Number, u1
-from snodes.layout.pool import CLOCK, Buffer, Pool
-from snodes.layout.status import FIRST_MESSAGE, LOG, LOG_WORDS
-from snodes.passes.pipeline import Demand, Plan, written_parameters
-from snodes.passes.randomness import DRAW
-from snodes.runtime.growth import claim_room, may_run_out, run_with_room
-from snodes.runtime.interrupts import uninterrupted
-from snodes.runtime.session import session
+from snodes.layout.buffers import Buffer
+from snodes.layout.pool import Pool
+from snodes.layout.status import CLOCK, DRAW, FIRST_MESSAGE, LOG, LOG_WORDS
+from snodes.passes.launches import LaunchList
+from snodes.runtime.backend import Backend, Step
+from snodes.runtime.linker import Linker
+from snodes.runtime.memory import Memory
+from snodes.runtime.reports import Reports
+
+Inputs = Sequence[Number]
+
+
+class Machine(NamedTuple):
+    """The parts of a device that a program needs."""
+
+    backend: Backend
+    linker: Linker
+    memory: Memory
+    reports: Reports
 
 
 def _packer(slots: Sequence[Parameter]) -> struct.Struct:
@@ -26,97 +38,109 @@ def _packer(slots: Sequence[Parameter]) -> struct.Struct:
     )
 
 
-class Program:
-    """`inputs` get their values at each launch. Other parameters are read when memory has moved."""
+def _most_groups(task: Task, values: Values) -> int:
+    return int(most_turns([op for op in walk(task.body) if op.code == "groups"], values))
 
-    def __init__(self, name: str, plan: Plan, inputs: Sequence[Parameter] = ()) -> None:
-        self.name, self.tasks, self.session = name, plan.tasks, session()
-        used = parameters([op for task in self.tasks for op in task.body])
-        self._draws = DRAW in used
+
+class Program:
+    """`inputs` get their values at each call. The other parameters are *settled*, in `Memory`."""
+
+    def __init__(
+        self, machine: Machine, name: str, launches: LaunchList, inputs: Sequence[Parameter] = ()
+    ) -> None:
+        self.name, self.launches, self.inputs = name, launches.launches, tuple(inputs)
+        self._machine, self._memory = machine, machine.memory
+        used = parameters([op for task in launches.tasks for op in task.body])
+        self.draws, self.ticks = DRAW in used, TICKS * len(self.launches)
+        self.buffers = dict.fromkeys(each for each in used if isinstance(each, Buffer))
+        self.writes = frozenset(each for launch in self.launches for each in launch.writes)
+        self.is_plain = (len(self.launches) == 1 or machine.backend.on_host) and not any(
+            launch.takes or launch.asks or launch.blanks or launch.visits for launch in self.launches
+        )
+        """Whether it is one call of the back end, with nothing to decide or to note."""
+        self.preludes: dict[object, Program] = {}
+        """The programs that prepare its launches, once they have been needed."""
         changing = [CLOCK, DRAW, *inputs]
         self._settled = [each for each in used if each not in changing]
-        self.slots = changing + self._settled
         self._pack_inputs, self._settled_at = _packer(changing).pack_into, 8 * len(changing)
-        self._arguments = (ctypes.c_int64 * len(self.slots))()
-        self._first_message = self.session.reports.register(name, plan.messages)
+        self._pack_settled = _packer(self._settled).pack_into
+        self._arguments = (ctypes.c_int64 * (len(changing) + len(self._settled)))()
+        self._first_message = machine.reports.register(name, launches.messages)
+        self._module = machine.linker.link(launches.tasks, changing + self._settled)
         self._epoch = -1
-        self._launch = self.session.link(self.tasks, self.slots, self._arguments).launch
-        self._count = len(self.tasks)
-        self._fills: dict[Pool, bool] = {}
-        """The pools that this takes blocks from, and whether some task does so without counting."""
-        self._hungry: list[tuple[int, dict[Pool, Demand], list[Buffer]]] = []
-        """Each task that may run out of blocks: its number, its demand, and what to copy beforehand."""
-        for number, task in enumerate(self.tasks):
-            demand = plan.demand.get(task, {})
-            is_hungry = any(may_run_out(*item) for item in demand.items())
-            self._fills |= {pool: self._fills.get(pool, False) or not is_hungry for pool in demand}
-            if is_hungry:
-                written = [p for p in written_parameters(task) if isinstance(p, Buffer) and not p.transient]
-                self._hungry.append((number, demand, written))
+        self._values: dict[Parameter, Number] | None = None
+        limits = {
+            x for launch in self.launches for demand in launch.takes.values() for x in demand.parameters
+        }
+        self._limiting = [position for position, each in enumerate(inputs) if each in limits]
+        """The inputs that its demand for blocks depends on."""
+        self._demands: dict[int, tuple[list[Number], dict[Pool, float]]] = {}
 
     def is_usable(self) -> bool:
         """Whether all the memory that it works on is still there."""
-        if self._epoch == self.session.memory.epoch:
-            return True
-        alive = all(each.size or each is LOG for each in self._settled if isinstance(each, Buffer))
-        return alive and self.session is type(self.session).current
+        memory = self._memory
+        return self._epoch == memory.epoch or (
+            memory.is_open
+            and all(each in memory.sizes or each is LOG for each in self._settled if isinstance(each, Buffer))
+        )
 
     def _refresh(self) -> None:
+        memory = self._memory
         if not self.is_usable():
             raise LayoutError("this field's tree has been destroyed")
-        if LOG in self._settled and not LOG.size:
-            self.session.memory.allocate(LOG, 8 * LOG_WORDS, zeroed=False)
-        values = [self._first_message if each is FIRST_MESSAGE else each.value for each in self._settled]
-        _packer(self._settled).pack_into(self._arguments, self._settled_at, *values)
-        self._epoch = self.session.memory.epoch
+        if LOG in self.buffers and LOG not in memory.sizes:
+            memory.allocate(LOG, 8 * LOG_WORDS, zeroed=False)
+        values = {x: self._first_message if x is FIRST_MESSAGE else memory.values[x] for x in self._settled}
+        if values != self._values or memory.is_cut_off:
+            self._pack_settled(self._arguments, self._settled_at, *values.values())
+            if self._values is None or not self._machine.backend.on_host:
+                steps = [self._step(number, values, self._arguments) for number in range(len(self.launches))]
+                self._launch = self._machine.backend.bind(steps)
+            self._values, self._demands = values, {}
+        self._epoch = memory.epoch
 
-    def _run(self, first: int, stop: int, inputs: Sequence[Number]) -> None:
-        here = self.session
-        if self._epoch != here.memory.epoch:
+    def _step(self, number: int, values: Values, arguments: ctypes.Array[ctypes.c_int64]) -> Step:
+        task = self.launches[number].task
+        groups = 0 if self._machine.backend.on_host else _most_groups(task, values)
+        return Step(self._module, number, task, groups, arguments)
+
+    def values(self, inputs: Inputs) -> dict[Parameter, Number]:
+        if self._epoch != self._memory.epoch:
             self._refresh()
-        self._pack_inputs(self._arguments, 0, here.clock, here.draw, *inputs)
-        here.clock += self._count
+        return {**(self._values or {}), **dict(zip(self.inputs, inputs, strict=True))}
+
+    def demand(self, number: int, inputs: Inputs) -> dict[Pool, float]:
+        """The most blocks that a launch can take from each pool."""
+        if self._epoch != self._memory.epoch:
+            self._refresh()
+        limiting, found = [inputs[position] for position in self._limiting], self._demands.get(number)
+        if found is None or found[0] != limiting:
+            values, takes = self.values(inputs), self.launches[number].takes
+            found = self._demands[number] = limiting, {pool: x.blocks(values) for pool, x in takes.items()}
+        return found[1]
+
+    def launch(self, clock: int, draw: int, inputs: Inputs, first: int, stop: int) -> None:
+        """Starts these launches, of which the first runs at the time `clock`."""
+        if self._epoch != self._memory.epoch:
+            self._refresh()
+        self._pack_inputs(self._arguments, 0, clock, draw, *inputs)
         self._launch(first, stop)
 
-    def limit_demand(self, blocks: int) -> None:
-        """From now on, no task takes more blocks than this from any pool. The caller knows it to be so."""
-        for _, demand, _ in self._hungry:
-            demand |= {pool: wanted._replace(fixed=blocks) for pool, wanted in demand.items()}
+    def frozen(self, clock: int, draw: int, inputs: Inputs, number: int) -> Step:
+        """One launch, with arguments of its own."""
+        values = self.values(inputs)
+        arguments = type(self._arguments).from_buffer_copy(self._arguments)
+        self._pack_inputs(arguments, 0, clock, draw, *inputs)
+        return self._step(number, values, arguments)
 
-    def _run_in_stages(self, inputs: Sequence[Number]) -> None:
-        first = 0
-        for number, demand, written in self._hungry:
-            if first < number:
-                self._run(first, number, inputs)
-            run_with_room(self.session, demand, written, partial(self._run, number, number + 1, inputs))
-            first = number + 1
-        if first < self._count:
-            self._run(first, self._count, inputs)
 
-    def run(self, inputs: Sequence[Number] = ()) -> None:
-        """Launches, and on the host raises any error at once. The caller holds the lock."""
-        here = self.session
-        if here.timings is None:
-            self._start(inputs)
-        else:
-            here.timings[self.name].append(here.backend.timed(partial(self._start, inputs)))
-        if here.unchecked and here.backend.on_host:
-            here.collect()
+class Call(NamedTuple):
+    """A program with its inputs. `clock` is even, and its launch n runs at `clock + TICKS * n + 1`."""
 
-    def _start(self, inputs: Sequence[Number]) -> None:
-        here = self.session
-        if self._draws:
-            here.draw = (here.draw + 1) % 2**64
-        for pool, is_uncounted in self._fills.items():
-            pool.has_changed = True
-            if is_uncounted:
-                pool.occupancy = math.inf
-        head = here.reports.head
-        here.unchecked = True
-        if self._count > 1 or (self._hungry and not claim_room(self._hungry[0][1])):
-            with uninterrupted:
-                self._run_in_stages(inputs)
-        else:
-            self._run(0, self._count, inputs)
-        if head is not None:
-            here.unchecked = bool(head[0] or head[2])
+    program: Program
+    inputs: Inputs
+    clock: int
+    draw: int
+
+    def time_of(self, number: int) -> int:
+        return self.clock + TICKS * number + 1

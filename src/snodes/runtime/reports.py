@@ -10,10 +10,15 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from snodes.errors import RunError
+from snodes.errors import OutOfMemoryError, RunError
 from snodes.layout import status
-from snodes.layout.status import LOG, STATUS, Message
+from snodes.layout.status import FIRST_CELL, LOG, SHARED, SHARED_BYTES, STATUS, STATUS_WORDS, Message
 from snodes.runtime.backend import Backend
+from snodes.runtime.memory import Memory
+
+Words = NDArray[np.int64]
+FIRST_RESULT = STATUS_WORDS + FIRST_CELL // 8
+_LOG_LENGTH = STATUS_WORDS
 
 
 def _render(message: Message, words: Iterator[np.int64]) -> str:
@@ -27,12 +32,16 @@ def _render(message: Message, words: Iterator[np.int64]) -> str:
 
 
 class Reports:
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+    def __init__(self, backend: Backend, memory: Memory) -> None:
+        self._backend, self._memory = backend, memory
         self._messages: list[tuple[str, Message]] = []
         self._firsts: dict[tuple[str, tuple[Message, ...]], int] = {}
-        self.head = (ctypes.c_int64 * 3).from_address(int(STATUS.value)) if backend.on_host else None
-        """On the host, the words that say whether there is anything to collect."""
+        self._warned: set[int] = set()
+        memory.allocate(STATUS, 8 * STATUS_WORDS + SHARED_BYTES)
+        self.address = memory.address(STATUS)
+        memory.values[SHARED], memory.sizes[SHARED] = self.address + 8 * STATUS_WORDS, SHARED_BYTES
+        self.head = (ctypes.c_int64 * STATUS_WORDS).from_address(self.address) if backend.on_host else None
+        """On the host, the status itself."""
 
     def register(self, kernel: str, messages: Sequence[Message]) -> int:
         """The number of the first of a program's messages."""
@@ -42,34 +51,49 @@ class Reports:
             self._messages += [(kernel, message) for message in messages]
         return self._firsts[key]
 
-    def read(self, results: int = 0) -> NDArray[np.int64]:
-        words = np.empty(status.SHARED // 8 + results, np.int64)
-        self._backend.download(int(STATUS.value), words)
+    def read(self, results: int = 0) -> Words:
+        """Waits for every launch. Gives the status, and the first shared cells."""
+        words = np.empty(FIRST_RESULT + results, np.int64)
+        self._backend.download(self.address, words)
         return words
 
-    def error_in(self, words: NDArray[np.int64]) -> RunError | None:
-        if not words[status.ERROR_CLOCK // 8]:
-            return None
-        kernel, message = self._messages[int(words[status.ERROR_MESSAGE // 8])]
+    def resume(self, words: Words) -> None:
+        """Forgets a halt and its error, because the launch will run again."""
+        head = words[: status.WARNING].copy()
+        head[[status.HALT, status.WANTING, status.ERROR]] = 0
+        self._backend.upload(self.address, head)
+
+    def deliver(self, words: Words) -> None:
+        """Prints, warns and raises what the words tell of, and lets kernels run again."""
+        self._backend.upload(self.address, np.zeros(_LOG_LENGTH + 1, np.int64))
+        if logged := words.item(_LOG_LENGTH):
+            self._print(logged)
+        if words[status.HALT]:
+            try:
+                self._warn(words)
+            finally:
+                raise self._error(words)
+        self._warn(words)
+
+    def _error(self, words: Words) -> RunError:
+        if not words[status.ERROR]:
+            return OutOfMemoryError("there is no memory for a kernel's working space")
+        kernel, message = self._messages[words.item(status.ERROR) - 1]
         assert message.error is not None
-        text = f"in {kernel}: {_render(message, iter(words[status.ERROR_VALUES // 8 :]))}"
+        text = f"in {kernel}: {_render(message, iter(words[status.ERROR_VALUES :]))}"
         return message.error(f"{text}\n{message.span.quote()}" if message.span else text)
 
-    def collect(self, results: int = 0) -> NDArray[np.int64]:
-        """Waits for every launch, and gives the first shared cells."""
-        words = self.read(results)
-        logged, error = words.item(status.LOG_LENGTH // 8), self.error_in(words)
-        if logged or error:
-            self._backend.upload(int(STATUS.value), np.zeros(status.ERROR_VALUES // 8, np.int64))
-        if logged:
-            self._print(logged)
-        if error:
-            raise error
-        return words[status.SHARED // 8 :]
+    def _warn(self, words: Words) -> None:
+        if (number := words.item(status.WARNING)) and number not in self._warned:
+            self._warned.add(number)
+            kernel, message = self._messages[number - 1]
+            text = f"in {kernel}: {_render(message, iter(words[status.WARNING_VALUE :]))}"
+            file, line = (message.span.file, message.span.line) if message.span else (kernel, 0)
+            warnings.warn_explicit(f"{text}, on line {line}", RuntimeWarning, file, line)
 
     def _print(self, logged: int) -> None:
         log = np.empty(min(logged, status.LOG_WORDS), np.int64)
-        self._backend.download(int(LOG.value), log)
+        self._backend.download(self._memory.address(LOG), log)
         words, lines = iter(log), []
         try:
             for number in words:

@@ -1,4 +1,4 @@
-"""The back end in use and everything that belongs to it, from `init` until `reset`."""
+"""Opens a device, which is the one in use from `init` until `reset`."""
 
 from __future__ import annotations
 
@@ -6,35 +6,26 @@ import atexit
 import contextlib
 import enum
 import importlib
-import math
 import operator
 import os
 import sys
 import threading
 import warnings
 import weakref
-from collections import OrderedDict, defaultdict
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any, Protocol
-
-from numpy.typing import NDArray
 
 from snodes.errors import ArgumentError, BackendError, MissingExtraError, RunError
 from snodes.frontend.scalars import as_dtype
-from snodes.ir.nodes import Parameter, Task
 from snodes.ir.optimisations import Optimisations
 from snodes.ir.types import Defaults, f32, f64, i32, i64
-from snodes.layout.pool import Buffer
-from snodes.layout.status import LOG, STATUS, STATUS_BYTES
-from snodes.runtime.backend import Arguments, Backend, Executable
-from snodes.runtime.cache import Cache, default_folder
-from snodes.runtime.memory import Memory
-from snodes.runtime.reports import Reports
+from snodes.runtime.backend import Backend
+from snodes.runtime.cache import default_folder
+from snodes.runtime.device import Device, Options
 
 LOCK = threading.RLock()
 """Held while anything compiles, launches or moves memory."""
-_RECENT_MODULES = 256
 
 
 class Arch(enum.StrEnum):
@@ -55,69 +46,14 @@ HOLDERS: weakref.WeakSet[Holder] = weakref.WeakSet()
 """Everything whose memory `reset` takes back."""
 
 
-class Session:
-    current: Session | None = None
-
-    def __init__(self, arch: Arch, backend: Backend, cache: Path | None) -> None:
-        self.arch, self.backend = arch, backend
-        self.debug = False
-        self.optimisations = Optimisations()
-        self.memory_limit: int | None = None
-        self.timings: defaultdict[str, list[float]] | None = None
-        """With `kernel_profiler`, the seconds that each call took."""
-        self.clock, self.draw = 1, 0
-        self.unchecked = False
-        """Whether something has been launched since errors were last collected."""
-        self._cache = Cache(backend, cache)
-        self._modules: OrderedDict[str, object] = OrderedDict()
-        self.memory = Memory(backend, self.link)
-        self.spare = Buffer("spare")
-        """Room for a copy of what a task may write."""
-        self.memory.allocate(STATUS, STATUS_BYTES)
-        self.reports = Reports(backend)
-
-    def link(self, tasks: Sequence[Task], slots: Sequence[Parameter], arguments: Arguments) -> Executable:
-        source = self.backend.source(tasks, slots)
-        key = self._cache.key(source)
-        module = self._modules.pop(key, None) or self.backend.load(self._cache.compile(source))
-        self._modules[key] = module
-        if len(self._modules) > _RECENT_MODULES:
-            self._modules.popitem(last=False)
-        return self.backend.bind(module, tasks, arguments)
-
-    def collect(self, results: int = 0) -> NDArray[Any]:
-        self.unchecked = False
-        try:
-            return self.reports.collect(results)
-        except RunError:  # Clears that were queued behind the error did nothing.
-            for pool in self.memory.pools:
-                pool.occupancy = math.inf
-            raise
-
-    def sync(self) -> None:
-        self.memory.wait_for_borrowers()
-        if self.unchecked:
-            self.collect()
-
-    def upload(self, address: int, array: NDArray[Any]) -> None:
-        self.sync()
-        if array.size:
-            self.backend.upload(address, array)
-            self.memory.wait_for_borrowers()
-
-    def download(self, address: int, array: NDArray[Any]) -> None:
-        self.sync()
-        if array.size:
-            self.backend.download(address, array)
-
-
-def session() -> Session:
-    if Session.current is None:
+def session() -> Device:
+    """The device in use. Without `init`, that is the CPU."""
+    if Device.current is None:
         with LOCK:
-            if Session.current is None:
+            if Device.current is None:
                 init()
-    assert Session.current is not None
-    return Session.current
+    assert Device.current is not None
+    return Device.current
 
 
 def _arches(chosen: Any) -> list[Arch]:
@@ -180,6 +116,7 @@ def init(
     kernel_profiler: bool = False,
     memory_limit: int | None = None,
     device: int = 0,
+    non_finite: str | None = None,
     disable_optimisations: str | Iterable[str] = (),
     **ignored: Any,
 ) -> None:
@@ -195,24 +132,26 @@ def init(
     if not isinstance(device, int) or device < 0:
         raise ArgumentError(f"`device` must be a GPU's number, from 0, not {device!r}")
     optimisations = Optimisations(os.environ.get("SNODES_DISABLE_OPTIMISATIONS") or disable_optimisations)
+    if (non_finite := non_finite or ("warn" if debug else "ignore")) not in ("warn", "error", "ignore"):
+        raise ArgumentError(f'`non_finite` must be "warn", "error" or "ignore", not {non_finite!r}')
+    cache = default_folder() if offline_cache else None
+    options = Options(cache, bool(debug), non_finite, limit, seed, optimisations)
     if ignored:
         warnings.warn(f"these options of `init` have no effect in snodes: {', '.join(ignored)}", stacklevel=2)
     with LOCK:
         opened = open_backend(arches, threads, device, enable_fallback)
-        if Session.current:
+        if Device.current:
             reset()
-        new = Session(*opened, default_folder() if offline_cache else None)
-        new.debug, new.memory_limit, new.draw = bool(debug), limit, seed * 0x9E3779B97F4A7C15 % 2**64
-        new.optimisations = Optimisations.current = optimisations
-        new.timings = defaultdict(list) if kernel_profiler else None
-        Session.current, Defaults.real, Defaults.integer = new, real, integer
+        Optimisations.current, Defaults.real, Defaults.integer = optimisations, real, integer
+        Device.current = Device(*opened, options)
+        Device.current.queue.timings = defaultdict(list) if kernel_profiler else None
 
 
 def sync() -> None:
     """Waits for every kernel, and raises the first error that one of them met."""
     with LOCK:
-        if Session.current:
-            Session.current.sync()
+        if Device.current:
+            Device.current.sync()
 
 
 @atexit.register
@@ -229,7 +168,6 @@ def reset() -> None:
         _report_last_error()
         for holder in list(HOLDERS):
             holder.destroy()
-        if Session.current:
-            Session.current.memory.release(STATUS, LOG, Session.current.spare)
-            Session.current.memory.epoch += 1
-        Session.current, Defaults.real, Defaults.integer = None, f32, i32
+        if Device.current:
+            Device.current.memory.close()
+        Device.current, Defaults.real, Defaults.integer = None, f32, i32

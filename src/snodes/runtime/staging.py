@@ -47,17 +47,17 @@ def _repeats_entries(given: Any) -> bool:
 class Staged:
     """One array or tensor of one call, and the memory in which the kernel sees it."""
 
-    __slots__ = ("_before", "_dtype", "_given", "_is_copy", "_marks", "is_written", "memory", "name")
+    __slots__ = ("_before", "_dtype", "_given", "_marks", "is_copy", "is_written", "memory", "name")
 
     def __init__(self, name: str, given: Any, dtype: DType) -> None:
         self.name, self._given, self._dtype, self.is_written = name, given, dtype, False
         self._before: NDArray[Any] | None = None
         self._marks: Any = None
         if isinstance(given, Tensor) and given.is_packed and given.dtype == dtype.numpy:
-            self.memory, self._is_copy = given, False
+            self.memory, self.is_copy = given, False
             return
         self.memory = _on_device(clean(given, dtype), dtype)
-        self._is_copy = self.memory is not given and (
+        self.is_copy = self.memory is not given and (
             isinstance(self.memory, Ndarray) or not np.may_share_memory(self.memory, given)
         )
 
@@ -69,12 +69,12 @@ class Staged:
 
     def _remember(self) -> None:
         """Something else may write the original meanwhile, so only what changes in the copy will go back."""
-        if self._is_copy and self.is_written and self._before is None:
+        if self.is_copy and self.is_written and self._before is None:
             self._before = _on_host(self.memory).copy()
 
     def will_be_written(self) -> None:
         self.is_written = True
-        if self._is_copy and _repeats_entries(self._given):
+        if self.is_copy and _repeats_entries(self._given):
             warn(f"some entries of `{self.name}` are the same memory, but the kernel writes them one by one")
             self._remember()
         elif session().memory.loans or from_numpy(self._given.dtype) is not self._dtype:
@@ -82,7 +82,7 @@ class Staged:
 
     def meet(self, other: Staged) -> None:
         if (
-            (self._is_copy or other._is_copy)
+            (self.is_copy or other.is_copy)
             and (self.is_written or other.is_written)
             and np.may_share_memory(_addresses(self._given), _addresses(other._given), _MOST_WORK)  # type: ignore[arg-type]
         ):
@@ -95,13 +95,14 @@ class Staged:
 
     def finish(self) -> None:
         given = self._given
-        if self._is_copy and self.is_written:
+        if self.is_copy and self.is_written:
             if isinstance(given, Tensor):
                 with given.on_host(writes=True) as array:
                     self._copy_back(array)
             else:
                 self._copy_back(given)
         if isinstance(given, Tensor):  # Its owner may use or free it on any stream once the call is over.
+            session().queue.settle_if_needed()
             session().backend.wait()
 
     def _copy_back(self, given: NDArray[Any]) -> None:

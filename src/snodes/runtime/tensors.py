@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snodes.errors import ArgumentError
-from snodes.layout.pool import Buffer
+from snodes.layout.buffers import Buffer
 from snodes.runtime.backend import CUDA, HOST
 from snodes.runtime.session import LOCK, session
 
@@ -175,9 +175,12 @@ class Shared:
                 if device == HOST:
                     return array.__dlpack__(**version)
                 buffer = Buffer("copy")
-                here.memory.allocate(buffer, array.nbytes)
-                here.upload(int(buffer.value), array)
-                tensor, copy = tensor._replace(address=int(buffer.value), strides=array.strides), True
+                here.allocate(buffer, array.nbytes)
+                here.upload(here.memory.address(buffer), array)
+                tensor, copy = (
+                    tensor._replace(address=here.memory.address(buffer), strides=array.strides),
+                    True,
+                )
             loan = here.memory.lend(buffer, to_other_stream=stream not in _DEFAULT_STREAMS)
             if copy:
                 here.memory.release(buffer)

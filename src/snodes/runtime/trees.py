@@ -7,11 +7,10 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from snodes.errors import OutOfMemoryError
-from snodes.layout.pool import COUNTER_BYTES, Buffer
+from snodes.layout.buffers import Buffer
 from snodes.layout.tree import Layout
-from snodes.runtime import pools
-from snodes.runtime.session import HOLDERS, LOCK, Session, session
+from snodes.runtime.device import Device
+from snodes.runtime.session import HOLDERS, LOCK, session
 
 
 def when_dropped(owner: Any, release: Callable[..., None], *arguments: Any) -> Callable[[], Any]:
@@ -24,18 +23,15 @@ def when_dropped(owner: Any, release: Callable[..., None], *arguments: Any) -> C
 
 def release_buffers(*buffers: Buffer) -> None:
     with LOCK:
-        if Session.current:
-            Session.current.memory.release(*buffers)
+        if Device.current:
+            Device.current.release(*buffers)
 
 
 def _release_tree(layout: Layout) -> None:
     with LOCK:
-        if layout.sealed and Session.current:
-            for pool in layout.pools:
-                pools.close_pool(Session.current, pool)
-            release_buffers(layout.counters, *(top.home.data for top in layout.root.children))
+        if layout.sealed and Device.current:
+            Device.current.close_tree(layout)
         layout.sealed = False
-        layout.programs.clear()
 
 
 def _destroy_tree(layout: Layout) -> None:
@@ -54,7 +50,10 @@ class Tree:
 
     def destroy(self) -> None:
         """Gives the tree's memory back. Its fields cannot be used afterwards."""
-        self._destroy()
+        with LOCK:
+            if Device.current:
+                Device.current.queue.settle_if_needed()
+            self._destroy()
 
     def allocate(self) -> None:
         layout = self.layout
@@ -65,18 +64,7 @@ class Tree:
             layout.arrange()
             layout.sealed = True
             try:
-                for level in [*layout.root.children, *(pool.level for pool in layout.pools)]:
-                    size = level.cell_bytes if level.pooled else level.container_bytes()
-                    if size > here.backend.total_memory:
-                        raise OutOfMemoryError(
-                            f"a {level.kind} node needs {size:,} bytes in one piece, and the device has "
-                            f"{here.backend.total_memory:,}; split it with a `pointer` node"
-                        )
-                for top in layout.root.children:
-                    here.memory.allocate(top.home.data, top.container_bytes())
-                here.memory.allocate(layout.counters, COUNTER_BYTES * len(layout.pools))
-                for pool in layout.pools:
-                    pools.open_pool(here, pool)
+                here.open_tree(layout)
             except BaseException:
                 _release_tree(layout)
                 raise

@@ -6,10 +6,10 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
-from snodes.analysis.effects import Effects, loop_indices, parallel_loop, storage_of
+from snodes.analysis.effects import TOUCH, Effects, loop_indices, parallel_loop, storage_of
 from snodes.analysis.relative import Delta, plan_tiles, relative_accesses
 from snodes.ir.builder import Builder
-from snodes.ir.nodes import LOOPS, Op, Target, Task, cost, walk
+from snodes.ir.nodes import LOOPS, Block, Op, Target, Task, cost, walk
 from snodes.ir.optimisations import applies, enabled
 from snodes.ir.rewrite import Rewriter
 from snodes.ir.statements import Pointer, barrier, groups, int32, lanes, serial, when
@@ -39,8 +39,8 @@ def _searches(loop: Op) -> bool:
     return any(op.code == "read" and op.attr in loop.attr.cells.level.places for op in walk(loop.blocks[0]))
 
 
-def team_size(task: Task, target: Target) -> int:
-    loop = parallel_loop(task.body)
+def team_size(task_body: Block, target: Target) -> int:
+    loop = parallel_loop(task_body)
     if loop is None or not applies("lanes"):
         return 1
     if target.lockstep:
@@ -61,6 +61,7 @@ def team_size(task: Task, target: Target) -> int:
 def schedule(task: Task, target: Target, passive: Collection[Level]) -> None:
     loop = parallel_loop(task.body)
     task.name = explain.heading(loop, task.team, target)
+    task.span = next((op.span for op in ([loop] if loop else walk(task.body)) if op.span), None)
     with Builder() as builder:
         if loop is None:
             with lanes(1):
@@ -161,7 +162,7 @@ class _Scheduler(Rewriter):
         count = constant(i32 if cells.count <= i32.high else i64, cells.count)
         pieces = -(-cells.count // size)
         in_order = pool if len(self._relative) > len(own) and enabled("z_order") else None
-        blocks_there = in_order.turns() if in_order else pool.extent() if pool else int32(1)
+        blocks_there = pool.extent() if pool else int32(1)
         with groups(cast(blocks_there, i32 if pieces == 1 else i64) * pieces) as group:
             slot = in_order.in_order(int32(group // pieces)) if in_order else int32(group // pieces) + 1
             cells.origin(slot)  # Loaded here, it does not wait for the test.
@@ -207,6 +208,8 @@ class _Scheduler(Rewriter):
         if op.code != "read" and any(level.sparse and level not in self._loop.attr.inner for level in inner):
             action = ActivateInBlock(place.level, place.shift, inner=tuple(inner))
             exists = action.request("change", u1, [Value(address.op), *self._visit.positions])
+        if op.code == "update" and op.attr[1] == TOUCH:
+            return None
         for level, position in zip(inner, self._visit.positions, strict=True):
             address = level.cell(address + level.offset, position)
         address += place.offset

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from snodes.analysis.effects import storage_of
+from snodes.analysis.effects import TOUCH, storage_of
 from snodes.analysis.relative import TilePlan
 from snodes.ir.builder import current
 from snodes.ir.nodes import Block, Op, Target, walk
@@ -187,6 +187,8 @@ class SumTile(Tile):
 
     def __init__(self, plan: TilePlan, interleaved: bool, body: Block) -> None:
         super().__init__(plan, interleaved)
+        self._operator = next(iter(plan.accesses)).attr[1]
+        self._summed = [] if self._operator == TOUCH else plan.places
         self._first_of: dict[Op, frozenset[int]] = {}
         """The first access of each such company, and the company's offsets."""
         self._companions: set[Op] = set()
@@ -211,13 +213,13 @@ class SumTile(Tile):
     def use_registers(self) -> None:
         """For a thread that keeps to one cell: its sums at fixed offsets wait in variables until `spill`."""
         self._registers = defaultdict(dict)
-        for op in self.plan.accesses:
+        for op in self.plan.accesses if self._summed else ():
             if (offset := self.plan.constant_offset(op)) is not None:
                 self._registers[offset].setdefault(storage_of(op), Variable(constant(op.type, 0)))
 
     def clear(self) -> None:
         with lanes(self.plan.count) as cell:
-            for place in self.plan.places:
+            for place in self._summed:
                 self.address(cell, place).store(constant(place.dtype, 0), region=self)
         for offsets, marks in self._marks.items():
             with lanes(self.plan.count + max(offsets)) as cell:
@@ -232,7 +234,7 @@ class SumTile(Tile):
         if offset is not None and self._registers:
             total = self._registers[offset][storage_of(op)]
             total.set(total + amount)
-        else:
+        elif self._summed:
             self.address(cell, storage_of(op)).atomic("add", amount, region=self)
 
     def _mark(self, offsets: frozenset[int], cell: Value) -> None:
@@ -260,11 +262,11 @@ class SumTile(Tile):
                     touched |= (marks.at(cell, 1) + (max(offsets) - offset)).load(u8)
             with when(touched):
                 indices = self.indices(origin, cell)
-                sums = [
-                    self.address(cell, place).load(place.dtype, region=self) for place in self.plan.places
-                ]
-                for place, total in zip(self.plan.places, sums, strict=True):
-                    place.update(indices, "add", total)
+                sums = {
+                    place: self.address(cell, place).load(place.dtype, region=self) for place in self._summed
+                }
+                for place in self.plan.places:
+                    place.update(indices, self._operator, sums.get(place, 0))
 
 
 def _stretches(block: Block) -> Iterator[Block]:

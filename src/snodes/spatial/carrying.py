@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from snodes.errors import LayoutError
 from snodes.fields.field import Field
 from snodes.fields.nodes import SNode
-from snodes.ir.statements import int32
-from snodes.ir.types import UNSIGNED, i32, i64
-from snodes.ir.values import Value, cast, maximum, narrow
+from snodes.ir.statements import Pointer, int32
+from snodes.ir.types import UNSIGNED, i64
+from snodes.ir.values import Value, cast, narrow
 from snodes.layout.domains import Box, Cells
 from snodes.layout.kinds.dynamic import Dynamic
 from snodes.layout.level import Level
-from snodes.layout.pool import Buffer
+from snodes.layout.status import Workspace
 from snodes.layout.storage import Place
-from snodes.runtime.compiled import Routines
 from snodes.runtime.session import session
 from snodes.runtime.trees import release_buffers, when_dropped
 from snodes.spatial.sorting import Sorter
+
+_SMALL_BYTES = 16 << 20
 
 
 def _places(carried: Any) -> list[Place]:
@@ -47,50 +47,53 @@ class Carrier:
             ):
                 raise LayoutError(f"each carried field must have the shape and the offset of `x`, {x.shape}")
         self.lists = [level.head for level in self.levels if isinstance(level.head, Dynamic)]
-        self._spare, self._routines = Buffer("spare", transient=True), Routines("Bins")
-        self.destroy = when_dropped(self, release_buffers, self._spare)
+        self._is_small = sum(level.cell_bytes for level in self.levels) * self._length <= _SMALL_BYTES
+        self._convoys = [self.levels] if self._is_small else [[level] for level in self.levels]
+        """The nodes that move together. Large ones go alone, so that the spare room need hold only one."""
+        self.spare = Workspace("spare")
+        self.spare_bytes = max(sum(level.cell_bytes for level in convoy) for convoy in self._convoys)
+        """For each particle."""
+        session().allocate(self.spare, 0)
+        self.destroy = when_dropped(self, release_buffers, self.spare)
 
-    def reorder(self, sorter: Sorter, count: int) -> None:
-        session().memory.ensure(self._spare, count * max(level.cell_bytes for level in self.levels))
-        self._routines.run("reorder", partial(self._emit, sorter), (i32, count))
-
-    def _emit(self, sorter: Sorter, count: Value) -> None:
-        """One node at a time, so that the spare room need hold only the largest."""
-
-        def entries() -> Any:
-            return Box().parallel([narrow(maximum(count, int32(0)), 0, self._length + 1)])
-
-        first = int32(self._first[0])
-        for level in self.levels:
-            if (
-                Cells(level).is_box
-                and len(level.path) == 1
-                and not level.children
-                and not session().backend.target.lockstep
-            ):
+    def reorder(self, sorter: Sorter, count: Value, finish: Callable[[], None]) -> None:
+        """Emits the loops that move the first `count` entries' particles. The last does `finish` once."""
+        count = narrow(count, 0, self._length + 1)
+        for convoy in self._convoys:
+            level, is_last = convoy[0], convoy is self._convoys[-1]
+            is_array = Cells(level).is_box and len(level.path) == 1 and not level.children
+            if not self._is_small and is_array and not session().backend.target.lockstep:
                 self._move_words(sorter, level, count)
-                continue
-            with entries() as [entry]:
-                source, row = (
-                    sorter.domain.particle(entry) + first,
-                    self._spare.start.at(entry, level.cell_bytes),
-                )
-                for place in level.places:
-                    (row + place.offset).store(place.read([source]), region=self._spare)
-            with entries() as [entry]:
-                row = self._spare.start.at(entry, level.cell_bytes)
-                for place in level.places:
-                    place.write([entry + first], (row + place.offset).load(place.dtype, region=self._spare))
-        with entries() as [entry]:
-            sorter.write_entry(entry, entry)
+                convoy = []
+            if convoy:
+                with Box().parallel([count]) as [entry]:
+                    source = sorter.domain.particle(entry) + int32(self._first[0])
+                    for place, address in self._rows(convoy, count, entry):
+                        address.store(place.read([source]), region=self.spare)
+            if convoy or is_last:
+                with Box().and_once(count, finish if is_last else lambda: None) as entry:
+                    for place, address in self._rows(convoy, count, entry):
+                        place.write(
+                            [entry + int32(self._first[0])], address.load(place.dtype, region=self.spare)
+                        )
+                    if is_last:
+                        sorter.write_entry(entry, entry)
+
+    def _rows(self, convoy: Sequence[Level], count: Value, entry: Value) -> Iterator[tuple[Place, Pointer]]:
+        """Where each of an entry's scalars waits."""
+        start = self.spare.start
+        for level in sorted(
+            convoy, key=lambda level: -(level.cell_bytes & -level.cell_bytes)
+        ):  # So rows are aligned.
+            yield from ((place, start.at(entry, level.cell_bytes) + place.offset) for place in level.places)
+            start = start.at(count, level.cell_bytes)
 
     def _move_words(self, sorter: Sorter, level: Level, count: Value) -> None:
         """On a GPU, threads that take adjacent words of a plain array share their transactions."""
         word = UNSIGNED[8 * math.gcd(level.cell_bytes, 8)]
         words, array = level.cell_bytes // word.size, level.home.data.start
-        extent = narrow(maximum(count, int32(0)), 0, self._length + 1)
-        with Box().parallel([extent, int32(words)]) as [entry, part]:
+        with Box().parallel([count, int32(words)]) as [entry, part]:
             x = array.at(sorter.domain.particle(entry), level.cell_bytes).at(part, word.size).load(word)
-            self._spare.start.at(entry, level.cell_bytes).at(part, word.size).store(x)
-        with Box().parallel([cast(extent, i64) * words]) as [at]:
-            array.at(at, word.size).store(self._spare.start.at(at, word.size).load(word))
+            self.spare.start.at(entry, level.cell_bytes).at(part, word.size).store(x)
+        with Box().parallel([cast(count, i64) * words]) as [at]:
+            array.at(at, word.size).store(self.spare.start.at(at, word.size).load(word))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,13 +15,13 @@ from snodes.fields import topology
 from snodes.frontend.context import report
 from snodes.ir.statements import Pointer, Variable, int32, serial, when
 from snodes.ir.types import i32, i64
-from snodes.ir.values import Scalar, Value, cast, constant, maximum, select
+from snodes.ir.values import Scalar, Value, cast, constant, maximum, minimum, narrow, select
 from snodes.layout.actions import NodeAction
+from snodes.layout.buffers import Buffer
 from snodes.layout.domains import Binned, Box
 from snodes.layout.kinds.dense import Dense
 from snodes.layout.kinds.hash import Hash
-from snodes.layout.pool import Buffer
-from snodes.layout.status import Message
+from snodes.layout.status import Message, Workspace
 from snodes.layout.storage import Place, SharedCell
 from snodes.layout.walk import Walker, shifted
 from snodes.runtime.session import session
@@ -28,14 +29,22 @@ from snodes.runtime.trees import Tree, release_buffers, when_dropped
 
 _PARTICLES_A_PART = 64
 """A batch takes at most about this many particles from any one cell, so that a crowded cell is shared out."""
-_TICKET_BYTES = 8
-_PLACED, _CHANGES, _BATCHES = (SharedCell(i32, number) for number in range(3))
-"""One launch zeroes these and the next adds to them, which spares a launch for each."""
+TICKET_BYTES = 8
 
 
-def _zero_totals() -> None:
-    for total in (_PLACED, _CHANGES, _BATCHES):
-        total.write([], 0)
+class Totals:
+    """The numbers that a sort keeps on the device."""
+
+    def __init__(self) -> None:
+        self.buffer = Buffer("totals")
+        cells = (SharedCell(i32, number, self.buffer) for number in itertools.count())
+        self.total, self.placed, self.batches, self.is_sorted = itertools.islice(cells, 4)
+        self.changes = next(cells)
+        """How often the particles' order in memory changes block needlessly."""
+        self.disorder_before, self.disorder_left = itertools.islice(cells, 2)
+        """The sum of those since the particles last moved, without this sort and with it."""
+        self.was_moved, self.had_moved = itertools.islice(cells, 2)
+        self.bytes = next(cells).offset
 
 
 @dataclass(frozen=True)
@@ -52,7 +61,7 @@ class _Enter(NodeAction):
 class Sorter:
     """A private tree of blocks of cells. Each particle's *ticket* is its cell's key and its rank there."""
 
-    def __init__(self, extents: Sequence[int], shift: Sequence[int]) -> None:
+    def __init__(self, extents: Sequence[int], shift: Sequence[int], most_particles: int) -> None:
         self._tree = Tree(is_private=True)
         layout = self._tree.layout
         table = Hash(layout, layout.root, range(len(extents))).attach()
@@ -60,39 +69,68 @@ class Sorter:
         self.start, self.stop = (Place(name, i32, self.level, shift) for name in ("start", "stop"))
         self.level.places += [self.start, self.stop]
         layout.use()
-        self._pool, self.domain = table.pool, Binned(self.level, shift)
-        self._tickets = Buffer("tickets", transient=True)
-        buffers = self._tickets, self.domain.order, self.domain.batches
-        self.destroy = when_dropped(self, release_buffers, *buffers)
+        self._pool, self.domain = table.pool, Binned(self.level, shift, most_particles)
+        self.tickets, self.totals, self._device = Workspace("tickets"), Totals(), session()
+        spaces = self.tickets, self.domain.order, self.domain.batches
+        self.destroy = when_dropped(self, release_buffers, *spaces, self.totals.buffer)
+        self._device.allocate(self.totals.buffer, self.totals.bytes)
+        for space in spaces:
+            self._device.allocate(space, 0)
 
-    def clear(self, particles: int) -> None:
+    def clear(self) -> None:
         topology.clear(self._tree.layout.root)
-        session().memory.ensure(self._tickets, _TICKET_BYTES * particles)
-        session().memory.ensure(self.domain.order, Binned.ENTRY_BYTES * particles)
 
-    def make_room_for_batches(self, particles: int) -> None:
-        blocks = min(int(self._pool.capacity.value), particles)
-        session().memory.ensure(
-            self.domain.batches, Binned.BATCH_BYTES * (blocks + particles // _PARTICLES_A_PART + 2)
+    def _address(self, total: SharedCell) -> int:
+        self._tree.layout.check_alive()
+        return self._device.memory.address(self.totals.buffer) + total.offset
+
+    def read(self, total: SharedCell) -> int:
+        self._device.before_reading("the count of some bins")
+        return self.peek(total)
+
+    def peek(self, total: SharedCell) -> int:
+        self._device.backend.download(self._address(total), found := np.empty(1, np.int32))
+        return int(found[0])
+
+    def write(self, total: SharedCell, number: int) -> None:
+        self._device.upload(self._address(total), np.array([number], np.int32))
+
+    def _particles(self, total: SharedCell) -> Value:
+        return narrow(total.read([], steady=True), 0, self.domain.most_particles + 1)
+
+    def total(self) -> Value:
+        """For launches after the one that enters the particles."""
+        return self._particles(self.totals.total)
+
+    def placed(self) -> Value:
+        """For launches after the sort, as is `disorder`."""
+        return self._particles(self.totals.placed)
+
+    def disorder(self) -> Value:
+        """Particles that have never moved count as wholly out of order."""
+        totals = self.totals
+        before, changes, had_moved = (
+            x.read([], steady=True) for x in (totals.disorder_before, totals.changes, totals.had_moved)
         )
+        return int32(minimum(cast(before, i64) + select(had_moved, maximum(changes, 0), i32.high), i32.high))
+
+    def start_totals(self, particles: Value) -> None:
+        """For the launch that enters the particles, which may run twice."""
+        totals = self.totals
+        for total in (totals.placed, totals.changes, totals.batches, totals.is_sorted):
+            total.write([], 0)
+        totals.total.write([], particles)
+        totals.disorder_before.write([], totals.disorder_left.read([]))
+        totals.had_moved.write([], totals.was_moved.read([]))
 
     def _ticket(self, particle: Value) -> Pointer:
-        return self._tickets.start.at(particle, _TICKET_BYTES)
-
-    @contextmanager
-    def each_particle(self, particles: Value, once: Callable[[], None] = _zero_totals) -> Iterator[Value]:
-        """A parallel loop that also does one thing once, even with no particles."""
-        with Box().parallel([maximum(particles, int32(1))]) as [particle]:
-            with when(particle == 0):
-                once()
-            with when(particle < particles):
-                yield particle
+        return self.tickets.start.at(particle, TICKET_BYTES)
 
     def enter(self, particle: Value, cell: Callable[[], Sequence[Value]], is_kept: Scalar) -> None:
         ticket = Variable(constant(i64, -1))
         with when(is_kept):
             ticket.set(_Enter(self.level, self.domain.shift).request("change", i64, cell()))
-        self._ticket(particle).store(ticket.get(), region=self._tickets)
+        self._ticket(particle).store(ticket.get(), region=self.tickets)
 
     def _cell(self, key: Value) -> Pointer:
         cells, size = self.level.count, self.level.cell_bytes
@@ -109,42 +147,49 @@ class Sorter:
             cells = [start + n * size for n in range(run)]
             yield [(cell, (cell + Binned.STOP).load(i32, region=self)) for cell in cells]
 
-    def totals(self) -> tuple[int, int]:
-        """How many particles were placed, and how often their order in memory changes block needlessly."""
-        placed, changes, self.domain.batches_now = session().collect(3).view(np.int32)[::2].tolist()
-        return placed, max(changes, 0)
-
     def scan_and_place(self, particles: Value) -> None:
-        cells, batches = self.level.count, self.domain.batches.start
+        cells, totals, space, batches = (
+            self.level.count,
+            self.totals,
+            self.domain.batches,
+            self.domain.batches.start,
+        )
+        size = (cast(self._pool.extent(), i64) + particles // _PARTICLES_A_PART + 2) * Binned.BATCH_BYTES
         too_many = Message(("the particles are spread over too many blocks of cells",), OutOfMemoryError)
-        with Box().parallel([self._pool.extent()]) as [number]:
+        blocks = select(space.holds(size), self._pool.extent(), int32(0))
+        with Box().and_once(blocks, lambda: space.ask_for(size)) as number:
             report(too_many, [], number == i32.high // cells - 1)
-            _CHANGES.update([], "add", -1)
+            totals.changes.update([], "add", -1)
             count, most = Variable(int32(0)), Variable(int32(0))
             with self._counts(number + 1) as counts:
                 for _, here in counts:
                     count.set(count + here)
                     most.set(maximum(most, here))
-            cursor = Variable(_PLACED.update([], "add", count))
+            cursor = Variable(totals.placed.update([], "add", count))
             with self._counts(number + 1) as counts:
                 for cell, here in counts:
                     (cell + Binned.START).store(cursor.get(), region=self)
                     cursor.set(cursor + here)
                     (cell + Binned.STOP).store(cursor.get(), region=self)
             parts = (most + (_PARTICLES_A_PART - 1)) // _PARTICLES_A_PART
-            before = _BATCHES.update([], "add", parts)
+            before = totals.batches.update([], "add", parts)
             with serial(0, parts) as part:
                 for word, x in enumerate((number + 1, part, parts)):
                     (batches.at(before + part + 1, Binned.BATCH_BYTES) + 4 * word).store(int32(x))
-        with self.each_particle(particles, lambda: batches.store(_BATCHES.read([]))) as particle:
+
+        def finish() -> None:
+            batches.store(totals.batches.read([]))
+            totals.is_sorted.write([], 1)
+
+        with Box().and_once(particles, finish) as particle:
             ticket, previous = (
-                self._ticket(p).load(i64, region=self._tickets) for p in (particle, maximum(particle - 1, 0))
+                self._ticket(p).load(i64, region=self.tickets) for p in (particle, maximum(particle - 1, 0))
             )
             key = int32(ticket >> 32)
             with when(key >= 0):
                 entry = (self._cell(key) + Binned.START).load(i32) + int32(ticket)
                 self.write_entry(entry, particle, key % cells)
-                _CHANGES.update([], "add", select(key // cells != int32(previous >> 32) // cells, 1, 0))
+                totals.changes.update([], "add", select(key // cells != int32(previous >> 32) // cells, 1, 0))
 
     def write_entry(self, entry: Value, particle: Value, position: Value | None = None) -> None:
         at = self.domain.order.start.at(entry, Binned.ENTRY_BYTES)

@@ -3,8 +3,8 @@
 from snodes.ir.statements import Pointer, fence
 from snodes.ir.types import u32
 from snodes.ir.values import Value, constant, value
+from snodes.layout.buffers import round_up
 from snodes.layout.level import Level, Load, Step
-from snodes.layout.pool import round_up
 from snodes.layout.walk import zero
 
 

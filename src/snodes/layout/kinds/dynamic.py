@@ -15,11 +15,12 @@ from snodes.ir import statements as ir
 from snodes.ir.statements import Variable, int32, otherwise, serial, when
 from snodes.ir.types import i32
 from snodes.ir.values import Value, maximum, minimum, value
-from snodes.layout.actions import NodeAction
+from snodes.layout.actions import Activate, NodeAction
+from snodes.layout.buffers import round_up
+from snodes.layout.domains import Cells
 from snodes.layout.kinds.dense import Dense
 from snodes.layout.kinds.pointer import Pointer
 from snodes.layout.level import MOST_CELLS, Level, Load, Step
-from snodes.layout.pool import round_up
 from snodes.layout.status import Message
 from snodes.layout.walk import Walker, activate_steps, zero
 
@@ -90,6 +91,12 @@ class Dynamic(Level):
         zero(container + 4, self.container_bytes() - 4)
         ir.fence()  # Whoever appends to the empty list links its chunk after these zeros.
         container.atomic("and", int32(0))
+
+    def fill_gaps(self) -> None:
+        with Cells(self).parallel() as prefix:
+            length = Length(self, (0,) * len(prefix)).request("query", i32, prefix)
+            with serial(0, (length - 1) // self.chunk + 1) as chunk:
+                Activate(self.items, (0,) * len(self.items.axes)).perform([*prefix, chunk * self.chunk])
 
 
 def list_of(level: Level, doing: str) -> Dynamic:

@@ -15,7 +15,7 @@ from snodes.ir.types import i32, i64, u32, u64
 from snodes.ir.values import Scalar, Value, cast, constant, maximum
 from snodes.layout.kinds.pointer import claim
 from snodes.layout.level import Level, Load, Step
-from snodes.layout.pool import KEYS
+from snodes.layout.pool import KEYS, Count
 
 if TYPE_CHECKING:
     from snodes.layout.tree import Layout
@@ -41,10 +41,13 @@ class Hash(Level):
         return dict.fromkeys(self.sizes, (-reach, reach))
 
     def container_bytes(self) -> int:
-        return (int(self.pool.capacity.value) * _ENTRIES_A_BLOCK + _PROBES) * _ENTRY_BYTES
+        return self.table_bytes(0)
 
     def container_bytes_now(self) -> Scalar:
-        return (cast(parameter(self.pool.capacity), i64) * _ENTRIES_A_BLOCK + _PROBES) * _ENTRY_BYTES
+        return self.table_bytes(cast(parameter(self.pool.capacity), i64))
+
+    def table_bytes(self, capacity: Count) -> Count:
+        return (capacity * _ENTRIES_A_BLOCK + _PROBES) * _ENTRY_BYTES
 
     def container_alignment(self) -> int:
         return 8
@@ -76,6 +79,8 @@ class Hash(Level):
             entry = first.at(probe, _ENTRY_BYTES)
             held = Variable(entry.load(u64, coherent=True))
             with when(held == 0):
+                with when(self.pool.is_starved()):
+                    leave(probe)
                 held.set(entry.compare_and_swap(constant(u64, 0), key))
                 keys = self.pool.counter(KEYS).atomic("add", int32(1), held == 0)
                 with when(keys // 2 >= parameter(self.pool.capacity)):  # Stale keys are making runs long.

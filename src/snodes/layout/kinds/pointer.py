@@ -15,7 +15,8 @@ def claim(link: ir.Pointer, step: Step) -> Value:
     with block("loop") as retry:
         with when(slot < 0):
             slot.set(link.load(i32, coherent=True))
-            with when(slot == 0):
+            is_starved = step.level.pool.is_starved()
+            with when((slot == 0) & ~is_starved):
                 slot.set(link.compare_and_swap(int32(0), int32(_BUSY)))
                 with when(slot == 0):
                     slot.set(step.level.pool.take(step.coordinates))

@@ -1,0 +1,137 @@
+"""What it takes to run a task again after it has found a pool too small.
+
+Activating a cell twice, or storing the same value twice, does no harm. Adding twice does.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from snodes.analysis.effects import (
+    ACCESSES,
+    Effects,
+    indices_of,
+    invariants,
+    loop_indices,
+    parallel_loop,
+    separates,
+    storage_of,
+)
+from snodes.analysis.relative import delta
+from snodes.ir.nodes import LOOPS, Block, Op, root, used, walk
+from snodes.ir.rewrite import dependencies
+from snodes.layout.actions import Activate
+from snodes.layout.buffers import Buffer
+from snodes.layout.domains import Cells
+from snodes.layout.level import Level
+from snodes.layout.status import SHARED
+from snodes.layout.storage import Place
+
+_IDEMPOTENT = ("min", "max", "and", "or")
+
+
+class Repeats:
+    """For one task, while its accesses still have indices."""
+
+    def __init__(self, body: Block, passive: Collection[Level]) -> None:
+        self._body, self._passive, self._loop = body, passive, parallel_loop(body)
+        self._effects, self._ops = Effects(body, passive), list(walk(body))
+        self.activations = {op: level for op in self._ops if (level := self._activated_by(op))}
+        """The ops that may activate a cell, with its level."""
+        self._raw_writes = {
+            root(op.args[0]).attr for op in self._ops if op.code in ("store", "atomic", "cas")
+        }
+
+    def _activated_by(self, op: Op) -> Level | None:
+        if op.code == "change":
+            level = op.attr.level
+        elif op.code in ("write", "update") and isinstance(place := storage_of(op), Place):
+            if place.always_there or self._is_at_own_cell(op, place):
+                return None
+            level = place.level
+        else:
+            return None
+        return None if any(each in self._passive for each in level.path) else level
+
+    def _is_at_own_cell(self, op: Op, place: Place) -> bool:
+        loop = self._loop
+        if loop is None or not isinstance(loop.attr, Cells) or loop.attr.level is not place.level:
+            return False
+        deltas = map(delta, indices_of(op), loop_indices(loop).values())
+        return all(d and not d.terms and d.constant == by for d, by in zip(deltas, place.shift, strict=True))
+
+    def _depends_on_activity(self) -> bool:
+        """Whether the task could tell that the cells which it activates had been activated beforehand."""
+        if any(op.code == "change" and not isinstance(op.attr, Activate) for op in self._ops):
+            return True
+        trees = {level.path[0] for level in self.activations.values()}
+        path = self._loop.attr.level.path if self._loop and isinstance(self._loop.attr, Cells) else []
+        # A loop passes over blocks that were born at its own time, but bits and lengths have no time.
+        sees_bits = any(level.sparse and not level.pooled for level in path) and path[0] in trees
+        return sees_bits or not trees.isdisjoint(self._effects.watched)
+
+    def spoiled(self) -> set[Buffer] | None:
+        """The buffers that a second run would leave wrong, or None for all that the task writes."""
+        needed, found = used(self._body), set(self._raw_writes)
+        for alias in self._effects.written:
+            ops = self._effects.accesses[alias]
+            if any(op.code not in ("write", "update") or op in needed for op in ops):
+                return None  # It looks at its own writes, so a second run may go another way.
+            operators = {op.attr[1] if op.code == "update" else "write" for op in ops}
+            if len(operators) > 1 or operators.isdisjoint(("write", *_IDEMPOTENT)):
+                found |= {buffer for op in ops for buffer in storage_of(op).buffers()}
+        if any(op.code == "report" and op.attr.prints for op in self._ops):
+            found.add(SHARED)
+        return None if self._depends_on_activity() else found
+
+    def slice(self) -> set[Op] | None:
+        """The ops that decide which cells the task activates, or None if they cannot be run ahead of it."""
+        if not self.activations or self._depends_on_activity():
+            return None
+        needs, live = dependencies(self._body), set[Op]()
+        pending = [each for op in self.activations for each in (*self._indices(op), *needs[op])]
+        while pending:
+            if (op := pending.pop()) in live:
+                continue
+            live.add(op)
+            pending += [*op.args, *needs.get(op, ())]
+            if op.code in ("update", "atomic") or (
+                op.code == "load" and root(op.args[0]).attr in self._raw_writes
+            ):
+                return None
+            if op.code == "read" and not self._effects.is_steady(op.attr):
+                if not self._is_private(op):
+                    return None
+                pending += self._writes_before(op)
+        return live
+
+    def _indices(self, op: Op) -> tuple[Op, ...]:
+        return op.args if op.code == "change" else indices_of(op)
+
+    def _is_private(self, read: Op) -> bool:
+        """Whether each iteration has one scalar of the storage to itself, so a variable can stand for it."""
+        if self._loop is None:
+            return False
+        ops, body, storage = self._effects.accesses[read.attr.alias], self._loop.blocks[0], read.attr
+        inside = set(walk(body))
+        return (
+            all(
+                op.code in ACCESSES and storage_of(op) is storage and indices_of(op) == read.args
+                for op in ops
+            )
+            and all(index in body or index not in inside for index in read.args)
+            and separates(read.args, self._loop, inside - invariants(self._loop))
+            and not (
+                isinstance(storage, Place) and any(level in self._passive for level in storage.level.path)
+            )
+        )
+
+    def _writes_before(self, read: Op) -> list[Op]:
+        assert self._loop is not None
+        last = self._ops.index(read)
+        for inner in walk(self._loop.blocks[0]):
+            if inner.code in LOOPS and read in (body := list(walk([inner]))):
+                last = self._ops.index(body[-1])
+                break
+        earlier = set(self._ops[: last + 1])
+        return [op for op in self._effects.accesses[read.attr.alias] if op.code != "read" and op in earlier]

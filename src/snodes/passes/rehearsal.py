@@ -1,0 +1,85 @@
+"""Cuts a task down to a *rehearsal*, which activates the cells that the task will, and does nothing else.
+
+    each p:                                  each p:
+        strain[p] *= 2                           touch(mass[int(x[p])])
+        mass[int(x[p])] += strain[p]    ->
+
+A rehearsal may run any number of times, so if it finds a pool too small there is nothing to undo, and the
+task after it needs no block. That is legal when `Repeats.slice` finds that the indices do not depend on what
+other iterations write.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping
+
+from snodes.analysis.effects import TOUCH, indices_of, storage_of
+from snodes.ir.builder import Builder, current
+from snodes.ir.nodes import Block, Op, walk
+from snodes.ir.rewrite import Rewriter, prune
+from snodes.ir.statements import Variable, when
+from snodes.ir.values import Value, constant, select
+from snodes.layout.level import Level
+from snodes.layout.storage import Place, Storage
+
+
+def round_each_product(ops: Collection[Op]) -> None:
+    """A compiler might fuse a product with a sum in the task alone, and so reach another cell."""
+    for op in ops:
+        if op.code == "mul" and op.type.is_float:
+            is_exact = op.args[1].code == "const" and abs(math.frexp(op.args[1].attr)[0]) == 0.5
+            op.code = "mul" if is_exact else "rounded_mul"
+
+
+def rehearse(body: Block, activations: Mapping[Op, Level], kept: Collection[Op]) -> Block:
+    with Builder() as builder:
+        _Rehearser(body, activations, kept).block(body)
+    prune(builder.body)
+    return builder.body
+
+
+class _Rehearser(Rewriter):
+    def __init__(self, body: Block, activations: Mapping[Op, Level], kept: Collection[Op]) -> None:
+        super().__init__()
+        self._activations, self._kept = activations, kept
+        self._written = {storage_of(op) for op in walk(body) if op.code == "write" and op in kept}
+        self._variables: dict[Storage, Variable] = {}
+        """What the iteration would have written, where it reads that back."""
+        self._standing_for: dict[object, Place] = {}
+
+    def may_set(self, loop: Op) -> None:
+        return None
+
+    def rewrite(self, op: Op) -> Op | None:
+        if op in self._activations:
+            self._touch(op)
+        if op not in self._kept:
+            return None
+        if current().depth == 1:
+            self._declare_variables(op)
+        if op.code not in ("read", "write") or op.attr not in self._variables:
+            return self.copy(op)
+        variable, operands = self._variables[op.attr], self.operands(op)
+        if op.code == "write":
+            variable.set(select(op.attr.contains(operands[:-1]), operands[-1], constant(variable.dtype, 0)))
+        return variable.op if op.code == "read" else None
+
+    def _declare_variables(self, statement: Op) -> None:
+        for op in walk([statement]):
+            is_access = op.code in ("read", "write") and op in self._kept
+            if is_access and op.attr in self._written and op.attr not in self._variables:
+                self._variables[op.attr] = Variable(op.attr.read(self._indices(op)))
+
+    def _indices(self, op: Op) -> list[Value]:
+        return [Value(self.operand(index)) for index in indices_of(op)]
+
+    def _touch(self, op: Op) -> None:
+        if op.code == "change":
+            with when(op.attr.level.contains(op.attr.level_coordinates(self.operands(op)))):
+                self.copy(op)
+            return
+        place, indices = storage_of(op), self._indices(op)
+        assert isinstance(place, Place)
+        place = self._standing_for.setdefault((place.level, place.shift), place)
+        current().once((TOUCH, place, *(x.op for x in indices)), lambda: place.update(indices, TOUCH, 0))

@@ -9,6 +9,7 @@ from snodes.checkpoints.saving import save
 from snodes.errors import (
     ArgumentError,
     BackendError,
+    CaptureError,
     CheckpointError,
     CompilationError,
     KernelAssertionError,
@@ -17,6 +18,7 @@ from snodes.errors import (
     KernelSyntaxError,
     KernelTypeError,
     LayoutError,
+    NonFiniteError,
     NotOfferedError,
     OutOfMemoryError,
     OutOfRangeError,
@@ -83,6 +85,7 @@ from snodes.ir.types import f32, f64, i8, i16, i32, i64, u1, u8, u16, u32, u64
 from snodes.math.decompositions import eig, polar_decompose, solve, svd, sym_eig
 from snodes.plotting import plot
 from snodes.runtime import forks as _forks  # noqa: F401  It registers itself.
+from snodes.runtime.capture import capture
 from snodes.runtime.kernel import kernel
 from snodes.runtime.ndarray import Ndarray, ndarray
 from snodes.runtime.session import Arch as _Arch
@@ -111,7 +114,7 @@ TaichiRuntimeTypeError, TaichiAssertionError = ArgumentError, KernelAssertionErr
 
 # fmt: off
 __all__ = [
-    "init", "reset", "sync", "cpu", "gpu", "hip", "cuda",
+    "init", "reset", "sync", "capture", "cpu", "gpu", "hip", "cuda",
     "f32", "f64", "i8", "i16", "i32", "i64", "u1", "u8", "u16", "u32", "u64", "types",
     "root", "FieldsBuilder", "SNode", "axes", "i", "j", "k", "l", "ij", "ik", "il", "jk", "jl", "kl",
     "ijk", "ijl", "ikl", "jkl", "ijkl",
@@ -131,8 +134,8 @@ __all__ = [
     "random", "randn", "svd", "polar_decompose", "sym_eig", "eig", "solve", "math", "profiler",
     "SnodesError", "CompilationError", "KernelSyntaxError", "KernelNameError", "KernelTypeError",
     "KernelIndexError", "LayoutError", "RunError", "ArgumentError", "OutOfRangeError",
-    "KernelAssertionError",
-    "OutOfMemoryError", "BackendError", "CheckpointError", "NotOfferedError",
+    "KernelAssertionError", "NonFiniteError",
+    "OutOfMemoryError", "BackendError", "CaptureError", "CheckpointError", "NotOfferedError",
     "amdgpu", "x64", "arm64", "float32", "float64", "int8", "int16", "int32", "int64",
     "uint1", "uint8", "uint16", "uint32", "uint64", "cache_read_only",
     "TaichiCompilationError", "TaichiSyntaxError", "TaichiNameError", "TaichiTypeError",

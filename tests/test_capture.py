@@ -1,0 +1,261 @@
+"""`sn.capture` gives what the plain loop gives."""
+
+import types
+
+import numpy as np
+import pytest
+from helpers import blocks_taken, cells, raises_by_sync
+
+import snodes as sn
+from snodes.runtime import growth, pools
+from snodes.runtime.session import session
+
+pytestmark = pytest.mark.usefixtures("arch")
+
+
+class Trail:
+    """Walkers that leave a trail in one tree, list their steps in a second, and are counted in a third."""
+
+    def __init__(self, walkers=2):
+        self.x, self.clock = sn.field(sn.i32, shape=walkers), sn.field(sn.i32, shape=())
+        self.trail, self.log, self.now = sn.field(sn.i32), sn.field(sn.i32), sn.field(sn.i32)
+        self.top = sn.root.hash(sn.i)
+        self.top.dense(sn.i, 4).place(self.trail)
+        sn.FieldsBuilder().dense(sn.i, walkers).dynamic(sn.j, 2**12, 8).place(self.log)
+        self.counted = sn.FieldsBuilder().pointer(sn.i, 2**12).place(self.now)
+
+    @sn.kernel
+    def walk(self, stride: int):
+        for p in self.x:
+            self.x[p] += stride * (sn.random(sn.u32) % 2 == 0)
+            self.trail[self.x[p]] += 1 + self.clock[None]
+
+    @sn.kernel
+    def count(self):
+        for p in self.x:
+            self.log[p].append(self.x[p])
+            self.now[self.x[p] + p] += 1
+            if p == 0:
+                self.clock[None] += 1
+
+    def step(self):
+        self.counted.deactivate_all()
+        self.walk(2)
+        self.count()
+
+    def state(self):
+        return [cells(each) for each in (self.x, self.clock, self.trail, self.log, self.now)]
+
+
+@pytest.mark.parametrize("pieces", [[1000], pytest.param([1, 1, 1, 0, 3, 494, 500], marks=pytest.mark.large)])
+def test_a_thousand_steps_in_which_pools_grow_a_hundredfold(init, monkeypatch, pieces):
+    monkeypatch.setattr(pools, "_FIRST_BLOCKS", 2)
+    monkeypatch.setattr(growth, "_NEGLIGIBLE", 0)
+    sn.init(sn.cpu, random_seed=3)
+    plain = Trail()
+    for _ in range(1001):
+        plain.step()
+    expected = plain.state()
+    init(random_seed=3)
+    trail = Trail()
+    run = sn.capture(trail.step)
+    for times in pieces:
+        run(times)
+    trail.step()
+    assert trail.state() == expected and blocks_taken(trail.top) > 200
+
+
+@pytest.mark.core
+def test_only_the_first_steps_run_python():
+    x, calls = sn.field(sn.i32, shape=4), []
+
+    @sn.kernel
+    def add(amount: int):
+        for i in x:
+            x[i] += amount * i
+
+    def step():
+        calls.append(1)
+        x[0] = 7
+        add(2)
+
+    run = sn.capture(step)
+    run(9), run(), run(90)
+    assert x.to_numpy().tolist() == [7, 200, 400, 600] and len(calls) == 2
+
+
+@pytest.mark.parametrize("removes", [False, True])
+@pytest.mark.large
+def test_bins_are_updated_in_a_replay(removes):
+    def simulate(repeat):
+        x, ids, count = (
+            sn.Vector.field(2, sn.f32, shape=300),
+            sn.field(sn.i32, shape=300),
+            sn.field(sn.i32, shape=()),
+        )
+        node = sn.FieldsBuilder().pointer(sn.ij, 256)
+        node.dense(sn.ij, 8).place(mass := sn.field(sn.i32))
+        x.fill(1000)
+        ids.from_numpy(np.arange(300) + 1)
+        count[None] = 300
+        bins = sn.Bins(x, 1.0, grid=mass, carry=(ids,))
+
+        @sn.kernel
+        def scatter():
+            for p, cell in bins:
+                for d in sn.static(sn.grouped(sn.ndrange(2, 2))):
+                    mass[cell + d] += ids[p]
+            for p in range(bins.count):
+                x[p] += sn.Vector([ids[p] % 17 - 8, ids[p] % 13 - 6]) / 2
+                if sn.static(removes) and x[p].x > 1300:
+                    ids[p] = 0
+
+        def step():
+            node.deactivate_all()
+            bins.update(count, keep=ids if removes else None)
+            scatter()
+
+        repeat(step, 120)
+        return cells(mass), count[None], bins.count, sorted(ids.to_numpy()[: bins.count])
+
+    found = simulate(lambda step, n: sn.capture(step)(n))
+    assert found == simulate(lambda step, n: [step() for _ in range(n)]) and (found[1] < 300) == removes
+
+
+@pytest.mark.parametrize("failing", [pytest.param(500, marks=pytest.mark.large), 9])
+def test_an_error_names_its_kernel_and_line_and_leaves_the_tree_usable(failing):
+    clock, x = sn.field(sn.i32, shape=()), sn.field(sn.i32)
+    sn.root.pointer(sn.i, failing).place(x)
+
+    @sn.kernel
+    def tick():
+        clock[None] += 1
+
+    @sn.kernel
+    def mark():
+        x[clock[None]] += 1
+
+    run = sn.capture(lambda: (tick(), mark()))
+    with raises_by_sync(IndexError, rf"(?s)in mark: index \[{failing}\].*line \d+.*x\[clock\[None\]\]"):
+        run(2 * failing)
+    assert clock[None] == failing and cells(x) == {(i,): 1 for i in range(1, failing)}
+    clock[None] = 0
+    run(3)
+    assert [x[i] for i in range(5)] == [0, 2, 2, 2, 1]
+
+
+def test_what_kernels_print_comes_in_order(capsys):
+    clock = sn.field(sn.i32, shape=())
+
+    @sn.kernel
+    def tell():
+        print(sn.atomic_add(clock[None], 1))
+
+    sn.capture(tell)(7)
+    sn.sync()
+    assert capsys.readouterr().out.split() == list("0123456")
+
+
+def test_a_value_that_changes_between_runs_is_seen():
+    x, settings, gain = sn.field(sn.i32, shape=()), types.SimpleNamespace(amount=1), 1
+
+    @sn.kernel
+    def add(amount: int):
+        x[None] += amount * gain
+
+    run = sn.capture(lambda: add(settings.amount))
+    run(5)
+    settings.amount = 10
+    run(5)
+    for gain in (10, 100, 1000):  # noqa: B007
+        run(5)
+    assert x[None] == 55555
+
+
+def refusals():
+    a, b, state = sn.field(sn.f32, shape=4), sn.field(sn.f32, shape=4), types.SimpleNamespace(t=0.0, n=0)
+    bins = sn.Bins(sn.Vector.field(1, sn.f32, shape=4), 1.0)
+
+    @sn.kernel
+    def advance(x: sn.template(), dt: float):
+        x[0] += dt
+
+    @sn.kernel
+    def drift():
+        a[1] = state.t
+
+    @sn.kernel
+    def total() -> float:
+        return a[0]
+
+    @sn.kernel
+    def fill(out: sn.types.ndarray()):
+        out[0] = 1
+
+    def stepping(body):
+        def step():
+            state.t, state.n = state.t + 0.5, state.n + 1
+            body()
+
+        return step
+
+    bodies = {
+        "the argument `dt` changes from one call of `advance`": lambda: advance(a, state.t),
+        "the argument `x` changes from one call of `advance`": lambda: advance((a, b)[state.n % 2], 1),
+        "`t` changes from one call of `drift`": drift,
+        "it calls `advance` only sometimes": lambda: state.n % 2 and advance(a, 1),
+        "it calls `(advance|field.fill)` one time": lambda: advance(a, 1) if state.n % 2 else a.fill(0),
+        "reads the result of `total`": total,
+        "reads data back, after calling `advance`": lambda: (advance(a, 1), a[0]),
+        "copies data from the host": lambda: a.from_numpy(np.zeros(4)),
+        "copies the argument `out` of `fill`": lambda: fill(np.zeros(8, np.float32)[::2]),
+        "reads the count of some bins": lambda: (bins.update(keep=a), bins.count),
+    }
+    return {message: stepping(body) for message, body in bodies.items()}
+
+
+@pytest.mark.parametrize("number", range(10))
+def test_a_step_that_cannot_be_replayed_is_refused(number):
+    message, step = list(refusals().items())[number]
+    with pytest.raises(sn.CaptureError, match=message):
+        sn.capture(step)(10)
+    step()
+
+
+def test_bad_arguments_are_refused():
+    with pytest.raises(sn.ArgumentError, match="takes a function"):
+        sn.capture(3)
+    for times in (-1, 2.5):
+        with pytest.raises(sn.ArgumentError, match="whole number of times"):
+            sn.capture(lambda: None)(times)
+
+
+def test_a_captured_step_may_be_a_part_of_another_and_may_take_ndarrays():
+    array = sn.ndarray(sn.i32, 2)
+
+    @sn.kernel
+    def add(out: sn.types.ndarray(), at: int):
+        out[at] += 1
+
+    inner = sn.capture(lambda: add(array, 0))
+    sn.capture(lambda: (inner(3), add(array, 1)))(6)
+    assert array.to_numpy().tolist() == [18, 6]
+
+
+def test_a_replay_is_one_call_of_the_back_end(monkeypatch):
+    x, backend, runs = sn.field(sn.i32, shape=()), session().backend, []
+    chain = backend.chain
+
+    def counting(*given):
+        run = chain(*given)
+        return lambda repeats: (runs.append(repeats), run(repeats))
+
+    monkeypatch.setattr(backend, "chain", counting)
+
+    @sn.kernel
+    def add():
+        x[None] += 1
+
+    run = sn.capture(add)
+    run(3), run(40)
+    assert x[None] == 43 and runs == [1, 40]

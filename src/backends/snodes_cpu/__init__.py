@@ -84,7 +84,7 @@ class CpuBackend:
             self._pool.resize(self._threads)
         return self._pool.run(entries, count, repeats, stop, ticks)
 
-    def timed(self, work: Callable[[], None]) -> float:
+    def timed(self, work: Callable[[], object]) -> float:
         began = time.perf_counter()
         work()
         return time.perf_counter() - began

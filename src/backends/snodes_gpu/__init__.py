@@ -95,7 +95,7 @@ class GpuBackend:
 
         return run
 
-    def timed(self, work: Callable[[], None]) -> float:
+    def timed(self, work: Callable[[], object]) -> float:
         return self._driver.timed(work)
 
     def wait(self) -> None:

@@ -123,7 +123,7 @@ class CudaDriver:
         self.wait()
         _check(cuda.cuGraphExecDestroy(graph))
 
-    def timed(self, work: Callable[[], None]) -> float:
+    def timed(self, work: Callable[[], object]) -> float:
         self._enter()
         start, stop = (_check(cuda.cuEventCreate(0)) for _ in range(2))
         try:

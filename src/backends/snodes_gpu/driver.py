@@ -58,7 +58,7 @@ class Driver(Protocol):
 
     def destroy_graph(self, graph: object) -> None: ...
 
-    def timed(self, work: Callable[[], None]) -> float:
+    def timed(self, work: Callable[[], object]) -> float:
         """The seconds between events recorded before and after the work."""
 
     def wait(self) -> None: ...

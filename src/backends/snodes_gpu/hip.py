@@ -141,7 +141,7 @@ class HipDriver:
         self.wait()
         _call(hip.hipGraphExecDestroy, graph)
 
-    def timed(self, work: Callable[[], None]) -> float:
+    def timed(self, work: Callable[[], object]) -> float:
         start, stop = (self._on_device(hip.hipEventCreate) for _ in range(2))
         try:
             _call(hip.hipEventRecord, start, None)

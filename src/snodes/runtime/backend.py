@@ -62,7 +62,7 @@ class Backend(Protocol):
         Their arguments never change. It may stop early once the word at the address `halt` is not zero.
         """
 
-    def timed(self, work: Callable[[], None]) -> float:
+    def timed(self, work: Callable[[], object]) -> float:
         """The seconds that the device spends on what `work` launches."""
 
     def wait(self) -> None:

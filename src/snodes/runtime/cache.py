@@ -26,23 +26,27 @@ class Cache:
     def __init__(self, backend: Backend, folder: Path | None) -> None:
         # For a user with no home, as in some containers, "~" stays, and would become a folder of that name.
         self._backend, self._folder = backend, None if str(folder).startswith("~/") else folder
-        self._trimmed = False
+        self._trimmed, self.misses = False, 0
 
     def key(self, source: str) -> str:
         return hashlib.sha256(f"{self._backend.identity}\0{source}".encode()).hexdigest()
 
     def compile(self, source: str) -> bytes:
         if self._folder is None:
-            return self._backend.compile(source)
+            return self._compile(source)
         path = self._folder / f"{self.key(source)}.code"
         with contextlib.suppress(OSError):
             entry = path.read_bytes()
             if hashlib.sha256(entry[_DIGEST_BYTES:]).digest() == entry[:_DIGEST_BYTES]:
                 return entry[_DIGEST_BYTES:]
-        binary = self._backend.compile(source)
+        binary = self._compile(source)
         with contextlib.suppress(OSError):
             self._store(path, hashlib.sha256(binary).digest() + binary)
         return binary
+
+    def _compile(self, source: str) -> bytes:
+        self.misses += 1
+        return self._backend.compile(source)
 
     def _store(self, path: Path, entry: bytes) -> None:
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)

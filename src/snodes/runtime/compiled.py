@@ -51,7 +51,8 @@ class Compiled:
             builder.containers.clear()
             return builder, declared
 
-        builder, declared = (history or History()).compile(build)
+        with here.trace.span("compile", name, stage="front end"):
+            builder, declared = (history or History()).compile(build)
         source = builder.body
         if self._is_users and here.options.non_finite != "ignore":
             source = check_finiteness(source, raises=here.options.non_finite == "error")
@@ -62,7 +63,9 @@ class Compiled:
         """The globals and attributes whose numbers are passed at each call."""
         self._packers = [(position, pack) for position, (_, _, pack) in enumerate(declared) if pack]
         inputs = [*(slot for _, slots, _ in declared for slot in slots), *builder.watcher.hidden]
-        self._device, self.program = here, here.program(name, self.plan_for(here.backend.target), inputs)
+        with here.trace.span("compile", name, stage="passes"):
+            launches = self.plan_for(here.backend.target)
+        self._device, self.program = here, here.program(name, launches, inputs)
         self._for_overlaps: Program | None = None
 
     def __call__(self, given: Sequence[Any]) -> Any:

@@ -28,6 +28,7 @@ from snodes.runtime.pools import Pools
 from snodes.runtime.program import Inputs, Machine, Program
 from snodes.runtime.queue import Queue
 from snodes.runtime.reports import Reports, Words
+from snodes.runtime.trace import Trace
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Options:
     non_finite: str = "ignore"
     memory_limit: int | None = None
     seed: int = 0
+    profiles: bool = False
     optimisations: Optimisations = field(default_factory=Optimisations)
 
 
@@ -70,7 +72,8 @@ class Device:
         linker = Linker(backend, options.cache)
         self.memory = Memory(backend, linker)
         self.reports = Reports(backend, self.memory)
-        self.machine = Machine(backend, linker, self.memory, self.reports)
+        self.trace = Trace(backend, options.profiles)
+        self.machine = Machine(backend, linker, self.memory, self.reports, self.trace)
         self.pools = Pools(self.machine, options.memory_limit)
         self.queue = Queue(self.machine, self.pools, options.seed)
         self.recorder: Recorder | None = None
@@ -101,7 +104,8 @@ class Device:
     def results(self, count: int, kernel: str) -> Words:
         if self.recorder:
             self.recorder.refuse(f"reads the result of `{kernel}`")
-        return self.queue.collect(count)
+        with self.trace.wait(f"the result of {kernel}"):
+            return self.queue.collect(count)
 
     def sync(self) -> None:
         self.memory.wait_for_borrowers()
@@ -116,15 +120,17 @@ class Device:
     def upload(self, address: int, array: NDArray[Any]) -> None:
         if self.recorder:
             self.recorder.refuse("copies data from the host")
-        self.sync()
-        if array.size:
-            self.backend.upload(address, array)
-            self.memory.wait_for_borrowers()
+        with self.trace.wait("a copy to the device", array.nbytes):
+            self.sync()
+            if array.size:
+                self.backend.upload(address, array)
+                self.memory.wait_for_borrowers()
 
     def download(self, address: int, array: NDArray[Any]) -> None:
-        self.before_reading()
-        if array.size:
-            self.backend.download(address, array)
+        with self.trace.wait("a copy to the host", array.nbytes):
+            self.before_reading()
+            if array.size:
+                self.backend.download(address, array)
 
     def allocate(self, buffer: Buffer, size: int) -> None:
         try:

@@ -16,6 +16,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -79,9 +80,12 @@ class Growth:
         return found
 
     def _look(self, pools: Collection[Pool], forecast: Forecast) -> None:
-        self._settle()
-        for pool in pools:
-            forecast.know(pool, self._pools.counters(pool).occupancy)
+        with (
+            nullcontext() if self._machine.backend.on_host else self._machine.trace.wait("a pool's counters")
+        ):
+            self._settle()
+            for pool in pools:
+                forecast.know(pool, self._pools.counters(pool).occupancy)
 
     def _is_cheap(self, pool: Pool, need: float, blocks: float) -> bool:
         room = 0 if self._pools.limit else self._machine.backend.total_memory * _NEGLIGIBLE
@@ -132,7 +136,9 @@ class Growth:
 
     def _prelude(self, program: Program, key: object, plan: Callable[[], LaunchList]) -> Program:
         if key not in program.preludes:
-            program.preludes[key] = Program(self._machine, program.name, plan(), program.inputs)
+            with self._machine.trace.span("compile", program.name, stage="passes"):
+                launches = plan()
+            program.preludes[key] = Program(self._machine, program.name, launches, program.inputs)
         return program.preludes[key]
 
     def widen_all(self, pools: Iterable[Pool]) -> None:

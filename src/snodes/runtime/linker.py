@@ -18,6 +18,10 @@ class Linker:
         self._backend, self._cache = backend, Cache(backend, folder)
         self._modules: OrderedDict[str, object] = OrderedDict()
 
+    @property
+    def compilations(self) -> int:
+        return self._cache.misses
+
     def link(self, tasks: Sequence[Task], slots: Sequence[Parameter]) -> object:
         source = self._backend.source(tasks, slots)
         key = self._cache.key(source)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -31,6 +32,10 @@ class Counters(NamedTuple):
 
 def bytes_a_block(pool: Pool) -> int:
     return pool.block_bytes + pool.header_bytes
+
+
+def path_of(pool: Pool) -> str:
+    return " > ".join(map(str, pool.level.path))
 
 
 class Pools:
@@ -114,6 +119,13 @@ class Pools:
             self.zero_counter(pool, which)
         self._relinkers[pool].launch(0, 0, (), 0, 1)
 
+    @contextlib.contextmanager
+    def _noted(self, pool: Pool, before: int) -> Iterator[None]:
+        with self._machine.trace.span("growth", path_of(pool), pool=id(pool)) as details:
+            details |= {"from": before, "to": before}
+            yield
+            details["to"] = self.capacity(pool)
+
     def grow(self, pool: Pool, factor: float) -> bool:
         """Whether the pool now has more room than it had."""
         counters, capacity, plenty = self.counters(pool), self.capacity(pool), self.plenty[pool]
@@ -125,7 +137,8 @@ class Pools:
             return False
         while True:
             try:
-                self._resize(pool, blocks, counters.extent)
+                with self._noted(pool, capacity):
+                    self._resize(pool, blocks, counters.extent)
                 return True
             except OutOfMemoryError:
                 if (blocks := (blocks + capacity) // 2) <= capacity + capacity // 16:
@@ -136,7 +149,7 @@ class Pools:
         extent = self.counters(pool).extent
         blocks = max(extent * 5 // 4, least)
         if (self.capacity(pool) - blocks) * pool.block_bytes > 4 * _FIRST_BYTES:
-            with contextlib.suppress(OutOfMemoryError):
+            with contextlib.suppress(OutOfMemoryError), self._noted(pool, self.capacity(pool)):
                 self._resize(pool, blocks, extent)
 
     def can_widen(self, pool: Pool) -> bool:
@@ -154,7 +167,11 @@ class Pools:
 
     def narrow(self, pool: Pool, before: int) -> None:
         extent = self.counters(pool).extent
-        self._resize(pool, before if extent <= before else min(2 * extent, self.capacity(pool)), extent)
+        if extent <= before:
+            self._resize(pool, before, extent)
+            return
+        with self._noted(pool, before):
+            self._resize(pool, min(2 * extent, self.capacity(pool)), extent)
 
 
 class _Owner(Protocol):

@@ -19,6 +19,7 @@ from snodes.runtime.backend import Backend, Step
 from snodes.runtime.linker import Linker
 from snodes.runtime.memory import Memory
 from snodes.runtime.reports import Reports
+from snodes.runtime.trace import Trace
 
 Inputs = Sequence[Number]
 
@@ -30,6 +31,7 @@ class Machine(NamedTuple):
     linker: Linker
     memory: Memory
     reports: Reports
+    trace: Trace
 
 
 def _packer(slots: Sequence[Parameter]) -> struct.Struct:
@@ -66,7 +68,10 @@ class Program:
         self._pack_settled = _packer(self._settled).pack_into
         self._arguments = (ctypes.c_int64 * (len(changing) + len(self._settled)))()
         self._first_message = machine.reports.register(name, launches.messages)
-        self._module = machine.linker.link(launches.tasks, changing + self._settled)
+        with machine.trace.span("compile", name, stage="machine code") as details:
+            before = machine.linker.compilations
+            self._module = machine.linker.link(launches.tasks, changing + self._settled)
+            details["cached"] = machine.linker.compilations == before
         self._epoch = -1
         self._values: dict[Parameter, Number] | None = None
         limits = {
@@ -95,7 +100,8 @@ class Program:
             self._pack_settled(self._arguments, self._settled_at, *values.values())
             if self._values is None or not self._machine.backend.on_host:
                 steps = [self._step(number, values, self._arguments) for number in range(len(self.launches))]
-                self._launch = self._machine.backend.bind(steps)
+                launcher = self._machine.backend.bind(steps)
+                self._launch = self._machine.trace.timing(self.name, [step.task for step in steps], launcher)
             self._values, self._demands = values, {}
         self._epoch = memory.epoch
 

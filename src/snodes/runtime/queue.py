@@ -8,9 +8,8 @@ makes room, and sends the rest of the journal again.
 from __future__ import annotations
 
 import itertools
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import NamedTuple, Protocol
 
 from snodes.ir.nodes import TICKS
@@ -83,8 +82,7 @@ class Queue:
         """Whether a GPU has been given work since errors were last collected."""
         self.errors = 0
         """How many have been raised."""
-        self.timings: defaultdict[str, list[float]] | None = None
-        """With `kernel_profiler`, the seconds that each call took."""
+        self.trace = machine.trace
         self._journal: list[Sent] = []
         self._recoveries = 0
         self._when_settled: list[Callable[[], None]] = []
@@ -95,10 +93,10 @@ class Queue:
         self.clock = clock + program.ticks
         if program.draws:
             self.draw = (self.draw + 1) % 2**64
-        if self.timings is not None:
-            self.timings[program.name].append(
-                self._backend.timed(partial(self._send_whole, program, inputs, clock))
-            )
+        if self.trace.is_on:
+            with self.trace.call(program.name):
+                self._send_whole(program, inputs, clock)
+                self.settle_if_needed()  # Or launches that a halt has skipped would be timed.
         elif program.is_plain:
             if self.forecast.blank:
                 self.forecast.blank -= program.writes

@@ -80,7 +80,7 @@ class Replay:
 
     def run(self, repeats: int) -> None:
         device, queue = self._device, self._queue
-        if queue.timings is not None or not self._calls:  # The profiler times each launch.
+        if device.trace.is_on or not self._calls:  # The profiler times each launch.
             for program, inputs in (
                 call for _ in range(repeats if self._calls else 0) for call in self._calls
             ):

@@ -12,7 +12,6 @@ import sys
 import threading
 import warnings
 import weakref
-from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, Protocol
 
@@ -135,7 +134,7 @@ def init(
     if (non_finite := non_finite or ("warn" if debug else "ignore")) not in ("warn", "error", "ignore"):
         raise ArgumentError(f'`non_finite` must be "warn", "error" or "ignore", not {non_finite!r}')
     cache = default_folder() if offline_cache else None
-    options = Options(cache, bool(debug), non_finite, limit, seed, optimisations)
+    options = Options(cache, bool(debug), non_finite, limit, seed, bool(kernel_profiler), optimisations)
     if ignored:
         warnings.warn(f"these options of `init` have no effect in snodes: {', '.join(ignored)}", stacklevel=2)
     with LOCK:
@@ -144,14 +143,14 @@ def init(
             reset()
         Optimisations.current, Defaults.real, Defaults.integer = optimisations, real, integer
         Device.current = Device(*opened, options)
-        Device.current.queue.timings = defaultdict(list) if kernel_profiler else None
 
 
 def sync() -> None:
     """Waits for every kernel, and raises the first error that one of them met."""
     with LOCK:
         if Device.current:
-            Device.current.sync()
+            with Device.current.trace.wait("sync"):
+                Device.current.sync()
 
 
 @atexit.register

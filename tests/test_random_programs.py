@@ -6,12 +6,14 @@
 import pytest
 from generator.running import compare
 
-from snodes.runtime import ordering
+import snodes_cpu
+import snodes_gpu
 
 
 @pytest.fixture(autouse=True)
 def small_pools_are_ordered(monkeypatch):
-    monkeypatch.setattr(ordering, "_LEAST_BYTES", 0)
+    for backend in (snodes_cpu.CpuBackend, snodes_gpu.GpuBackend):
+        monkeypatch.setattr(backend, "schedule", backend.schedule._replace(ordered_bytes=0))
 
 
 @pytest.mark.large

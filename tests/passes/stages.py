@@ -12,7 +12,8 @@ from snodes.frontend.context import Compilation
 from snodes.frontend.source import Source
 from snodes.frontend.statements import Interpreter
 from snodes.ir.builder import Builder
-from snodes.ir.nodes import Parameter, Target, Task, walk
+from snodes.ir.nodes import Parameter, Task, walk
+from snodes.ir.schedule import Schedule
 from snodes.ir.statements import Pointer, int32, lanes
 from snodes.ir.types import pointer
 from snodes.ir.verifier import verify as _verify
@@ -28,10 +29,11 @@ from snodes.passes.randomness import seed_streams
 from snodes.passes.reductions import find_reductions
 from snodes.passes.simplify import forward_variables, share_reads
 from snodes.passes.split import split
-from snodes.schedule.loops import schedule, team_size
+from snodes.schedule.decisions import decide, team_size
+from snodes.schedule.loops import schedule_task
 
-CPU = Target(team=8, lockstep=True, scratch_bytes=96 << 10)
-GPU = Target(team=128, lockstep=False, scratch_bytes=40 << 10)
+CPU = Schedule(team=8, lockstep=True, scratch_bytes=96 << 10)
+GPU = Schedule(team=128, lockstep=False, scratch_bytes=40 << 10)
 
 
 def verify(body, lowered=False):
@@ -60,12 +62,12 @@ def pieces(program, results=0):
     return [verify(piece) for piece in split(forwarded(program), results)]
 
 
-def _task(program, target=CPU):
+def _task(program, schedule=CPU):
     """The program's parallel loop if it has one, with its reads shared, and the levels of `no_activate`."""
     body, passive = _front_end(program)
     found = split(forward_variables(body), 0)
     task = Task(share_reads(next((piece for piece in found if ops(piece, "each")), found[0])))
-    task.team = team_size(task.body, target)
+    task.team = team_size(task.body, schedule)
     return task, passive
 
 
@@ -91,18 +93,18 @@ def reduced(program):
     return verify(task.body)
 
 
-def team(program, target):
-    return _task(program, target)[0].team
+def team(program, schedule):
+    return _task(program, schedule)[0].team
 
 
-def _scheduled(program, target):
-    task, passive = _task(program, target)
-    schedule(task, target, passive)
+def _scheduled(program, schedule):
+    task, passive = _task(program, schedule)
+    schedule_task(task, schedule, passive)
     return task, passive
 
 
-def scheduled(program, target=CPU):
-    return verify(_scheduled(program, target)[0].body)
+def scheduled(program, schedule=CPU):
+    return verify(_scheduled(program, schedule)[0].body)
 
 
 def lowered(program):
@@ -160,10 +162,10 @@ def reaches(program):
     return [[(d.low, d.high) for d in deltas] for deltas in _relative(shared(program)).values()]
 
 
-def tile_plans(program, block, budget=1 << 20):
+def tile_plans(program, budget=1 << 20):
     task, passive = _task(program)
-    found = effects.Effects(task.body, passive)
-    return list(relative.plan_tiles(_relative(task.body), found, block, 3, budget))
+    loop, found = effects.parallel_loop(task.body), effects.Effects(task.body, passive)
+    return decide(loop, CPU.team, found, CPU._replace(scratch_bytes=budget)).tiles
 
 
 # Writing IR, and looking at it.

@@ -26,17 +26,17 @@ def stencil(x, out):
 
 
 def test_a_tile_holds_the_block_and_the_near_accesses():
-    [plan] = tile_plans(stencil(*sparse(2)[1:]), [16])
+    [plan] = tile_plans(stencil(*sparse(2)[1:]))
     assert (plan.accumulates, plan.low, plan.shape, len(plan.accesses)) == (False, [-1], [19], 3)
 
 
 def test_a_field_that_the_loop_writes_is_not_gathered():
     _, x = sparse()
-    assert not tile_plans(stencil(x, x), [16])
+    assert not tile_plans(stencil(x, x))
 
 
 def test_a_tile_must_fit():
-    assert not tile_plans(stencil(*sparse(2)[1:]), [16], budget=19 * 4 - 1)
+    assert not tile_plans(stencil(*sparse(2)[1:]), budget=19 * 4 - 1)
 
 
 def test_additions_get_a_tile_unless_the_loop_could_tell():
@@ -54,8 +54,8 @@ def test_additions_get_a_tile_unless_the_loop_could_tell():
                 if sn.static(also == "deactivate"):
                     sn.deactivate(top, 0)
 
-        return tile_plans(program, [16])
+        return tile_plans(program)
 
     [plan] = plans(None)
     assert plan.accumulates and plan.shape == [18]
-    assert plans("read") == plans("query") == plans("deactivate") == []
+    assert plans("read") == plans("query") == plans("deactivate") == ()

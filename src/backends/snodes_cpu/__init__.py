@@ -13,13 +13,14 @@ from typing import Any
 from numpy.typing import NDArray
 
 from snodes.errors import OutOfMemoryError
-from snodes.ir.nodes import TICKS, Parameter, Target, Task
+from snodes.ir.nodes import TICKS, Parameter, Task
+from snodes.ir.schedule import Schedule
 from snodes.runtime.backend import HOST, Launcher, Step
 from snodes_cpu import compiler, host
 from snodes_cpu.printer import may_be_shared, print_module
 from snodes_cpu.threads import pool
 
-TARGET = Target(team=8, lockstep=True, scratch_bytes=96 << 10)
+SCHEDULE = Schedule(team=8, lockstep=True, scratch_bytes=96 << 10)
 _NO_RESERVE = 0x4000 if os.uname().sysname == "Linux" else 0
 _HUGE_PAGE = 2 << 20
 _ENTRY_BYTES = 16
@@ -40,7 +41,7 @@ def _table(steps: Sequence[Step]) -> ctypes.Array[ctypes.c_int64]:
 
 
 class CpuBackend:
-    target = TARGET
+    schedule = SCHEDULE
     on_host = True
     device = HOST
 

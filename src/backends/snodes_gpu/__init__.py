@@ -10,12 +10,13 @@ from typing import Any
 from numpy.typing import NDArray
 
 from snodes.errors import BackendError
-from snodes.ir.nodes import TICKS, Parameter, Target, Task
+from snodes.ir.nodes import TICKS, Parameter, Task
+from snodes.ir.schedule import Schedule
 from snodes.runtime.backend import Launcher, Step
 from snodes_gpu.driver import Driver, Kernel
 from snodes_gpu.printer import print_module
 
-TARGET = Target(team=128, lockstep=False, scratch_bytes=40 << 10)
+SCHEDULE = Schedule(team=128, lockstep=False, scratch_bytes=40 << 10)
 _THREADS_A_PROCESSOR = 8192
 """Several times what fits at once, so that the hardware evens out groups of unequal cost."""
 _LONGEST_GRAPH = 256
@@ -53,7 +54,7 @@ class _Graph:
 
 
 class GpuBackend:
-    target = TARGET
+    schedule = SCHEDULE
     on_host = False
 
     def __init__(self, driver: Driver) -> None:

@@ -1,22 +1,17 @@
-"""Finds the accesses whose index is the loop's cell plus a little, and decides which get a tile."""
+"""Finds the accesses whose index is the loop's cell plus a little, and the box that holds them."""
 
 from __future__ import annotations
 
 import math
-import statistics
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from snodes.analysis.effects import ACCESSES, TOUCH, Effects, indices_of, storage_of
+from snodes.analysis.effects import ACCESSES, indices_of, storage_of
 from snodes.ir.nodes import Block, Op, walk
 from snodes.ir.types import i32
 from snodes.layout.level import Level
 from snodes.layout.storage import Place
-
-_REACH = 4
-"""How far from the others an access may be, and still share their tile."""
 
 
 class Delta(NamedTuple):
@@ -85,6 +80,12 @@ class TilePlan:
     def most_bytes(self) -> int:
         return self.count * (sum(place.dtype.size for place in self.places) * 4 // 3 + 4 * self.accumulates)
 
+    @property
+    def register_words(self) -> int:
+        """What a thread that keeps to one cell needs, to hold its sums at fixed offsets."""
+        fixed = {(self.constant_offset(op), storage_of(op)) for op in self.accesses}
+        return sum(max(place.dtype.size // 4, 1) for offset, place in fixed if offset is not None)
+
     def most_overlapped(self, level: Level) -> int:
         """The most cells of one of the fields' ancestors that the tile can overlap."""
         place, total = self.places[0], 1
@@ -104,44 +105,3 @@ class TilePlan:
         return sum(
             (d.constant - low) * step for d, low, step in zip(deltas, self.low, self.strides, strict=True)
         )
-
-
-def why_no_tile(op: Op, place: Place, effects: Effects) -> str | None:
-    """The rule that forbids a tile for a relative access, if there is one."""
-    if effects.may_vanish(place):
-        return "the loop deactivates cells of its tree"
-    if op.code == "read":
-        return None if effects.is_steady(place) else "the loop also writes the field"
-    if not (effects.only_accumulates(place, "add") or effects.only_accumulates(place, TOUCH)):
-        return "the loop touches the field other than by `+=` or `-=` with the result unused"
-    if effects.shows_activation(place):
-        return "the loop depends on which cells of its tree are active"
-    return None
-
-
-def plan_tiles(
-    relative: dict[Op, list[Delta]], effects: Effects, extents: Sequence[int], fewest: int, budget: int
-) -> Iterator[TilePlan]:
-    """Legal tiles that reach at least `fewest` cells from each cell, and together fit in `budget` bytes."""
-    candidates: dict[tuple[object, ...], dict[Op, list[Delta]]] = defaultdict(dict)
-    for op, deltas in relative.items():
-        place = storage_of(op)
-        assert isinstance(place, Place)
-        if why_no_tile(op, place, effects) is None:
-            candidates[op.code == "update", place.level, place.shift, place.dtype][op] = deltas
-    for (accumulates, *_), accesses in candidates.items():
-        middle = [
-            statistics.median_low(d.low + d.high for d in axis) // 2
-            for axis in zip(*accesses.values(), strict=True)
-        ]
-        near = {
-            op: deltas
-            for op, deltas in accesses.items()
-            if all(m - _REACH <= d.low and d.high <= m + _REACH for d, m in zip(deltas, middle, strict=True))
-        }
-        distinct = {tuple((d.low, d.high) for d in deltas) for deltas in near.values()}
-        if sum(math.prod(high - low + 1 for low, high in box) for box in distinct) >= fewest:
-            plan = TilePlan(bool(accumulates), near, extents)
-            if plan.most_bytes <= budget:
-                budget -= plan.most_bytes
-                yield plan

@@ -172,16 +172,6 @@ class Task:
     span: Span | None = None
 
 
-class Target(NamedTuple):
-    """All that the passes know about a machine."""
-
-    team: int
-    """The usual size of a team."""
-    lockstep: bool
-    """Whether a team is the lanes of one thread, so that its size is fixed and its atomics are free."""
-    scratch_bytes: int
-
-
 def const(type: DType, value: Number) -> Op:
     wrapped = type.wrap(value)
     return _const(type, wrapped, repr(wrapped))

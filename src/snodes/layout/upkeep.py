@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from functools import partial
 
 from snodes.ir.builder import Builder
-from snodes.ir.nodes import Target, Task, alignment
+from snodes.ir.nodes import Task, alignment
 from snodes.ir.rewrite import prune
+from snodes.ir.schedule import Schedule
 from snodes.ir.statements import Pointer, barrier, groups, int32, lanes, when
 from snodes.ir.types import UNSIGNED, i32, i64
 from snodes.ir.values import Scalar, Value, cast, constant, maximum, minimum, value
@@ -34,9 +35,9 @@ def task(name: str, team: int, build: Callable[[], None], obeys_halts: bool = Fa
 
 
 @contextmanager
-def spread(target: Target, count: Value) -> Iterator[Value]:
+def spread(schedule: Schedule, count: Value) -> Iterator[Value]:
     """Shares out the integers below `count`."""
-    size = 1024 if target.lockstep else target.team
+    size = 1024 if schedule.lockstep else schedule.team
     with groups((count + (size - 1)) // size) as group, lanes(minimum(count - group * size, size)) as lane:
         yield group * size + lane
 
@@ -72,9 +73,9 @@ def _zero_blocks(pool: Pool) -> Job:
     return (size + (8 * _PIECE_WORDS - 1)) // (8 * _PIECE_WORDS), partial(_zero_piece, pool.block(1), size, 8)
 
 
-def _forget_blocks(pool: Pool, target: Target) -> Job:
+def _forget_blocks(pool: Pool, schedule: Schedule) -> Job:
     """Unlinks every block too, so the pool's parents must still be there."""
-    level, size = pool.level, 1024 if target.lockstep else target.team
+    level, size = pool.level, 1024 if schedule.lockstep else schedule.team
 
     def forget(group: Value) -> None:
         with lanes(minimum(pool.extent() - int32(group) * size, size)) as lane:
@@ -119,12 +120,12 @@ def _sparse_tops(level: Level) -> Iterator[Level]:
             yield from _sparse_tops(child)
 
 
-def clear(level: Level, target: Target) -> list[Task]:
+def clear(level: Level, schedule: Schedule) -> list[Task]:
     """Deactivates everything at and below `level`. Under pointers, the cost follows the live blocks."""
     pools = level.pools()[::-1]
     stages: list[list[Callable[[], Job]]] = [[] for _ in pools] or [[]]
     for stage, pool in zip(stages, pools, strict=False):  # Children first: unlinking walks through parents.
-        stage.append(partial(_forget_blocks, pool, target))
+        stage.append(partial(_forget_blocks, pool, schedule))
         if pool.level.places or not all(child.only_links for child in pool.level.children):
             stage.append(partial(_zero_blocks, pool))
     stages[-1] += [partial(_zero_containers, top) for top in _sparse_tops(level) if not top.only_links]
@@ -132,7 +133,9 @@ def clear(level: Level, target: Target) -> list[Task]:
     def build(stage: list[Callable[[], Job]]) -> None:
         _share_out([job() for job in stage], pools if stage is stages[-1] else ())
 
-    return [task("clear", target.team, partial(build, stage), obeys_halts=True) for stage in stages if stage]
+    return [
+        task("clear", schedule.team, partial(build, stage), obeys_halts=True) for stage in stages if stage
+    ]
 
 
 def blank_after_clearing(level: Level) -> list[Buffer]:
@@ -146,7 +149,7 @@ def blank_after_clearing(level: Level) -> list[Buffer]:
     ]
 
 
-def back_up(buffers: Sequence[Buffer], spare: Workspace, target: Target) -> Task:
+def back_up(buffers: Sequence[Buffer], spare: Workspace, schedule: Schedule) -> Task:
     """Copies what the buffers hold to `spare`, after a table of each piece's start and size."""
 
     def copy(buffer: Buffer, at: Value, size: Value) -> Job:
@@ -181,10 +184,10 @@ def back_up(buffers: Sequence[Buffer], spare: Workspace, target: Target) -> Task
         ]
         _share_out([(int32(1), write_table), *jobs])
 
-    return task("back up", target.team, build, obeys_halts=True)
+    return task("back up", schedule.team, build, obeys_halts=True)
 
 
-def reclaim(pools: Sequence[Pool], target: Target) -> list[Task]:
+def reclaim(pools: Sequence[Pool], schedule: Schedule) -> list[Task]:
     """Frees each block that the walk to its origin no longer finds."""
 
     def remember_extents() -> None:
@@ -192,11 +195,11 @@ def reclaim(pools: Sequence[Pool], target: Target) -> list[Task]:
             for pool in pools:
                 pool.remember_extent()
 
-    sweeps = [_sweep(pool, target) for pool in pools]
+    sweeps = [_sweep(pool, schedule) for pool in pools]
     return [task("before reclaiming", 1, remember_extents), *sweeps] if pools else []
 
 
-def _sweep(pool: Pool, target: Target) -> Task:
+def _sweep(pool: Pool, schedule: Schedule) -> Task:
     def build() -> None:
         with groups(pool.extent()) as number:
             slot = number + 1
@@ -209,16 +212,16 @@ def _sweep(pool: Pool, target: Target) -> Task:
                     with lanes(1):
                         pool.give_back(slot)
 
-    return task("reclaim", min(target.team, 64), build)
+    return task("reclaim", min(schedule.team, 64), build)
 
 
-def scrub(level: Level, target: Target) -> Task:
+def scrub(level: Level, schedule: Schedule) -> Task:
     """Zeroes what writes that lost a race with a deactivation left in a node's inactive cells."""
     cells = Cells(level.last)
 
     def build() -> None:
         pool = cells.region if isinstance(cells.region, Pool) else None
-        with spread(target, cast(pool.extent() if pool else 1, i64) * cells.count) as number:
+        with spread(schedule, cast(pool.extent() if pool else 1, i64) * cells.count) as number:
             slot = int32(number // cells.count) + 1
             block, visit = cells.region.block(slot), cells.visit(cells.origin(slot), number % cells.count)
             with when(~cells.is_active(Walker(Reporter()), block, visit, True)):
@@ -226,16 +229,16 @@ def scrub(level: Level, target: Target) -> Task:
                     block = each.cell(block + each.offset, position)
                 zero(block, level.last.cell_bytes, sparingly=True)
 
-    return task("scrub", target.team, build)
+    return task("scrub", schedule.team, build)
 
 
-def relink(pool: Pool, target: Target) -> Task:
+def relink(pool: Pool, schedule: Schedule) -> Task:
     """Puts every live block into a level's new, empty container."""
 
     def build() -> None:
-        with spread(target, pool.extent()) as number, when(pool.birth(number + 1) != 0):
+        with spread(schedule, pool.extent()) as number, when(pool.birth(number + 1) != 0):
             *above, step = pool.level.steps(pool.origin(number + 1))
             container = descend(pool.level.home.block(0), above) + pool.level.offset
             pool.level.link(container, step, cast(number + 1, i32))
 
-    return task("relink", target.team, build)
+    return task("relink", schedule.team, build)

@@ -11,7 +11,8 @@ from snodes.analysis.demand import find_demand
 from snodes.analysis.effects import Effects, parallel_loop
 from snodes.analysis.races import contested_levels
 from snodes.analysis.repeats import Repeats
-from snodes.ir.nodes import Block, Op, Target, Task
+from snodes.ir.nodes import Block, Op, Task
+from snodes.ir.schedule import Schedule
 from snodes.ir.verifier import verify
 from snodes.layout import upkeep
 from snodes.layout.domains import Cells
@@ -29,7 +30,8 @@ from snodes.passes.reductions import find_reductions
 from snodes.passes.rehearsal import rehearse, round_each_product
 from snodes.passes.simplify import forward_variables, share_reads
 from snodes.passes.split import split
-from snodes.schedule.loops import schedule, team_size
+from snodes.schedule.decisions import team_size
+from snodes.schedule.loops import schedule_task
 
 verifying = False
 """Whether to verify after every pass. The tests turn it on."""
@@ -41,19 +43,21 @@ def _checked(body: Block, lowered: bool = False) -> Block:
     return body
 
 
-def plan_kernel(body: Block, target: Target, results: int = 0, passive: Collection[Level] = ()) -> LaunchList:
+def plan_kernel(
+    body: Block, schedule: Schedule, results: int = 0, passive: Collection[Level] = ()
+) -> LaunchList:
     reporter, launches = Reporter(), list[Launch]()
     body = _checked(forward_variables(_checked(body)))  # First, so that fewer variables cross between tasks.
     for number, piece in enumerate(split(body, results)):
         piece = _checked(seed_streams(_checked(piece), number))
         piece = _checked(share_reads(piece))  # Before demotion, which compares indices by identity.
         piece = _checked(demote_atomics(piece))  # Before the slice, which can follow a read and a write.
-        launches += _plan_task(piece, target, reporter, passive)
+        launches += _plan_task(piece, schedule, reporter, passive)
     return LaunchList(tuple(launches), tuple(reporter.messages))
 
 
 def _plan_task(
-    body: Block, target: Target, reporter: Reporter, passive: Collection[Level]
+    body: Block, schedule: Schedule, reporter: Reporter, passive: Collection[Level]
 ) -> Iterator[Launch]:
     """The task's own launch, and those that tidy up after its deactivations."""
     repeats, contested = Repeats(body, passive), contested_levels(body)
@@ -61,33 +65,33 @@ def _plan_task(
     pools = list(dict.fromkeys(level.pool for level in unlinked))
     spoiled, kept = repeats.spoiled(), repeats.slice()
     round_each_product(kept or ())
-    task = Task(body, team_size(body, target))
+    task = Task(body, team_size(body, schedule))
     find_reductions(task, passive)  # Before tiles, which would take these updates otherwise.
-    launch = _finish(task, target, reporter, passive, pools)
-    rehearsal = partial(_plan_rehearsal, body, repeats.activations, kept or (), target)
+    launch = _finish(task, schedule, reporter, passive, pools)
+    rehearsal = partial(_plan_rehearsal, body, repeats.activations, kept or (), schedule)
     yield replace(
         launch,
         spoils=launch.lasting if spoiled is None else launch.lasting & spoiled,
         rehearsal=rehearsal if launch.takes and kept is not None else None,
     )
-    yield from (Launch.of(upkeep.scrub(level, target)) for level in contested)
-    yield from (Launch.of(each, frees=pools) for each in upkeep.reclaim(pools, target))
+    yield from (Launch.of(upkeep.scrub(level, schedule)) for level in contested)
+    yield from (Launch.of(each, frees=pools) for each in upkeep.reclaim(pools, schedule))
 
 
 def _plan_rehearsal(
-    body: Block, activations: dict[Op, Level], kept: Collection[Op], target: Target
+    body: Block, activations: dict[Op, Level], kept: Collection[Op], schedule: Schedule
 ) -> LaunchList:
     reporter, body = Reporter(), share_reads(_checked(rehearse(body, activations, kept)))
-    launch = _finish(Task(body, team_size(body, target)), target, reporter, (), ())
+    launch = _finish(Task(body, team_size(body, schedule)), schedule, reporter, (), ())
     launch.task.name = f"rehearsal of {launch.task.name}"
     return LaunchList((launch,), tuple(reporter.messages))
 
 
 def _finish(
-    task: Task, target: Target, reporter: Reporter, passive: Collection[Level], unlinked: Collection[Pool]
+    task: Task, schedule: Schedule, reporter: Reporter, passive: Collection[Level], unlinked: Collection[Pool]
 ) -> Launch:
     loop = parallel_loop(_checked(task.body))
-    schedule(task, target, passive)  # Before lowering, while accesses still have indices.
+    schedule_task(task, schedule, passive)  # Before lowering, while accesses still have indices.
     _checked(task.body)
     activations = lower(task, reporter, passive).activations
     _checked(task.body, lowered=True)

@@ -1,6 +1,6 @@
 """What the runtime asks of a back end.
 
-A back end is a package with `create(arch, threads, device)`, a `TARGET` and a `print_module`.
+A back end is a package with `create(arch, threads, device)`, a `SCHEDULE` and a `print_module`.
 """
 
 import ctypes
@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
-from snodes.ir.nodes import Parameter, Target, Task
+from snodes.ir.nodes import Parameter, Task
+from snodes.ir.schedule import Schedule
 
 Arguments = ctypes.Array[ctypes.c_int64]
 """Eight bytes for each parameter. The first is the time."""
@@ -33,7 +34,7 @@ Launcher = Callable[[int, int], object]
 
 
 class Backend(Protocol):
-    target: Target
+    schedule: Schedule
     identity: str
     """Everything besides the source that compiled code depends on."""
     description: str

@@ -64,7 +64,7 @@ class Compiled:
         self._packers = [(position, pack) for position, (_, _, pack) in enumerate(declared) if pack]
         inputs = [*(slot for _, slots, _ in declared for slot in slots), *builder.watcher.hidden]
         with here.trace.span("compile", name, stage="passes"):
-            launches = self.plan_for(here.backend.target)
+            launches = self.plan_for(here.backend.schedule)
         self._device, self.program = here, here.program(name, launches, inputs)
         self._for_overlaps: Program | None = None
 
@@ -109,7 +109,7 @@ class Compiled:
         if self._for_overlaps is None:
             for array, _ in packing.arrays:
                 array.may_overlap = True
-            launches = self.plan_for(self._device.backend.target)
+            launches = self.plan_for(self._device.backend.schedule)
             self._for_overlaps = self._device.program(self.program.name, launches, self.program.inputs)
         return self._for_overlaps
 

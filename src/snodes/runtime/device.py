@@ -175,7 +175,7 @@ class Device:
         """Deactivates everything at and below a level."""
         programs = self._clearers.setdefault(level.layout, {})
         if level not in programs:
-            if not (tasks := upkeep.clear(level, self.backend.target)):
+            if not (tasks := upkeep.clear(level, self.backend.schedule)):
                 return
             last = Launch.of(tasks[-1], level.pools(), upkeep.blank_after_clearing(level))
             programs[level] = self.program("deactivate_all", LaunchList((*map(Launch.of, tasks[:-1]), last)))

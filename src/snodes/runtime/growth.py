@@ -114,7 +114,7 @@ class Growth:
         ordered = tuple(each for each in program.buffers if each in spoiled)
 
         def plan_backup() -> LaunchList:
-            return LaunchList.of(upkeep.back_up(ordered, _SPARE, self._machine.backend.target))
+            return LaunchList.of(upkeep.back_up(ordered, _SPARE, self._machine.backend.schedule))
 
         return Precaution(Way.back_up, self._prelude(program, ordered, plan_backup), ordered)
 
@@ -202,6 +202,6 @@ class Growth:
         def plan() -> LaunchList:
             with Builder() as builder:
                 head.fill_gaps()
-            return plan_kernel(builder.body, self._machine.backend.target)
+            return plan_kernel(builder.body, self._machine.backend.schedule)
 
         return self._prelude(program, head, plan)

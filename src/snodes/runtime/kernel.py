@@ -97,7 +97,7 @@ class Kernel:
         if language == "ir":
             return "\n\n".join(show(launch.task) for launch in compiled.program.launches)
         backend = importlib.import_module(packages[language])
-        tasks = compiled.plan_for(backend.TARGET).tasks
+        tasks = compiled.plan_for(backend.SCHEDULE).tasks
         return str(backend.print_module(tasks, parameters([op for task in tasks for op in task.body])))
 
     def _start(self) -> None:

@@ -136,7 +136,7 @@ class Memory:
     def _mover(self) -> Launcher:
         def mover(copies: bool) -> Task:
             def build() -> None:
-                with upkeep.spread(self._backend.target, parameter(_PIECES)) as piece:
+                with upkeep.spread(self._backend.schedule, parameter(_PIECES)) as piece:
                     source, destination = (Pointer(each.op).at(piece, _PIECE) for each in (_FROM, _TO))
                     words = [
                         (source + at).load(u64, region=_FROM) if copies else constant(u64, 0) for at in (0, 8)
@@ -144,16 +144,20 @@ class Memory:
                     for at, word in zip((0, 8), words, strict=True):
                         (destination + at).store(word, region=_TO)
 
-            task = upkeep.task("copy" if copies else "zero", self._backend.target.team, build)
+            task = upkeep.task("copy" if copies else "zero", self._backend.schedule.team, build)
             merge_accesses(task.body)
             return task
 
         def copy_bytes() -> None:
-            with upkeep.spread(self._backend.target, parameter(_PIECES)) as byte:
+            with upkeep.spread(self._backend.schedule, parameter(_PIECES)) as byte:
                 source, destination = (Pointer(each.op).at(byte, 1) for each in (_FROM, _TO))
                 destination.store(source.load(u8, region=_FROM), region=_TO)
 
-        tasks = [mover(False), mover(True), upkeep.task("copy bytes", self._backend.target.team, copy_bytes)]
+        tasks = [
+            mover(False),
+            mover(True),
+            upkeep.task("copy bytes", self._backend.schedule.team, copy_bytes),
+        ]
         module = self._linker.link(tasks, [CLOCK, _TO, _FROM, _PIECES])
         return self._backend.bind(
             [Step(module, n, x, i64.high, self._arguments) for n, x in enumerate(tasks)]

@@ -17,15 +17,12 @@ from snodes.passes.pipeline import plan_kernel
 from snodes.runtime.forecast import Forecast
 from snodes.runtime.program import Machine, Program
 
-_LEAST_BYTES = 32 << 20
-"""A smaller pool stays in cache whatever its order."""
-_VISITS_BETWEEN_SORTS = 16
 _RUN, _CODE_BITS = 32, 24
 
 
-def _emit_sort(pool: Pool) -> None:
+def _emit_sort(pool: Pool, least_bytes: int) -> None:
     """The counts follow the order in its workspace."""
-    is_large = cast(pool.extent(), i64) * pool.block_bytes >= _LEAST_BYTES
+    is_large = cast(pool.extent(), i64) * pool.block_bytes >= least_bytes
     blocks = select(is_large, pool.extent(), int32(0))
     mask = minimum(blocks, int32((1 << _CODE_BITS) - 1)) | (_RUN - 1)
     for shift in (1, 2, 4, 8, 16):
@@ -70,15 +67,16 @@ class Ordering:
 
     def sorter_if_due(self, pool: Pool, forecast: Forecast, visits: int = 1) -> Program | None:
         """For before launches that visit the pool."""
+        schedule = self._machine.backend.schedule
         forecast.visits_until_sort[pool] -= visits
         is_due = pool in forecast.unsorted and forecast.visits_until_sort[pool] <= 0 and pool.level.axes
-        if not applies("z_order", is_due and self._machine.memory.sizes[pool.data] >= _LEAST_BYTES):
+        if not applies("z_order", is_due and self._machine.memory.sizes[pool.data] >= schedule.ordered_bytes):
             return None
         forecast.unsorted.remove(pool)
-        forecast.visits_until_sort[pool] = _VISITS_BETWEEN_SORTS
+        forecast.visits_until_sort[pool] = schedule.visits_between_sorts
         if pool not in self.sorters:
             with Builder() as builder:
-                _emit_sort(pool)
-            launches = plan_kernel(builder.body, self._machine.backend.target)
+                _emit_sort(pool, schedule.ordered_bytes)
+            launches = plan_kernel(builder.body, schedule)
             self.sorters[pool] = Program(self._machine, "sort blocks", launches)
         return self.sorters[pool]

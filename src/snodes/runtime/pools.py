@@ -113,7 +113,7 @@ class Pools:
 
     def _relink(self, pool: Pool) -> None:
         if pool not in self._relinkers:
-            task = upkeep.relink(pool, self._machine.backend.target)
+            task = upkeep.relink(pool, self._machine.backend.schedule)
             self._relinkers[pool] = Program(self._machine, "relink", LaunchList.of(task))
         for which in (KEYS, STARVED):
             self.zero_counter(pool, which)

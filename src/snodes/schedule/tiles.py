@@ -1,4 +1,19 @@
-"""Tiles: a team's private copy of the cells around one block, to gather from or to accumulate into."""
+"""Tiles: a team's private copy of the cells around one block, to gather from or to accumulate into.
+
+Take blocks of 8 cells, and a loop that is at the block of the cells 16 to 23.
+
+`y[i] = x[i - 1] + x[i + 1]` *gathers*. Three walks find the blocks, the team copies 10 cells from them, and
+each read becomes a load from the tile. That is legal because the task never writes `x`.
+
+    x       ... 15 | 16 17 18 19 20 21 22 23 | 24 ...
+    tile         0    1  2  3  4  5  6  7  8    9        x[i + 1] is tile[i - 16 + 2]
+
+`y[i - 1] += a; y[i + 1] += b` *accumulates*. The tile starts as zeros, and the body adds to it and marks what
+it touched. Then the *flush* adds each marked cell to `y`, so it activates just the cells that the body would
+have, even where a sum is zero. That is legal because the task does nothing to `y` but add, and never looks.
+
+A tile holds several fields of one level, which are its *channels*.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +26,8 @@ from functools import partial
 from snodes.analysis.effects import TOUCH, storage_of
 from snodes.analysis.relative import TilePlan
 from snodes.ir.builder import current
-from snodes.ir.nodes import Block, Op, Target, walk
+from snodes.ir.nodes import Block, Op, walk
+from snodes.ir.schedule import Schedule
 from snodes.ir.statements import Pointer, Variable, barrier, int32, lanes, scratch, when
 from snodes.ir.types import i32, u8, u64
 from snodes.ir.values import Scalar, Value, cast, constant, value
@@ -21,10 +37,8 @@ from snodes.layout.status import Reporter
 from snodes.layout.storage import Storage
 from snodes.layout.walk import Walker, descend
 
-Box = list[tuple[int, int]]
+Ranges = list[tuple[int, int]]
 """A start and a stop along each axis."""
-
-_BANKS = 32
 
 Moves = list[tuple[Pointer, Value]]
 
@@ -64,19 +78,19 @@ class Tile:
         return [first + digit + int32(low) for first, digit, low in parts]
 
 
-def _across_banks(plan: TilePlan) -> list[int]:
+def _across_banks(plan: TilePlan, banks: int) -> list[int]:
     """Strides that put the rows that a warp reads in different banks, if that takes little padding."""
     *outer, _, columns = plan.shape
     strides = [math.prod(outer[axis + 1 :]) * columns for axis in range(len(outer))]
     slab = math.prod(outer) * columns
-    padded = slab + (plan.extents[-1] - slab) % _BANKS
+    padded = slab + (plan.extents[-1] - slab) % banks
     return [*strides, padded, 1] if 3 * padded <= 4 * slab else []
 
 
 class GatherTile(Tile):
-    def __init__(self, plan: TilePlan, interleaved: bool, target: Target) -> None:
-        is_plain = interleaved or target.lockstep or len(plan.shape) < 2
-        super().__init__(plan, interleaved, () if is_plain else _across_banks(plan))
+    def __init__(self, plan: TilePlan, interleaved: bool, schedule: Schedule) -> None:
+        is_plain = interleaved or schedule.lockstep or len(plan.shape) < 2
+        super().__init__(plan, interleaved, () if is_plain else _across_banks(plan, schedule.scratch_banks))
         self._cells, boxes = Cells(plan.places[0].level), self._boxes()
         aligned = isinstance(self._cells.region, Pool) and list(self._cells.extents.values()) == list(
             plan.extents
@@ -104,10 +118,10 @@ class GatherTile(Tile):
         barrier()
         return slots
 
-    def fill(self, origin: Sequence[Value], target: Target, team: int) -> None:
+    def fill(self, origin: Sequence[Value], schedule: Schedule, team: int) -> None:
         """The caller puts a barrier before and after."""
         if not self._neighbours:
-            _copy([(self.plan.count, partial(self._from_fields, origin))], self, target, team)
+            _copy([(self.plan.count, partial(self._from_fields, origin))], self, schedule, team)
             return
         slots = self._find_blocks(origin)
         jobs = [
@@ -117,7 +131,7 @@ class GatherTile(Tile):
             )
             for n, (at, box) in enumerate(self._neighbours.items())
         ]
-        _copy(jobs, self, target, team)
+        _copy(jobs, self, schedule, team)
 
     def _from_fields(self, origin: Sequence[Value], number: Value, _where: Scalar) -> Moves:
         indices = tuple(x.op for x in self.indices(origin, number))
@@ -127,9 +141,9 @@ class GatherTile(Tile):
             for place in self.plan.places
         ]
 
-    def _boxes(self) -> dict[tuple[int, ...], Box]:
+    def _boxes(self) -> dict[tuple[int, ...], Ranges]:
         """The part that the accesses reach of each block, counted from the loop's own."""
-        boxes: dict[tuple[int, ...], Box] = {}
+        boxes: dict[tuple[int, ...], Ranges] = {}
         for deltas in self.plan.accesses.values():
             by_axis = []
             for d, shift, size in zip(deltas, self.plan.places[0].shift, self.plan.extents, strict=True):
@@ -144,7 +158,7 @@ class GatherTile(Tile):
         return boxes
 
     def _from_block(
-        self, cells: Cells, slot: Pointer, at: tuple[int, ...], box: Box, number: Value, where: Scalar
+        self, cells: Cells, slot: Pointer, at: tuple[int, ...], box: Ranges, number: Value, where: Scalar
     ) -> Moves:
         digits = unravel(number, [stop - start for start, stop in box])
         local = [digit + int32(start) for digit, (start, _) in zip(digits, box, strict=True)]
@@ -161,10 +175,11 @@ class GatherTile(Tile):
 
 
 def _copy(
-    jobs: Sequence[tuple[int, Callable[[Value, Scalar], Moves]]], tile: Tile, target: Target, team: int
+    jobs: Sequence[tuple[int, Callable[[Value, Scalar], Moves]]], tile: Tile, schedule: Schedule, team: int
 ) -> None:
     """Runs each job's moves for every number below its count."""
-    if target.lockstep or sum(-(-count // team) for count, _ in jobs) * len(tile.plan.places) > 32:
+    loads = sum(-(-count // team) for count, _ in jobs) * len(tile.plan.places)
+    if schedule.lockstep or loads > schedule.loads_in_flight:
         for count, moves in jobs:
             with lanes(count) as number:
                 for address, x in moves(number, True):
@@ -190,8 +205,8 @@ class SumTile(Tile):
         self._operator = next(iter(plan.accesses)).attr[1]
         self._summed = [] if self._operator == TOUCH else plan.places
         self._first_of: dict[Op, frozenset[int]] = {}
-        """The first access of each such company, and the company's offsets."""
-        self._companions: set[Op] = set()
+        """The first access of each such set, and the set's offsets."""
+        self._marked_together: set[Op] = set()
         for stretch in _stretches(body):
             fixed = {
                 op: at
@@ -201,14 +216,13 @@ class SumTile(Tile):
             offsets = frozenset(fixed.values())
             if len(offsets) > 2 and len({*self._first_of.values(), offsets}) < 3:
                 self._first_of[next(iter(fixed))] = offsets
-                self._companions |= fixed.keys()
-        kinds = [*self._first_of.values(), *[frozenset([0])] * (len(self._companions) < len(plan.accesses))]
+                self._marked_together |= fixed.keys()
+        kinds = [
+            *self._first_of.values(),
+            *[frozenset([0])] * (len(self._marked_together) < len(plan.accesses)),
+        ]
         self._marks = {offsets: scratch(plan.count + max(offsets)) for offsets in kinds}
         self._registers: dict[int, dict[Storage, Variable]] = {}
-
-    def register_words(self) -> int:
-        fixed = {(self.plan.constant_offset(op), storage_of(op)) for op in self.plan.accesses}
-        return sum(max(place.dtype.size // 4, 1) for offset, place in fixed if offset is not None)
 
     def use_registers(self) -> None:
         """For a thread that keeps to one cell: its sums at fixed offsets wait in variables until `spill`."""
@@ -228,7 +242,7 @@ class SumTile(Tile):
     def add(self, op: Op, own: Value, cell: Value, amount: Value) -> None:
         if op in self._first_of:
             self._mark(self._first_of[op], own)
-        elif op not in self._companions:
+        elif op not in self._marked_together:
             self._mark(frozenset([0]), cell)
         offset = self.plan.constant_offset(op)
         if offset is not None and self._registers:

@@ -62,7 +62,7 @@ class Carrier:
         for convoy in self._convoys:
             level, is_last = convoy[0], convoy is self._convoys[-1]
             is_array = Cells(level).is_box and len(level.path) == 1 and not level.children
-            if not self._is_small and is_array and not session().backend.target.lockstep:
+            if not self._is_small and is_array and not session().backend.schedule.lockstep:
                 self._move_words(sorter, level, count)
                 convoy = []
             if convoy:

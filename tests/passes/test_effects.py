@@ -2,7 +2,7 @@ import snodes as sn
 from passes.stages import dense, effects_of, may_wait, place, separates, sparse
 
 
-def test_a_field_is_steady_unless_it_is_written_or_its_tree_shrinks():
+def test_a_field_is_unchanging_unless_it_is_written_or_its_tree_shrinks():
     (top, doomed), (_, read, beside), out = sparse(), sparse(2), dense()
 
     def program():
@@ -12,7 +12,12 @@ def test_a_field_is_steady_unless_it_is_written_or_its_tree_shrinks():
             sn.deactivate(top, i)
 
     effects = effects_of(program)
-    assert [effects.is_steady(place(x)) for x in (read, beside, doomed, out)] == [True, False, False, False]
+    assert [effects.is_unchanging(place(x)) for x in (read, beside, doomed, out)] == [
+        True,
+        False,
+        False,
+        False,
+    ]
 
 
 def test_appending_and_popping_change_a_list():
@@ -26,7 +31,7 @@ def test_appending_and_popping_change_a_list():
             out[i] = popped[i].pop() + measured[i].length()
 
     effects = effects_of(program)
-    assert [effects.is_steady(place(x)) for x in (appended, popped, measured)] == [False, False, True]
+    assert [effects.is_unchanging(place(x)) for x in (appended, popped, measured)] == [False, False, True]
 
 
 def test_a_field_only_accumulates_if_nothing_else_touches_it():

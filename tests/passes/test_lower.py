@@ -84,7 +84,7 @@ def test_a_write_that_activates_nothing_walks_afresh_if_another_may_have_activat
     leaf = top.dense(sn.i, 16)
     leaf.place(y)
 
-    def is_steady(first):
+    def is_unchanging(first):
         def program():
             sn.no_activate(leaf)
             for i in range(8):
@@ -95,4 +95,4 @@ def test_a_write_that_activates_nothing_walks_afresh_if_another_may_have_activat
         [lookup] = [op for op in sources(store.args[0]) if op.code == "load"]
         return lookup.pure
 
-    assert is_steady(other) and not is_steady(x)
+    assert is_unchanging(other) and not is_unchanging(x)

@@ -87,10 +87,10 @@ def test_lanes_within_lanes_and_a_store_outside_them():
 @pytest.mark.parametrize(
     "write", [lambda at, **to: at.store(ONE, **to), lambda at, **to: at.atomic("add", ONE, **to)]
 )
-def test_a_steady_load_of_what_the_task_writes(write):
+def test_a_movable_load_of_what_the_task_writes(write):
     def task(region):
         with one_thread() as body:
-            memory().load(f32, region="x", steady=True)
+            memory().load(f32, region="x", movable=True)
             write(memory(), region=region)
         return body
 
@@ -100,7 +100,7 @@ def test_a_steady_load_of_what_the_task_writes(write):
 
 def test_a_wide_access_answers_for_every_region_in_it():
     with one_thread() as body:
-        memory().load(f32, region="x", steady=True)
+        memory().load(f32, region="x", movable=True)
         memory().store(ONE, region="y")
     [store] = ops(verify(body, lowered=True), "store")
     store.attr = store.attr._replace(beside=("x",))
@@ -108,10 +108,10 @@ def test_a_wide_access_answers_for_every_region_in_it():
 
 
 @pytest.mark.parametrize(("first", "stop"), [(0, 17), (-1, 16)])
-def test_a_steady_load_with_no_check_that_may_leave_its_block(first, stop):
+def test_a_movable_load_with_no_check_that_may_leave_its_block(first, stop):
     def task(first, stop, is_checked=False):
         with one_thread() as body, serial(first, stop) as j:
-            memory(block_bytes=64).at(j, 4).load(f32, j == 3 if is_checked else True, steady=True)
+            memory(block_bytes=64).at(j, 4).load(f32, j == 3 if is_checked else True, movable=True)
         return body
 
     verify(task(0, 16), lowered=True)

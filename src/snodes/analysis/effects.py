@@ -93,7 +93,7 @@ class Effects:
         """Whether the task may deactivate cells of this storage."""
         return isinstance(storage, Place) and storage.level.path[0] in self.shrinking
 
-    def is_steady(self, storage: Storage) -> bool:
+    def is_unchanging(self, storage: Storage) -> bool:
         """Whether every value stays as it is throughout the task."""
         return storage.alias not in self.written and not self.may_vanish(storage)
 

@@ -64,7 +64,7 @@ class TilePlan:
     def __post_init__(self) -> None:
         self.places: list[Place] = sorted(
             dict.fromkeys(place for op in self.accesses if isinstance(place := storage_of(op), Place)),
-            key=lambda place: place.offset,
+            key=lambda place: place.level.places.index(place),
         )
         by_axis = list(zip(*self.accesses.values(), strict=True))
         self.low = [min(each.low for each in deltas) for deltas in by_axis]

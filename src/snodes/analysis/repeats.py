@@ -99,7 +99,7 @@ class Repeats:
                 op.code == "load" and root(op.args[0]).attr in self._raw_writes
             ):
                 return None
-            if op.code == "read" and not self._effects.is_steady(op.attr):
+            if op.code == "read" and not self._effects.is_unchanging(op.attr):
                 if not self._is_private(op):
                     return None
                 pending += self._writes_before(op)

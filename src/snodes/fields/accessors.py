@@ -38,15 +38,15 @@ def _scalar_functions(place: Place, reporter: Reporter) -> Iterator[tuple[str, F
 
     def get(*indices: Value) -> Value:
         found = _find(place, indices)
-        return (found.cell + place.offset).load(place.dtype, found.in_range, region=place)
+        return place.load(found.cell, found.in_range)
 
     def store(new: Value, *indices: Value) -> None:
         found = _find(place, indices)
-        (found.cell + place.offset).store(new, found.active, region=place)
+        place.store(found.cell, new, found.active)
 
     def add(new: Value, *indices: Value) -> Value:
         found = _find(place, indices)
-        return (found.cell + place.offset).atomic("add", new, found.active, region=place)
+        return place.atomic(found.cell, "add", new, found.active)
 
     def activate(*indices: Value) -> Value:
         """Gives whether it wants more room."""
@@ -74,7 +74,7 @@ def _cell_functions(place: Place) -> Iterator[tuple[str, Function]]:
         return int32(cursor // cells.count) + 1
 
     def indices_at(cursor: Value) -> list[Value]:
-        visit = cells.visit(cells.origin(slot_at(cursor), steady=False), cursor % cells.count)
+        visit = cells.visit(cells.origin(slot_at(cursor), unchanging=False), cursor % cells.count)
         return [x + int32(by) for x, by in zip(visit.coordinates.values(), place.shift, strict=True)]
 
     def seek(start: Value, stop: Value) -> Value:
@@ -92,7 +92,9 @@ def _cell_functions(place: Place) -> Iterator[tuple[str, Function]]:
     yield "node_is_active", outline([i64] * len(place.shift), node_is_active)
     yield (
         "end",
-        outline([], lambda: cast(pool.extent(steady=False) if pool else 1, i64) * constant(i64, cells.count)),
+        outline(
+            [], lambda: cast(pool.extent(unchanging=False) if pool else 1, i64) * constant(i64, cells.count)
+        ),
     )
     yield "seek", outline([i64, i64], seek)
     for axis in range(len(place.shift)):

@@ -108,7 +108,7 @@ def _indices(
     """No routine writes the numbers. Saying so lets a brick's cells share the loads, and the walk after."""
     steps, [column] = unravel(cell, extents), numbers.array.columns
     return [
-        column.read([brick, int32(axis)], steady=True) * int32(size) + step + int32(by)
+        column.read([brick, int32(axis)], unchanging=True) * int32(size) + step + int32(by)
         for axis, (size, step, by) in enumerate(zip(extents, steps, offset, strict=True))
     ]
 
@@ -137,9 +137,8 @@ class _ReadBeside(NodeAction):
 
     def emit(self, walker: Walker, operands: Sequence[Value]) -> Value:
         assert self.source
-        found = walker.find(self.level, self.level_coordinates(operands[:-1]), steady=True)
-        address = found.cell.at(operands[-1], self.level.cell_bytes) + self.source.offset
-        return address.load(self.source.dtype, found.in_range, region=self.source)
+        found = walker.find(self.level, self.level_coordinates(operands[:-1]), unchanging=True)
+        return self.source.load(found.cell.at(operands[-1], self.level.cell_bytes), found.in_range)
 
 
 class Packer:

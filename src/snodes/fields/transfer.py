@@ -23,7 +23,7 @@ from snodes.ir.values import Value, bit_cast, cast, value
 from snodes.layout.actions import Activate, IsActive
 from snodes.layout.domains import Cells
 from snodes.layout.kinds.dynamic import Dynamic, Truncate
-from snodes.layout.storage import Place
+from snodes.layout.storage import Place, fill_their_cells
 from snodes.runtime.arguments import NdarrayType
 from snodes.runtime.ndarray import clean
 from snodes.runtime.session import LOCK, session
@@ -121,14 +121,13 @@ def _check_box(field: Field, low: Sequence[int], high: Sequence[int]) -> None:
 def _packed_address(field: Field, low: list[int], high: list[int]) -> int | None:
     """Where the box starts, if it is the whole field and lies in memory as an array does."""
     places = field._places()
-    level, size = places[0].level, places[0].dtype.size
-    packed = all((place.level, place.offset) == (level, n * size) for n, place in enumerate(places))
+    level = places[0].level
     nested = all(
         outer.cell_bytes == inner.container_bytes()
         for outer, inner in zip(level.path, level.path[1:], strict=False)
     )
-    whole = (low, high) == limits(field) and level.cell_bytes == len(places) * size
-    return _address(places[0], low) if packed and nested and whole and Cells(level).is_box else None
+    whole = (low, high) == limits(field) and fill_their_cells(places)
+    return _address(places[0], low) if nested and whole and Cells(level).is_box else None
 
 
 def _through(field: Field, rank: int) -> NdarrayType:

@@ -46,6 +46,8 @@ def as_one_array(members: Any, rank: int) -> NDArray[Any]:
 def as_tensor(
     places: Sequence[Place], shape: tuple[int, ...], element: tuple[int, ...]
 ) -> tuple[Buffer, Tensor]:
+    if not all(place.is_plain for place in places):
+        raise BufferError("this field's values are not stored as an array's are; use `to_numpy()`")
     first, layouts = places[0], {(_strides(place), place.level.home) for place in places}
     starts = [place.offset_of(place.shift) or 0 for place in places]
     rows, columns = (*element, 1, 1)[:2]

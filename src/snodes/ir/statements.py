@@ -137,15 +137,18 @@ class Pointer:
         where: Scalar = True,
         *,
         region: object = None,
-        steady: bool = False,
+        movable: bool = False,
         coherent: bool = False,
     ) -> Value:
-        """A `steady` load promises a valid address wherever it runs, and no change that matters."""
+        """A `movable` load may be shared, and lifted out of its loops and past their guards.
+
+        That takes two promises: the value is unchanging, and the address is valid wherever `where` holds.
+        """
         args, access = self._operands(where, Access(region, coherent=coherent))
         if args[1].high == 0:
             return constant(dtype, 0)
         builder = current()
-        return Value((builder.pure if steady else builder.emit)("load", dtype, args, access))
+        return Value((builder.pure if movable else builder.emit)("load", dtype, args, access))
 
     def store(self, new: Value, where: Scalar = True, *, region: object = None) -> None:
         current().emit("store", void, *self._operands(where, Access(region), new))

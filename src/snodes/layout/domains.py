@@ -95,9 +95,9 @@ class Cells(Domain):
         axes = [axis for each in self.level.path for axis in each.sizes]
         return axes == sorted(axes) and not any(each.sparse for each in self.level.path)
 
-    def origin(self, slot: Value, where: Scalar = True, steady: bool = True) -> Coordinates:
+    def origin(self, slot: Value, where: Scalar = True, unchanging: bool = True) -> Coordinates:
         """The coordinates of a block's first cell."""
-        owner = self.region.origin(slot, where, steady) if isinstance(self.region, Pool) else {}
+        owner = self.region.origin(slot, where, unchanging) if isinstance(self.region, Pool) else {}
         return {axis: owner.get(axis, int32(0)) * int32(extent) for axis, extent in self.extents.items()}
 
     def visit(self, origin: Coordinates, flat: Value) -> Visit:
@@ -114,12 +114,14 @@ class Cells(Domain):
         active, cell = cast(where, u1), block
         for level, position in zip(self.inner, visit.positions, strict=True):
             step = Step(level, position, visit.coordinates, visit.coordinates)
-            active &= level.lookup(cell + level.offset, step, walker.loader(level, where, steady=True)) != 0
+            active &= (
+                level.lookup(cell + level.offset, step, walker.loader(level, where, unchanging=True)) != 0
+            )
             cell = level.cell(cell + level.offset, position)
         for depth, level in enumerate(self.level.path):
             if not level.implied_by_blocks:
                 step = self.level.steps(visit.origin)[depth]._replace(goal=visit.coordinates)
-                found = walker.find(level, step.coordinates, steady=True)
+                found = walker.find(level, step.coordinates, unchanging=True)
                 active &= level.lookup(found.container, step, walker.loader(level, found.in_range, True))
                 active &= self.level.contains(visit.coordinates)
         return active
@@ -140,14 +142,14 @@ class Cells(Domain):
         with ExitStack() as stack:
             outer, slot = None, int32(0)
             if isinstance(self.region, Pool):
-                outer = stack.enter_context(serial(int32(0), self.region.extent(steady=False)))
+                outer = stack.enter_context(serial(int32(0), self.region.extent(unchanging=False)))
                 slot, owner = outer + 1, self.region.level
-                stack.enter_context(when(self.region.birth(slot, steady=False) != 0))
-                corner = list(self.region.origin(slot, steady=False).values())
+                stack.enter_context(when(self.region.birth(slot, unchanging=False) != 0))
+                corner = list(self.region.origin(slot, unchanging=False).values())
                 stack.enter_context(
                     when(_SlotOf(owner, (0,) * len(corner)).request("query", i32, corner) == slot)
                 )
-            origin = self.origin(slot, steady=False)
+            origin = self.origin(slot, unchanging=False)
             flat = stack.enter_context(
                 serial(0, constant(i32 if self.count <= MOST_CELLS else i64, self.count))
             )
@@ -188,27 +190,27 @@ class Binned(Domain):
             parameter(self.batches.size) // self.BATCH_BYTES, self.most_particles
         )  # It sizes the grid.
         return narrow(
-            minimum(self.batches.start.load(i32, steady=True), int32(room)), 0, self.most_particles + 1
+            minimum(self.batches.start.load(i32, movable=True), int32(room)), 0, self.most_particles + 1
         )
 
     def batch(self, number: Value) -> tuple[Value, Value, Value]:
-        """A batch's slot, part and number of parts. The loads are not steady: with no batch they are junk."""
+        """A batch's slot, part and number of parts. Unchanging, but not movable: there may be no batch."""
         at = self.batches.start.at(number + 1, self.BATCH_BYTES)
         slot, part, parts = ((at + 4 * word).load(i32) for word in range(3))
         return slot, part, parts
 
     def limit(self, slot: Value, position: Scalar, which: int) -> Value:
         cell = self.cells.region.block(slot).at(position, self.cells.level.cell_bytes)
-        return (cell + which).load(i32, steady=True)
+        return (cell + which).load(i32, movable=True)
 
-    def particle(self, entry: Value, steady: bool = True) -> Value:
+    def particle(self, entry: Value, movable: bool = True) -> Value:
         return narrow(
-            self.order.start.at(entry, self.ENTRY_BYTES).load(i32, steady=steady), 0, self.most_particles
+            self.order.start.at(entry, self.ENTRY_BYTES).load(i32, movable=movable), 0, self.most_particles
         )
 
     def position(self, entry: Value) -> Value:
         at = self.order.start.at(entry, self.ENTRY_BYTES) + 4
-        return narrow(at.load(i32, steady=True), 0, self.cells.count)
+        return narrow(at.load(i32, movable=True), 0, self.cells.count)
 
     @contextmanager
     def parallel(self) -> Iterator[list[Value]]:

@@ -90,30 +90,36 @@ class Pool(Region):
     def counter(self, which: int) -> Pointer:
         return self.headers.start + 4 * which
 
-    def extent(self, steady: bool = True) -> Value:
+    def extent(self, unchanging: bool = True) -> Value:
         """No slot past this one is live."""
-        taken, peak = (self.counter(n).load(i32, steady=steady, coherent=not steady) for n in (TAKEN, PEAK))
+        taken, peak = (
+            self.counter(n).load(i32, movable=unchanging, coherent=not unchanging) for n in (TAKEN, PEAK)
+        )
         return minimum(maximum(maximum(taken, peak), 0), parameter(self.capacity))
 
     def in_order(self, number: Value) -> Value:
         """The slot to visit at this turn."""
-        is_listed = number < self.counter(ORDERED).load(i32, steady=True)
-        return select(is_listed, self.order.start.at(number, 4).load(i32, is_listed, steady=True), number + 1)
+        is_listed = number < self.counter(ORDERED).load(i32, movable=True)
+        return select(
+            is_listed, self.order.start.at(number, 4).load(i32, is_listed, movable=True), number + 1
+        )
 
-    def birth(self, slot: Value, where: Scalar = True, steady: bool = True) -> Value:
-        return (self._header(slot) + _BIRTH).load(i64, where, steady=steady, coherent=not steady)
+    def birth(self, slot: Value, where: Scalar = True, unchanging: bool = True) -> Value:
+        return (self._header(slot) + _BIRTH).load(i64, where, movable=unchanging, coherent=not unchanging)
 
     def was_live(self, slot: Value, where: Scalar = True) -> Value:
         """Whether the block was live when this task began."""
         birth = self.birth(slot, where)
         return (birth != 0) & (birth != _now())
 
-    def origin(self, slot: Value, where: Scalar = True, steady: bool = True) -> Coordinates:
+    def origin(self, slot: Value, where: Scalar = True, unchanging: bool = True) -> Coordinates:
         """The coordinates of the cell that the block belongs to."""
         found = {}
         for position, (axis, (low, high)) in enumerate(self.level.bounds.items()):
             address = self._header(slot) + (_ORIGIN + 4 * position)
-            found[axis] = narrow(address.load(i32, where, steady=steady, coherent=not steady), low, high)
+            found[axis] = narrow(
+                address.load(i32, where, movable=unchanging, coherent=not unchanging), low, high
+            )
         return found
 
     def take(self, origin: Coordinates) -> Value:
@@ -140,7 +146,7 @@ class Pool(Region):
         return self.counter(STARVED).load(i32, coherent=True) != 0
 
     def remember_extent(self) -> None:
-        self.counter(PEAK).store(self.extent(steady=False))
+        self.counter(PEAK).store(self.extent(unchanging=False))
 
     def give_back(self, slot: Value) -> None:
         """Frees a zeroed block, in a task that takes none and that follows `remember_extent`."""

@@ -71,16 +71,16 @@ def word(which: int) -> Pointer:
 
 def clock() -> Value:
     """This launch's time. A replay's arguments never change, so it counts from a base on the device."""
-    return parameter(CLOCK) + word(CLOCK_BASE).load(i64, steady=True)
+    return parameter(CLOCK) + word(CLOCK_BASE).load(i64, movable=True)
 
 
 def draw() -> Value:
     """Set from the seed, and different for each call that draws random numbers."""
-    return parameter(DRAW) + word(DRAW_BASE).load(u64, steady=True)
+    return parameter(DRAW) + word(DRAW_BASE).load(u64, movable=True)
 
 
 def halted_earlier() -> Value:
-    halt = word(HALT).load(i64, steady=True)
+    halt = word(HALT).load(i64, movable=True)
     return (halt != 0) & (halt != clock())
 
 

@@ -18,10 +18,16 @@ from snodes.layout.walk import Walker, out_of_range, shifted
 
 
 class Storage:
-    """Scalars of one type, found by index."""
+    """Scalars of one type, found by index.
+
+    An access has two halves. `find` or `reach` gives the *cell* that the indices name. Then `load`, `store`
+    or `atomic` works on the scalar in that cell, and nothing else knows how it is kept there.
+    """
 
     def __init__(self, name: str, dtype: DType) -> None:
         self.name, self.dtype = name, dtype
+        self.offset = 0
+        """Of its bytes in a cell. Whatever arranges the cells sets it, and only storages use it."""
 
     def __repr__(self) -> str:
         return self.name
@@ -35,9 +41,9 @@ class Storage:
         """The memory that holds it, and that finds it."""
         raise NotImplementedError
 
-    def read(self, indices: Sequence[Value], steady: bool = False) -> Value:
-        """A `steady` read promises that this task does not change the value."""
-        add = current().pure if steady else current().emit
+    def read(self, indices: Sequence[Value], unchanging: bool = False) -> Value:
+        """An `unchanging` read promises that this task does not change the value."""
+        add = current().pure if unchanging else current().emit
         return Value(add("read", self.dtype, tuple(x.op for x in indices), self))
 
     def write(self, indices: Sequence[Value], new: Scalar) -> None:
@@ -59,13 +65,28 @@ class Storage:
         """The error for indices that are out of range."""
         raise NotImplementedError
 
-    def find(self, walker: Walker, indices: Sequence[Value], steady: bool) -> tuple[Pointer, Value]:
-        """The address to read, and whether there is one."""
+    def find(self, walker: Walker, indices: Sequence[Value], unchanging: bool) -> tuple[Pointer, Value]:
+        """The cell to read, and whether there is one."""
         raise NotImplementedError
 
     def reach(self, walker: Walker, indices: Sequence[Value]) -> tuple[Pointer, Value]:
-        """The address to write, and whether there is one. If not, that is an error."""
+        """The cell to write, and whether there is one. If not, that is an error."""
         raise NotImplementedError
+
+    def load(
+        self, cell: Pointer, where: Scalar = True, *, movable: bool = False, region: object = None
+    ) -> Value:
+        """`region` is for a copy of a cell that is kept elsewhere."""
+        return (cell + self.offset).load(self.dtype, where, region=region or self.alias, movable=movable)
+
+    def store(self, cell: Pointer, new: Value, where: Scalar = True, *, region: object = None) -> None:
+        (cell + self.offset).store(new, where, region=region or self.alias)
+
+    def atomic(
+        self, cell: Pointer, operator: str, operand: Value, where: Scalar = True, *, unordered: bool = False
+    ) -> Value:
+        """Gives the old value."""
+        return (cell + self.offset).atomic(operator, operand, where, region=self.alias, unordered=unordered)
 
 
 class Place(Storage):
@@ -75,7 +96,11 @@ class Place(Storage):
         super().__init__(name, dtype)
         self.level, self.shift = level, tuple(shift)
         """`shift` is the field's first index along each axis."""
-        self.offset = 0
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its bytes are just a `dtype`'s, and its own, so that they may be copied or lent."""
+        return True
 
     @property
     def always_there(self) -> bool:
@@ -86,7 +111,9 @@ class Place(Storage):
         return [top.home.data, *(each for pool in top.pools() for each in (pool.data, pool.headers))]
 
     def offset_of(self, indices: Sequence[int]) -> int | None:
-        """Where a scalar is in its region, if it is in range and no sparse level has a say in that."""
+        """Where a plain scalar is in its region, if it is in range and no sparse level has a say in that."""
+        if not self.is_plain:
+            return None
         rest = {axis: x - by for axis, x, by in zip(self.level.axes, indices, self.shift, strict=True)}
         address = self.offset
         for level in reversed(self.level.path):
@@ -105,13 +132,20 @@ class Place(Storage):
     def outside(self, indices: Sequence[Value]) -> tuple[Message, list[Value]]:
         return out_of_range(self.level, indices, self.shift), list(indices)
 
-    def find(self, walker: Walker, indices: Sequence[Value], steady: bool) -> tuple[Pointer, Value]:
-        found = walker.find(self.level, shifted(self.level, indices, self.shift), steady)
-        return found.cell + self.offset, found.in_range
+    def find(self, walker: Walker, indices: Sequence[Value], unchanging: bool) -> tuple[Pointer, Value]:
+        found = walker.find(self.level, shifted(self.level, indices, self.shift), unchanging)
+        return found.cell, found.in_range
 
     def reach(self, walker: Walker, indices: Sequence[Value]) -> tuple[Pointer, Value]:
-        cell, exists = walker.reach(self.level, indices, self.shift)
-        return cell + self.offset, exists
+        return walker.reach(self.level, indices, self.shift)
+
+
+def fill_their_cells(places: Sequence[Place]) -> bool:
+    """Whether each cell is an array of just these places, which have one type, in this order."""
+    level, size = places[0].level, places[0].dtype.size
+    return level.cell_bytes == len(places) * size and all(
+        place.is_plain and (place.level, place.offset) == (level, n * size) for n, place in enumerate(places)
+    )
 
 
 class Array:
@@ -160,14 +194,14 @@ class Column(Storage):
         shape = Message.at_index(OutOfRangeError, " is outside an array of shape ", self.array.shape)
         return Message(index.parts + shape.parts, OutOfRangeError), [*indices, *self.array.shape]
 
-    def find(self, walker: Walker, indices: Sequence[Value], steady: bool) -> tuple[Pointer, Value]:
+    def find(self, walker: Walker, indices: Sequence[Value], unchanging: bool) -> tuple[Pointer, Value]:
         address, size = self.array.data.start, self.array.element_bytes
         if indices:
             row: Scalar = 0
             for x, extent in zip(indices[:-1], self.array.shape[1:], strict=True):
                 row = (row + cast(x, i64)) * cast(extent, i64)
             address = address.at(row, size).at(indices[-1], size)
-        return address + self.offset, self.contains(indices)
+        return address, self.contains(indices)
 
     def reach(self, walker: Walker, indices: Sequence[Value]) -> tuple[Pointer, Value]:
         address, inside = self.find(walker, indices, False)
@@ -194,8 +228,8 @@ class SharedCell(Storage):
     def buffers(self) -> list[Buffer]:
         return [self.buffer]
 
-    def find(self, walker: Walker, indices: Sequence[Value], steady: bool) -> tuple[Pointer, Value]:
-        return self.buffer.start + self.offset, value(True)
+    def find(self, walker: Walker, indices: Sequence[Value], unchanging: bool) -> tuple[Pointer, Value]:
+        return self.buffer.start, value(True)
 
     def reach(self, walker: Walker, indices: Sequence[Value]) -> tuple[Pointer, Value]:
         return self.find(walker, indices, False)

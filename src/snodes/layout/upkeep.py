@@ -80,7 +80,7 @@ def _forget_blocks(pool: Pool, schedule: Schedule) -> Job:
     def forget(group: Value) -> None:
         with lanes(minimum(pool.extent() - int32(group) * size, size)) as lane:
             slot = int32(group) * size + lane + 1
-            with when(live := level.only_links and pool.birth(slot, steady=False) != 0):
+            with when(live := level.only_links and pool.birth(slot, unchanging=False) != 0):
                 found = _locate(pool, slot, value(live))
                 with when(found.slot == slot):
                     level.deactivate(found.container, found.step)
@@ -203,7 +203,7 @@ def _sweep(pool: Pool, schedule: Schedule) -> Task:
     def build() -> None:
         with groups(pool.extent()) as number:
             slot = number + 1
-            live = pool.birth(slot, steady=False) != 0
+            live = pool.birth(slot, unchanging=False) != 0
             barrier()
             with when(live):  # noqa: SIM117
                 with when(_locate(pool, slot, live).slot != slot):

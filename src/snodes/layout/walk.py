@@ -98,19 +98,19 @@ class Walker:
         """Walks emitted so far may be out of date from here on."""
         self._moment += 1
 
-    def loader(self, level: Level, where: Scalar, steady: bool = False) -> Load:
-        steady = steady or level.path[0] not in self._changing
-        return lambda address, dtype: address.load(dtype, where, steady=steady, coherent=not steady)
+    def loader(self, level: Level, where: Scalar, unchanging: bool = False) -> Load:
+        unchanging = unchanging or level.path[0] not in self._changing
+        return lambda address, dtype: address.load(dtype, where, movable=unchanging, coherent=not unchanging)
 
     def find(
-        self, level: Level, goal: Coordinates, steady: bool = False, trusted: Sequence[Level] = ()
+        self, level: Level, goal: Coordinates, unchanging: bool = False, trusted: Sequence[Level] = ()
     ) -> Found:
-        """Walks without activating. A `steady` walk may miss what this task activates."""
-        steady = steady or level.path[0] not in self._changing
+        """Walks without activating. An `unchanging` walk may miss what this task activates."""
+        unchanging = unchanging or level.path[0] not in self._changing
 
         def build() -> Found:
             in_range = active = level.contains(goal)
-            load = self.loader(level, in_range, steady)
+            load = self.loader(level, in_range, unchanging)
             cell, slot = level.path[0].home.block(0), int32(0)
             for step in level.steps(goal):
                 container = cell + step.level.offset
@@ -121,7 +121,7 @@ class Walker:
                 cell = step.level.region.block(slot) if step.level.pooled else descend(cell, [step])
             return Found(container, cell, step, slot, in_range, active)
 
-        key = (self, level, *(x.op for x in goal.values()), *trusted, steady or self._moment + 2)
+        key = (self, level, *(x.op for x in goal.values()), *trusted, unchanging or self._moment + 2)
         return current().once(key, build)
 
     def reach(

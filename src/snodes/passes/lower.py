@@ -43,19 +43,19 @@ class _Lowerer(Rewriter):
             walker.something_changed()
         match op.code:
             case "read":
-                address, exists = op.attr.find(walker, self.operands(op), op.pure)
-                result = address.load(op.type, exists, region=op.attr.alias, steady=op.pure)
+                cell, exists = op.attr.find(walker, self.operands(op), op.pure)
+                result = op.attr.load(cell, exists, movable=op.pure)
             case "write":
                 *indices, new = self.operands(op)
-                address, exists = op.attr.reach(walker, indices)
-                address.store(new, exists, region=op.attr.alias)
+                cell, exists = op.attr.reach(walker, indices)
+                op.attr.store(cell, new, exists)
             case "update" if op.attr[1] == TOUCH:
                 self._touch(op.attr[0], self.operands(op)[:-1])
             case "update":
                 (storage, operator), (*indices, operand) = op.attr, self.operands(op)
-                address, exists = storage.reach(walker, indices)
+                cell, exists = storage.reach(walker, indices)
                 unordered = applies("deferral", self._effects.only_accumulates(storage, "add"))
-                result = address.atomic(operator, operand, exists, region=storage.alias, unordered=unordered)
+                result = storage.atomic(cell, operator, operand, exists, unordered=unordered)
             case "query":
                 result = op.attr.emit(walker, self.operands(op))
             case "change":

@@ -22,10 +22,10 @@ class _Sharer(Rewriter):
         self._effects = effects
 
     def rewrite(self, op: Op) -> Op | None:
-        is_steady = (op.code == "read" and self._effects.is_steady(op.attr)) or (
+        is_unchanging = (op.code == "read" and self._effects.is_unchanging(op.attr)) or (
             op.code == "query" and op.attr.level.path[0] not in self._effects.changing
         )
-        if applies("sharing", is_steady):
+        if applies("sharing", is_unchanging):
             return current().pure(op.code, op.type, tuple(map(self.operand, op.args)), op.attr)
         return self.copy(op)
 

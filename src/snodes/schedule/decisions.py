@@ -137,7 +137,7 @@ def _why_no_tile(op: Op, loop: Op, relative: Relative, effects: Effects, schedul
     if effects.may_vanish(place):
         return "the loop deactivates cells of its tree"
     if op.code == "read":
-        if not effects.is_steady(place):
+        if not effects.is_unchanging(place):
             return "the loop also writes the field"
     elif not (effects.only_accumulates(place, "add") or effects.only_accumulates(place, TOUCH)):
         return "the loop touches the field other than by `+=` or `-=` with the result unused"

@@ -159,22 +159,21 @@ class _Scheduler(Rewriter):
             self._body(list(self._visit.coordinates.values()))
 
     def _at_own_cell(self, op: Op) -> Op | None:
-        place, address = storage_of(op), self._block
+        place, cell = storage_of(op), self._block
         assert isinstance(place, Place)
         inner, exists = Cells(place.level).inner, value(True)
         if op.code != "read" and any(level.sparse and level not in self._loop.attr.inner for level in inner):
             action = ActivateInBlock(place.level, place.shift, inner=tuple(inner))
-            exists = action.request("change", u1, [Value(address.op), *self._visit.positions])
+            exists = action.request("change", u1, [Value(cell.op), *self._visit.positions])
         if op.code == "update" and op.attr[1] == TOUCH:
             return None
         for level, position in zip(inner, self._visit.positions, strict=True):
-            address = level.cell(address + level.offset, position)
-        address += place.offset
+            cell = level.cell(cell + level.offset, position)
         if op.code == "read":
-            return address.load(op.type, region=place, steady=op.pure).op
+            return place.load(cell, movable=op.pure).op
         if op.code == "update":
-            return address.atomic(op.attr[1], self.operands(op)[-1], exists, region=place).op
-        address.store(self.operands(op)[-1], exists, region=place)
+            return place.atomic(cell, op.attr[1], self.operands(op)[-1], exists).op
+        place.store(cell, self.operands(op)[-1], exists)
         return None
 
     def _over_bins(self, bins: Binned) -> None:

@@ -168,10 +168,7 @@ class GatherTile(Tile):
         )
         corner = zip(at, self.plan.extents, self.plan.places[0].shift, self.plan.low, strict=True)
         cell = self.linear(local) + self.linear([n * size + shift - low for n, size, shift, low in corner])
-        return [
-            (self.address(cell, place), (source + place.offset).load(place.dtype, where, region=place))
-            for place in self.plan.places
-        ]
+        return [(self.address(cell, place), place.load(source, where)) for place in self.plan.places]
 
 
 def _copy(

@@ -106,7 +106,7 @@ class Binning:
     def _emit_count(self, source: Any, given: Value) -> Value:
         """No launch changes it before the last that needs it."""
         if isinstance(source, Field):
-            return cast(source._places()[0].read([], steady=True), i64)
+            return cast(source._places()[0].read([], unchanging=True), i64)
         head = self._list()
         return Value(current().pure("query", i32, (), Length(head, ()))) if source is None and head else given
 

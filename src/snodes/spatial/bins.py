@@ -111,7 +111,7 @@ class Bins(Iterable):
     def _members(self, cell: Sequence[Value]) -> Iterator[Value]:
         sorter = self._sorter
         with serial(sorter.start.read(cell), sorter.stop.read(cell)) as entry:
-            yield sorter.domain.particle(entry, steady=False)
+            yield sorter.domain.particle(entry, movable=False)
 
     @contextmanager
     def _iterate(self, parallel: bool) -> Iterator[Iteration]:

@@ -62,30 +62,29 @@ class Carrier:
         for convoy in self._convoys:
             level, is_last = convoy[0], convoy is self._convoys[-1]
             is_array = Cells(level).is_box and len(level.path) == 1 and not level.children
+            is_array &= all(place.is_plain for place in level.places)
             if not self._is_small and is_array and not session().backend.schedule.lockstep:
                 self._move_words(sorter, level, count)
                 convoy = []
             if convoy:
                 with Box().parallel([count]) as [entry]:
                     source = sorter.domain.particle(entry) + int32(self._first[0])
-                    for place, address in self._rows(convoy, count, entry):
-                        address.store(place.read([source]), region=self.spare)
+                    for place, row in self._rows(convoy, count, entry):
+                        place.store(row, place.read([source]), region=self.spare)
             if convoy or is_last:
                 with Box().and_once(count, finish if is_last else lambda: None) as entry:
-                    for place, address in self._rows(convoy, count, entry):
-                        place.write(
-                            [entry + int32(self._first[0])], address.load(place.dtype, region=self.spare)
-                        )
+                    for place, row in self._rows(convoy, count, entry):
+                        place.write([entry + int32(self._first[0])], place.load(row, region=self.spare))
                     if is_last:
                         sorter.write_entry(entry, entry)
 
     def _rows(self, convoy: Sequence[Level], count: Value, entry: Value) -> Iterator[tuple[Place, Pointer]]:
-        """Where each of an entry's scalars waits."""
+        """The copy of a cell in which each of an entry's scalars waits."""
         start = self.spare.start
         for level in sorted(
             convoy, key=lambda level: -(level.cell_bytes & -level.cell_bytes)
         ):  # So rows are aligned.
-            yield from ((place, start.at(entry, level.cell_bytes) + place.offset) for place in level.places)
+            yield from ((place, start.at(entry, level.cell_bytes)) for place in level.places)
             start = start.at(count, level.cell_bytes)
 
     def _move_words(self, sorter: Sorter, level: Level, count: Value) -> None:

@@ -96,7 +96,7 @@ class Sorter:
         self._device.upload(self._address(total), np.array([number], np.int32))
 
     def _particles(self, total: SharedCell) -> Value:
-        return narrow(total.read([], steady=True), 0, self.domain.most_particles + 1)
+        return narrow(total.read([], unchanging=True), 0, self.domain.most_particles + 1)
 
     def total(self) -> Value:
         """For launches after the one that enters the particles."""
@@ -110,7 +110,7 @@ class Sorter:
         """Particles that have never moved count as wholly out of order."""
         totals = self.totals
         before, changes, had_moved = (
-            x.read([], steady=True) for x in (totals.disorder_before, totals.changes, totals.had_moved)
+            x.read([], unchanging=True) for x in (totals.disorder_before, totals.changes, totals.had_moved)
         )
         return int32(minimum(cast(before, i64) + select(had_moved, maximum(changes, 0), i32.high), i32.high))
 

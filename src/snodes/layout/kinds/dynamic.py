@@ -134,7 +134,7 @@ class Append(NodeAction):
                 index.set(taken)
                 item, stored = walker.reach(level.items, [*prefix, taken], (*self.shift, 0), trusted=[level])
                 for place, x in zip(self.places, values, strict=True):
-                    (item + place.offset).store(x, stored, region=place)
+                    place.store(item, x, stored)
             with otherwise():
                 length.atomic("add", int32(-1))
                 text = f"append to a full list of {level.most} items at "

@@ -14,7 +14,7 @@ def test_an_iteration_draws_from_its_indices_and_the_seed_alone():
     body = seeded(draws(dense((4, 4))))
     needed = sources(ops(body, "write")[0].args[-1])
     assert not ops(body, "random") and set(ops(body, "index")) <= needed
-    assert [op.attr.name for op in needed if op.code == "param"] == ["draw", "status"]
+    assert sorted(op.attr.name for op in needed if op.code == "param") == ["draw", "status"]
 
 
 def test_two_draws_differ():

@@ -36,6 +36,8 @@ def sample():
         ("add", "args", lambda op, body: (op.args[0], const(i64, 1)), "mixes"),
         ("add", "args", lambda op, body: (op.args[0], op), "not visible"),
         ("add", "type", lambda op, body: f32, "does not take"),
+        ("add", "attr", lambda op, body: 1, "as an attribute"),
+        ("load", "attr", lambda op, body: tuple(op.attr), "as an attribute"),
         ("if", "args", lambda op, body: (const(i32, 1),), "needs a bool"),
         ("load", "args", lambda op, body: (const(i32, 0), op.args[1]), "needs a pointer"),
         ("store", "args", lambda op, body: (*op.args[:2], *ops(body, "add")), "not visible"),

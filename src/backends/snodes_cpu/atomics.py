@@ -15,11 +15,11 @@ def atomic(out: Writer, op: Op, is_used: bool) -> str:
         return ""
 
     def on_one_lane(operands: list[str]) -> str:
-        address = moved(out, operands[0], op.attr.offset)
+        address = moved(out, operands[0], op.access.offset)
         if op.code == "cas":
             return _swap(out, scalar_type(op.type), op.type.size, address, *operands[1:])[0]
         return update(
-            out, op.type, op.attr.operator, address, alignment(op.args[0], op.attr.offset), operands[1:]
+            out, op.type, op.access.operator, address, alignment(op.args[0], op.access.offset), operands[1:]
         )
 
     operands = (op.args[0], *op.args[2:])
@@ -27,7 +27,7 @@ def atomic(out: Writer, op: Op, is_used: bool) -> str:
         if op.args[0] in out.shapes.varying:  # An atomic waits for its line, so ask for all the lines first.
             for lane in range(out.width):
                 address = out.pure(f"extractelement <{out.width} x ptr> {out.vector(op.args[0])}, i32 {lane}")
-                prefetch(out, moved(out, address, op.attr.offset), nearest=True)
+                prefetch(out, moved(out, address, op.access.offset), nearest=True)
         return out.lane_by_lane(running(out, op), operands, op.type if is_used else None, on_one_lane)
     element = scalar_type(op.type)
     old = out.stack(element)

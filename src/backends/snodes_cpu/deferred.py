@@ -29,7 +29,7 @@ class Table(NamedTuple):
 
     @classmethod
     def for_op(cls, op: Op) -> Table:
-        return cls(op.type, op.attr.width, alignment(op.args[0], op.attr.offset))
+        return cls(op.type, op.access.width, alignment(op.args[0], op.access.offset))
 
     @property
     def name(self) -> str:
@@ -48,7 +48,7 @@ class Table(NamedTuple):
 
     def add(self, out: Writer, op: Op) -> None:
         pointers = f"<{out.width} x ptr>"
-        at = out.let(f"getelementptr i8, {pointers} {out.vector(op.args[0])}, i64 {op.attr.offset}")
+        at = out.let(f"getelementptr i8, {pointers} {out.vector(op.args[0])}, i64 {op.access.offset}")
         if (mask := memory.running(out, op)) is not None:
             sink = out.splat("ptr", memory.sink(out))
             at = out.let(f"select {out.mask_type} {mask}, {pointers} {at}, {pointers} {sink}")

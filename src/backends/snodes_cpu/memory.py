@@ -27,7 +27,7 @@ def is_private(op: Op) -> bool:
 def _is_padded(op: Op) -> bool:
     """Whether a load may run a little past its values. A caller's own array has no such room."""
     start = root(op.args[0])
-    return start.code == "scratch" or bool(start.attr.is_padded)
+    return start.code == "scratch" or bool(start.parameter.is_padded)
 
 
 def sink(out: Writer) -> str:
@@ -71,7 +71,7 @@ def _runs(out: Writer, op: Op, length: int, offset: int, mask: Mask) -> list[tup
 
 
 def _lane_addresses(out: Writer, op: Op, mask: Mask, spare: str) -> list[str]:
-    address, offset, kind = op.args[0], op.attr.offset, f"<{out.width} x ptr>"
+    address, offset, kind = op.args[0], op.access.offset, f"<{out.width} x ptr>"
     pattern = out.shapes.patterns.get(address)
     if pattern and mask is None:
         return [moved(out, out.scalar(address), offset + n) for n in pattern.offsets]
@@ -98,7 +98,7 @@ def _transposed(out: Writer, kind: str, four: Sequence[str]) -> list[str]:
 
 def load(out: Writer, op: Op) -> list[str]:
     """One scalar or vector for each of the load's values."""
-    dtype, access = op.type, op.attr
+    dtype, access = op.type, op.access
     element = scalar_type(dtype)
     offsets = [access.offset + n * dtype.size for n in range(access.width)]
     if out.shapes.is_uniform(op):
@@ -122,7 +122,7 @@ def load(out: Writer, op: Op) -> list[str]:
 
 def _indexed_addresses(out: Writer, op: Op, mask: Mask) -> list[str] | None:
     """In one array, 32-bit indices are cheaper than addresses. A resting lane reads its start."""
-    address, offset = op.args[0], op.attr.offset
+    address, offset = op.args[0], op.access.offset
     if address.code != "offset" or address in out.shapes.patterns or address.args[1].type is not i32:
         return None
     base, index = address.args
@@ -176,7 +176,7 @@ def walks_a_run(out: Writer, op: Op, loop: Op) -> bool:
     """Whether each lane of a load in this loop's body steps through an unchanging array of its own."""
     address = op.args[0]
     if not (
-        op.pure and op in out.shapes.varying and op.type.size == 4 and op.attr.width == 1 and _is_padded(op)
+        op.pure and op in out.shapes.varying and op.type.size == 4 and op.access.width == 1 and _is_padded(op)
     ):
         return False
     is_fixed = all(each.depth < loop.depth for each in (op.args[1], *address.args[:1]))
@@ -245,7 +245,7 @@ def store(out: Writer, op: Op, adding: bool = False) -> None:
                 put(
                     element,
                     out.scalar(each),
-                    moved(out, out.scalar(op.args[0]), op.attr.offset + n * dtype.size),
+                    moved(out, out.scalar(op.args[0]), op.access.offset + n * dtype.size),
                 )
         return
     mask, vectors = running(out, op), [out.vector(x) for x in values]
@@ -254,7 +254,7 @@ def store(out: Writer, op: Op, adding: bool = False) -> None:
             if adding and mask:  # Scratch memory has margins, and this zero changes nothing.
                 vector = out.let(f"select {out.mask_type} {mask}, {kind} {vector}, {kind} zeroinitializer")
             for lanes, address, part in _runs(
-                out, op, length, op.attr.offset + n * dtype.size, None if adding else mask
+                out, op, length, op.access.offset + n * dtype.size, None if adding else mask
             ):
                 run_kind = vector_type(dtype, length)
                 x = vector if length == out.width else out.shuffle(kind, vector, "poison", lanes)
@@ -273,7 +273,7 @@ def store(out: Writer, op: Op, adding: bool = False) -> None:
                     out.intrinsic(f"masked.store.{suffix(dtype, length)}.p0", "void", *operands)
         return
     padded = (
-        adding and alignment(op.args[0], op.attr.offset) == 16
+        adding and alignment(op.args[0], op.access.offset) == 16
     )  # Adding zero to a neighbour changes nothing.
     row_kind, found = rows(out, dtype, vectors, padded)
     for row, address in zip(found, _lane_addresses(out, op, mask, sink(out)), strict=True):

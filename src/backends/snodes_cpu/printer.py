@@ -103,7 +103,7 @@ class _Printer:
         self.tables = {
             op: Table.for_op(op)
             for op in walk(body)
-            if op.code == "atomic" and op.attr.unordered and op.args[0] in self._shapes.varying
+            if op.code == "atomic" and op.access.unordered and op.args[0] in self._shapes.varying
         }
         for parameter in parameters(body):
             address = out.at_entry(f"getelementptr i64, ptr %arguments, i32 {slots.index(parameter)}")
@@ -218,7 +218,7 @@ class _Printer:
         out.do(f"store {kind} {new}, ptr {address}")
 
     def _call(self, op: Op) -> None:
-        out, result = self._out, op.attr.result
+        out, result = self._out, op.function.result
 
         def call(operands: list[str]) -> str:
             actuals = "".join(

@@ -65,7 +65,7 @@ class Uniformity:
             case "atomic" | "cas":
                 self.varying.add(op)
             case "call":
-                if not uniform or op.attr.result is None:  # A report is made once for each lane.
+                if not uniform or op.function.result is None:  # A report is made once for each lane.
                     self.varying.add(op)
             case _:
                 if op.code == "var":

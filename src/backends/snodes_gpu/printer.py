@@ -136,7 +136,7 @@ class _Printer:
             case "scratch":
                 name = self._name(op)
                 return f"__shared__ Pack<char, {op.attr}, 16> {name}_; pointer {name} = {name}_.at;"
-            case "call" if op.attr.result is None:
+            case "call" if op.function.result is None:
                 return self._expression(op, args) + ";"
         return None
 
@@ -154,13 +154,13 @@ class _Printer:
             case "shift":
                 return f"{args[0]} + {op.attr}"
             case "part":
-                return f"{args[0]}.at[{op.attr}]" if op.args[0].attr.width > 1 else args[0]
+                return f"{args[0]}.at[{op.attr}]" if op.args[0].access.width > 1 else args[0]
             case "assumed":
                 return "true"
             case "any":
                 return f"any_in_lockstep({args[0]})"
             case "call":
-                passed = [*args, *(self._slots[each] for each in parameters(op.attr.body))]
+                passed = [*args, *(self._slots[each] for each in parameters(op.function.body))]
                 return f"{self._symbols[op.attr]}({', '.join(passed)})"
         return _spelt(op.code, op.args[-1].type, *args)
 
@@ -199,7 +199,7 @@ class _Printer:
         return f"for (i32 {name}_ = 0; {name}_ < {count}; {name}_ += {self._team})"
 
     def _memory(self, op: Op, args: list[str]) -> None:
-        access, name = op.attr, self._name(op)
+        access, name = op.access, self._name(op)
         dtype = op.args[2].type if op.code == "store" else op.type
         size, address = access.width * dtype.size, f"({args[0]} + {access.offset})"
         aligned = max(min(alignment(op.args[0], access.offset), size & -size), dtype.size)
@@ -222,7 +222,7 @@ class _Printer:
             )
 
     def _wide_add(self, op: Op, args: list[str]) -> Iterator[str]:
-        values, offset = args[2:], op.attr.offset
+        values, offset = args[2:], op.access.offset
         while values:
             at = f"({op.type}*)({args[0]} + {offset})"
             room = min(alignment(op.args[0], offset) // 4, len(values))

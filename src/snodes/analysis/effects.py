@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 from snodes.ir.fold import split_constant
 from snodes.ir.nodes import Block, Op, used, walk
-from snodes.layout.actions import Activate
+from snodes.layout.actions import Activate, NodeAction
 from snodes.layout.domains import Binned
 from snodes.layout.level import Level
 from snodes.layout.storage import Place, Storage
@@ -16,8 +16,13 @@ TOUCH = "touch"
 
 
 def storage_of(op: Op) -> Storage:
-    storage: Storage = op.attr[0] if op.code == "update" else op.attr
+    storage: Storage = op.attr.storage if op.code == "update" else op.attr
     return storage
+
+
+def action_of(op: Op) -> NodeAction:
+    action: NodeAction = op.attr
+    return action
 
 
 def indices_of(op: Op) -> tuple[Op, ...]:
@@ -30,7 +35,7 @@ def parallel_loop(body: Block) -> Op | None:
 
 def loop_indices(loop: Op) -> dict[int, Op]:
     """The indices that the body uses, by position."""
-    return {op.attr[0]: op for op in loop.blocks[0] if op.code == "index"}
+    return {op.index.position: op for op in loop.blocks[0] if op.code == "index"}
 
 
 class Effects:
@@ -55,14 +60,14 @@ class Effects:
         for op in walk(body):
             if op.code in ACCESSES:
                 self._access(op, storage_of(op))
-            elif op.code in ("load", "store", "atomic") and isinstance(op.attr.region, Storage):
-                self.accesses[op.attr.region].append(op)  # At a loop's own cell, so it activates nothing.
-                self.written |= {op.attr.region} if op.code != "load" else set()
+            elif op.code in ("load", "store", "atomic") and isinstance(op.access.region, Storage):
+                self.accesses[op.access.region].append(op)  # At a loop's own cell, so it activates nothing.
+                self.written |= {op.access.region} if op.code != "load" else set()
             elif op.code == "query":
-                self.trees.add(op.attr.level.path[0])
-                self.watched.add(op.attr.level.path[0])
+                self.trees.add(action_of(op).level.path[0])
+                self.watched.add(action_of(op).level.path[0])
             elif op.code == "change":
-                action = op.attr
+                action = action_of(op)
                 self.trees.add(action.level.path[0])
                 self.changing.add(action.level.path[0])
                 self._writes_passively[action.level.path[0]].add(False)
@@ -98,7 +103,7 @@ class Effects:
         return storage.alias not in self.written and not self.may_vanish(storage)
 
     def _is_blind(self, op: Op, operator: str) -> bool:
-        return op.code == "update" and op.attr[1] == operator and op not in self._used
+        return op.code == "update" and op.update.operator == operator and op not in self._used
 
     def only_accumulates(self, storage: Storage, operator: str) -> bool:
         """Whether the task touches the storage solely by this atomic, and never looks at a result."""
@@ -116,7 +121,7 @@ class Effects:
 
     def may_wait(self, update: Op) -> bool:
         """Whether nothing in the task can tell if this atomic happens now or at the end."""
-        storage, operator = update.attr
+        storage, operator = storage_of(update), update.update.operator
         if self.may_vanish(storage) or self.shows_activation(storage):
             return False
         return self.only_accumulates(storage, operator) or all(

@@ -5,7 +5,7 @@ inactive cell, so such a task is followed by one that zeroes those. A pooled cel
 unlinked with the stray value in it.
 """
 
-from snodes.analysis.effects import indices_of, invariants, parallel_loop, separates, storage_of
+from snodes.analysis.effects import action_of, indices_of, invariants, parallel_loop, separates, storage_of
 from snodes.ir.nodes import Block, Op, walk
 from snodes.layout.level import Level
 from snodes.layout.storage import Place
@@ -14,7 +14,7 @@ from snodes.layout.storage import Place
 def _target(op: Op) -> tuple[Level, tuple[int, ...], tuple[Op, ...]] | None:
     """The level, offset and indices of the cell that an op changes."""
     if op.code == "change":
-        return op.attr.level, op.attr.shift, op.args[: len(op.attr.shift)]
+        return action_of(op).level, action_of(op).shift, op.args[: len(action_of(op).shift)]
     if op.code in ("write", "update") and isinstance(place := storage_of(op), Place):
         return place.level, place.shift, indices_of(op)
     return None
@@ -25,11 +25,11 @@ def contested_levels(body: Block) -> list[Level]:
     if loop is None:
         return []
     targets = {op: target for op in walk(loop.blocks[0]) if (target := _target(op))}
-    unlinking = [op for op in targets if op.code == "change" and op.attr.unlinks]
+    unlinking = [op for op in targets if op.code == "change" and action_of(op).unlinks]
     found = []
-    for level in dict.fromkeys(op.attr.level for op in unlinking if not op.attr.level.pooled):
+    for level in dict.fromkeys(action_of(op).level for op in unlinking if not action_of(op).level.pooled):
         writes = {cell for op, cell in targets.items() if level in cell[0].path and op not in unlinking}
-        cells = writes | {targets[op] for op in unlinking if op.attr.level is level}
+        cells = writes | {targets[op] for op in unlinking if action_of(op).level is level}
         varying = set(walk(loop.blocks[0])) - invariants(loop)
         if writes and not (len(cells) == 1 and separates(cells.pop()[2], loop, varying)):
             found.append(level)

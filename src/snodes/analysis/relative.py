@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from snodes.analysis.effects import ACCESSES, indices_of, storage_of
-from snodes.ir.nodes import Block, Op, walk
+from snodes.ir.nodes import Block, Op, TileBase, walk
 from snodes.ir.types import i32
 from snodes.layout.level import Level
 from snodes.layout.storage import Place
@@ -54,7 +54,7 @@ def relative_accesses(body: Block, cell: Sequence[Op]) -> dict[Op, list[Delta]]:
 
 
 @dataclass
-class TilePlan:
+class TilePlan(TileBase):
     """Accesses to the fields of one level, and the box that holds them all for one block."""
 
     accumulates: bool

@@ -10,6 +10,7 @@ from collections.abc import Collection
 from snodes.analysis.effects import (
     ACCESSES,
     Effects,
+    action_of,
     indices_of,
     invariants,
     loop_indices,
@@ -44,7 +45,7 @@ class Repeats:
 
     def _activated_by(self, op: Op) -> Level | None:
         if op.code == "change":
-            level = op.attr.level
+            level = action_of(op).level
         elif op.code in ("write", "update") and isinstance(place := storage_of(op), Place):
             if place.always_there or self._is_at_own_cell(op, place):
                 return None
@@ -77,7 +78,7 @@ class Repeats:
             ops = self._effects.accesses[alias]
             if any(op.code not in ("write", "update") or op in needed for op in ops):
                 return None  # It looks at its own writes, so a second run may go another way.
-            operators = {op.attr[1] if op.code == "update" else "write" for op in ops}
+            operators = {op.update.operator if op.code == "update" else "write" for op in ops}
             if len(operators) > 1 or operators.isdisjoint(("write", *_IDEMPOTENT)):
                 found |= {buffer for op in ops for buffer in storage_of(op).buffers()}
         if any(op.code == "report" and op.attr.prints for op in self._ops):
@@ -99,7 +100,7 @@ class Repeats:
                 op.code == "load" and root(op.args[0]).attr in self._raw_writes
             ):
                 return None
-            if op.code == "read" and not self._effects.is_unchanging(op.attr):
+            if op.code == "read" and not self._effects.is_unchanging(storage_of(op)):
                 if not self._is_private(op):
                     return None
                 pending += self._writes_before(op)
@@ -112,7 +113,7 @@ class Repeats:
         """Whether each iteration has one scalar of the storage to itself, so a variable can stand for it."""
         if self._loop is None:
             return False
-        ops, body, storage = self._effects.accesses[read.attr.alias], self._loop.blocks[0], read.attr
+        ops, body, storage = self._effects.accesses[storage_of(read).alias], self._loop.blocks[0], read.attr
         inside = set(walk(body))
         return (
             all(
@@ -134,4 +135,6 @@ class Repeats:
                 last = self._ops.index(body[-1])
                 break
         earlier = set(self._ops[: last + 1])
-        return [op for op in self._effects.accesses[read.attr.alias] if op.code != "read" and op in earlier]
+        return [
+            op for op in self._effects.accesses[storage_of(read).alias] if op.code != "read" and op in earlier
+        ]

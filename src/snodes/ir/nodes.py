@@ -10,69 +10,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
+from types import NoneType, UnionType
 from typing import Any, NamedTuple
 
 from snodes.errors import Span
 from snodes.ir.types import DType, Number, u1
 
-
-class Form(NamedTuple):
-    """What an opcode takes. `operands` is None where their number varies."""
-
-    operands: int | None
-    blocks: int = 0
-    effect: bool = False
-    """Whether the op matters even when nothing uses its value."""
-
-
-MACHINE_OPS = {
-    "const": Form(0),  # attr: the value
-    "param": Form(0),  # attr: a Parameter
-    "argument": Form(0),  # of a Function
-    "convert": Form(1),  # a float that is out of an integer's range gives an unspecified value
-    "bitcast": Form(1),
-    "var": Form(1),  # initial value
-    "get": Form(1),  # var
-    "set": Form(2),  # var, value
-    "scratch": Form(0),  # attr: bytes; memory of one team, not initialised
-    "offset": Form(2),  # pointer, index; attr: bytes an index
-    "shift": Form(1),  # pointer; attr: bytes
-    "load": Form(2),  # pointer, condition; attr: an Access; zero where the condition fails
-    "part": Form(1),  # a load of several values; attr: which one
-    "store": Form(None, effect=True),  # pointer, condition, values
-    "atomic": Form(None, effect=True),  # pointer, condition, values; gives the old value if there is one
-    "cas": Form(4, effect=True),  # pointer, condition, expected, new; gives the old value
-    "assumed": Form(0),  # true; stands for a check that the `if` around it made, and keeps its users in
-    "prefetch": Form(1, effect=True),  # pointer, of the first lane; any address will do
-    "if": Form(1, 2),
-    "for": Form(2, 1),  # start, stop; the op is the index
-    "loop": Form(0, 1, effect=True),
-    "scope": Form(0, 1),
-    "exit": Form(0),  # attr: the enclosing for, loop or scope to leave
-    "groups": Form(1, 1),  # count; shared out among teams; the op is the index
-    "lanes": Form(1, 1),  # count; shared out within a team; the op is the index; attr: a tile that it flushes
-    "barrier": Form(0, effect=True),  # the team's members wait for each other
-    "fence": Form(0, effect=True),  # other threads see this one's earlier stores before its next atomic
-    "any": Form(1),  # in a Function: whether the condition holds on any thread in lockstep with this one
-    "call": Form(None, effect=True),  # attr: a Function
-}
-"""With the intrinsics, all that a back end sees."""
-
-SOURCE_OPS = {
-    "each": Form(None, 1),  # a parallel loop; attr: its domain; operands: the extents of a box
-    "index": Form(1),  # each; attr: (position, low, high)
-    "modify": Form(2),  # var, value; attr: the operator; atomic on a variable that threads share
-    "read": Form(None),  # indices; attr: a Storage
-    "write": Form(None, effect=True),  # indices, value; attr: a Storage
-    "update": Form(None, effect=True),  # indices, value; attr: (Storage, operator); gives the old value
-    "query": Form(None),  # coordinates; attr: a NodeAction that changes nothing
-    "change": Form(None, effect=True),  # coordinates, values; attr: a NodeAction
-    "random": Form(0, effect=True),  # 64 random bits
-    "report": Form(None, effect=True),  # values; attr: a Message to print or to raise
-}
-"""What the front end adds, and the passes remove."""
-
-FORMS = MACHINE_OPS | SOURCE_OPS
 FLOATING = ("const", "param", "argument")
 """These stand in no block, and are visible everywhere."""
 PADDING = 64
@@ -82,7 +25,17 @@ LOOPS = ("for", "loop", "groups", "lanes", "each")
 
 
 class Op:
-    """One statement, and the value that it gives. A value is visible to the end of its block."""
+    """One statement, and the value that it gives. A value is visible to the end of its block.
+
+    `attr` holds what is not an operand, and `FORMS` gives its type for each opcode. Code that knows the
+    opcode reads it under a name that has that type.
+    """
+
+    access: Access
+    function: Function
+    index: Index
+    parameter: Parameter
+    update: Update
 
     __slots__ = (
         "args",
@@ -114,6 +67,9 @@ class Op:
     def __repr__(self) -> str:
         return f"<{self.code} {self.type}>"
 
+
+for _name in Op.__annotations__:  # Each is the slot `attr` again, which costs less than a property.
+    setattr(Op, _name, vars(Op)["attr"])
 
 Block = list[Op]
 
@@ -172,6 +128,105 @@ class Task:
     span: Span | None = None
 
 
+class Update(NamedTuple):
+    """What an atomic on a field or an array does."""
+
+    storage: StorageBase
+    operator: str
+
+
+class Index(NamedTuple):
+    """One of a parallel loop's indices, and its least and greatest value."""
+
+    position: int
+    low: int
+    high: int
+
+
+# The layers above derive the attributes of the source ops from these.
+
+
+class StorageBase:
+    """What is read and written by index."""
+
+
+class DomainBase:
+    """What a parallel loop runs over."""
+
+
+class ActionBase:
+    """An operation on a node's activity."""
+
+
+class MessageBase:
+    """Text to print or to raise."""
+
+
+class TileBase:
+    """The plan of a tile."""
+
+
+class Form(NamedTuple):
+    """What an opcode takes. `operands` is None where their number varies."""
+
+    operands: int | None
+    blocks: int = 0
+    effect: bool = False
+    """Whether the op matters even when nothing uses its value."""
+    attr: type | UnionType = NoneType
+    """The type of its attribute."""
+
+
+MACHINE_OPS = {
+    "const": Form(0, attr=int | float),
+    "param": Form(0, attr=Parameter),
+    "argument": Form(0),  # of a Function
+    "convert": Form(1),  # a float that is out of an integer's range gives an unspecified value
+    "bitcast": Form(1),
+    "var": Form(1),  # initial value
+    "get": Form(1),  # var
+    "set": Form(2),  # var, value
+    "scratch": Form(0, attr=int),  # attr: bytes; memory of one team, not initialised
+    "offset": Form(2, attr=int),  # pointer, index; attr: bytes an index
+    "shift": Form(1, attr=int),  # pointer; attr: bytes
+    "load": Form(2, attr=Access),  # pointer, condition; zero where the condition fails
+    "part": Form(1, attr=int),  # a load of several values; attr: which one
+    "store": Form(None, effect=True, attr=Access),  # pointer, condition, values
+    "atomic": Form(None, effect=True, attr=Access),  # as store; gives the old value if there is one
+    "cas": Form(4, effect=True, attr=Access),  # pointer, condition, expected, new; gives the old
+    "assumed": Form(0),  # true; stands for a check that the `if` around it made, and keeps its users in
+    "prefetch": Form(1, effect=True),  # pointer, of the first lane; any address will do
+    "if": Form(1, 2),
+    "for": Form(2, 1),  # start, stop; the op is the index
+    "loop": Form(0, 1, effect=True),
+    "scope": Form(0, 1),
+    "exit": Form(0, attr=Op),  # attr: the enclosing for, loop or scope to leave
+    "groups": Form(1, 1),  # count; shared out among teams; the op is the index
+    "lanes": Form(1, 1, attr=TileBase | None),  # as groups, but within a team; attr: a tile that it flushes
+    "barrier": Form(0, effect=True),  # the team's members wait for each other
+    "fence": Form(0, effect=True),  # other threads see this one's earlier stores before its next atomic
+    "any": Form(1),  # in a Function: whether the condition holds on any thread in lockstep with this one
+    "call": Form(None, effect=True, attr=Function),
+}
+"""With the intrinsics, all that a back end sees."""
+
+SOURCE_OPS = {
+    "each": Form(None, 1, attr=DomainBase),  # a parallel loop; operands: the extents of a box
+    "index": Form(1, attr=Index),  # each
+    "modify": Form(2, attr=str),  # var, value; attr: the operator; atomic on a variable that threads share
+    "read": Form(None, attr=StorageBase),  # indices
+    "write": Form(None, effect=True, attr=StorageBase),  # indices, value
+    "update": Form(None, effect=True, attr=Update),  # indices, value; gives the old value
+    "query": Form(None, attr=ActionBase),  # coordinates; the action changes nothing
+    "change": Form(None, effect=True, attr=ActionBase),  # coordinates, values
+    "random": Form(0, effect=True),  # 64 random bits
+    "report": Form(None, effect=True, attr=MessageBase),  # values; prints or raises
+}
+"""What the front end adds, and the passes remove."""
+
+FORMS = MACHINE_OPS | SOURCE_OPS
+
+
 def const(type: DType, value: Number) -> Op:
     wrapped = type.wrap(value)
     return _const(type, wrapped, repr(wrapped))
@@ -204,13 +259,13 @@ def used(block: Block) -> set[Op]:
 
 
 def functions(block: Block) -> list[Function]:
-    return list(dict.fromkeys(op.attr for op in walk(block) if op.code == "call"))
+    return list(dict.fromkeys(op.function for op in walk(block) if op.code == "call"))
 
 
 def parameters(block: Block) -> list[Parameter]:
     """The parameters that `block` and the functions it calls read, in order of first use."""
     blocks = [block, *(function.body for function in functions(block))]
-    found = (arg.attr for each in blocks for op in walk(each) for arg in op.args if arg.code == "param")
+    found = (arg.parameter for each in blocks for op in walk(each) for arg in op.args if arg.code == "param")
     return list(dict.fromkeys(found))
 
 
@@ -227,7 +282,7 @@ def alignment(address: Op, offset: int = 0) -> int:
     while address.code in ("offset", "shift"):
         bits |= address.attr
         address = address.args[0]
-    bits |= address.attr.alignment if address.code == "param" else 16
+    bits |= address.parameter.alignment if address.code == "param" else 16
     return bits & -bits
 
 

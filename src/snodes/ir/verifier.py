@@ -1,9 +1,11 @@
 """Checks the IR's rules. The tests run it after every pass."""
 
+from types import NoneType
+
 from snodes.errors import SnodesError
 from snodes.ir.facts import broken_facts
 from snodes.ir.intrinsics import INTRINSICS, spelling
-from snodes.ir.nodes import FORMS, SOURCE_OPS, Block, Op, functions
+from snodes.ir.nodes import FLOATING, FORMS, SOURCE_OPS, Block, Op, functions
 from snodes.ir.types import pointer, u1
 
 _MEMORY = ("load", "store", "atomic", "cas")
@@ -33,7 +35,7 @@ class _Verifier:
 
     def block(self, block: Block, around: list[Op]) -> None:
         for op in block:
-            problem = self._operands(op) or _types(op) or self._position(op, around)
+            problem = self._operands(op) or _types(op) or _attribute(op) or self._position(op, around)
             if problem:
                 raise _invalid(op, problem)
             self._visible.add(op)
@@ -74,6 +76,14 @@ class _Verifier:
         if self._lowered and self._is_task and op.code in _WRITES and "lanes" not in codes:
             return "would be repeated by the whole team"
         return None
+
+
+def _attribute(op: Op) -> str | None:
+    for each in (op, *(arg for arg in op.args if arg.code in FLOATING)):
+        expected = FORMS[each.code].attr if each.code in FORMS else NoneType
+        if not isinstance(each.attr, expected):
+            return f"has {each.attr!r} as an attribute, where {each.code} takes {expected}"
+    return None
 
 
 def _types(op: Op) -> str | None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 from snodes.ir.builder import current
+from snodes.ir.nodes import ActionBase
 from snodes.ir.statements import Pointer, when
 from snodes.ir.types import DType, void
 from snodes.ir.values import Value, value
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class NodeAction:
+class NodeAction(ActionBase):
     level: Level
     shift: tuple[int, ...]
     """What the caller's indices exceed the level's coordinates by."""

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from snodes.ir.builder import current
+from snodes.ir.nodes import DomainBase, Index
 from snodes.ir.statements import Pointer, int32, parameter, serial, when
 from snodes.ir.types import i32, i64, u1, void
 from snodes.ir.values import Scalar, Value, cast, constant, maximum, minimum, narrow
@@ -28,7 +29,7 @@ def unravel(flat: Value, extents: Sequence[Scalar]) -> list[Value]:
     return [flat, *reversed(digits)] if extents else []
 
 
-class Domain:
+class Domain(DomainBase):
     @contextmanager
     def _each(
         self, bounds: Sequence[tuple[int, int]], extents: Sequence[Value] = ()
@@ -38,7 +39,7 @@ class Domain:
         types = [x.dtype for x in extents] or [i32] * len(bounds)
         with builder.inside(loop):
             yield [
-                Value(builder.emit("index", dtype, (loop,), (position, low, max(high - 1, low))))
+                Value(builder.emit("index", dtype, (loop,), Index(position, low, max(high - 1, low))))
                 for position, (dtype, (low, high)) in enumerate(zip(types, bounds, strict=True))
             ]
 

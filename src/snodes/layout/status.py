@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from snodes.errors import KernelTypeError, RunError, Span
 from snodes.ir.builder import current
-from snodes.ir.nodes import Function, Parameter
+from snodes.ir.nodes import Function, MessageBase, Parameter
 from snodes.ir.statements import Pointer, call, int32, outline, parameter, when
 from snodes.ir.types import DType, f64, i32, i64, u64
 from snodes.ir.values import Scalar, Value, bit_cast, cast, constant
@@ -44,7 +44,7 @@ class Hole(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Message:
+class Message(MessageBase):
     """Text to print, or with `error` to raise. One that `warns` has one value."""
 
     parts: tuple[str | Hole, ...]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from snodes.errors import KernelTypeError, OutOfRangeError
 from snodes.ir.builder import current
-from snodes.ir.nodes import Parameter
+from snodes.ir.nodes import Parameter, StorageBase, Update
 from snodes.ir.statements import Pointer, parameter, when
 from snodes.ir.types import DType, i32, i64, void
 from snodes.ir.values import Scalar, Value, cast, value, within
@@ -17,7 +17,7 @@ from snodes.layout.status import FIRST_CELL, SHARED, SHARED_BYTES, Message
 from snodes.layout.walk import Walker, out_of_range, shifted
 
 
-class Storage:
+class Storage(StorageBase):
     """Scalars of one type, found by index.
 
     An access has two halves. `find` or `reach` gives the *cell* that the indices name. Then `load`, `store`
@@ -51,7 +51,7 @@ class Storage:
 
     def update(self, indices: Sequence[Value], operator: str, operand: Scalar) -> Value:
         args = (*(x.op for x in indices), cast(operand, self.dtype).op)
-        return Value(current().emit("update", self.dtype, args, (self, operator)))
+        return Value(current().emit("update", self.dtype, args, Update(self, operator)))
 
     @property
     def always_there(self) -> bool:

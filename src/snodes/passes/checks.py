@@ -36,7 +36,7 @@ def _moving_part(check: Op) -> tuple[Op, int]:
 def _checks(loop: Op) -> Iterator[Op]:
     """The conditions on the loop's accesses that are fixed, or that compare its index with a fixed limit."""
     inside = set(walk([loop]))
-    pending = [op.args[1] for op in walk(loop.blocks[0]) if op.code in ("load", "store") and op.attr.region]
+    pending = [op.args[1] for op in walk(loop.blocks[0]) if op.code in ("load", "store") and op.access.region]
     while pending:
         op = pending.pop()
         if op not in inside:

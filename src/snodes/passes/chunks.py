@@ -23,7 +23,7 @@ def _chunk_bits(loop: Op) -> int:
             found[op] = op.args[1].attr
         elif op.pure and (shifts := [found[arg] for arg in op.args if arg in found]):
             found[op] = min(shifts)
-            if op.code == "load" and op.attr.region is None:
+            if op.code == "load" and op.access.region is None:
                 bits.append(found[op])
     return min(bits) if bits and _FEWEST_BITS <= min(bits) < loop.type.bits - 1 else 0
 

@@ -47,8 +47,8 @@ class _Demoter(Rewriter):
     def rewrite(self, op: Op) -> Op | None:
         if op not in self._private:
             return self.copy(op)
-        storage, operator = op.attr
+        storage, operator = storage_of(op), op.update.operator
         *indices, operand = self.operands(op)
         old = storage.read(indices)
         storage.write(indices, COMBINE[operator](old, operand))
-        return old.op  # type: ignore[no-any-return]
+        return old.op

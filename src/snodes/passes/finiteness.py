@@ -6,7 +6,7 @@ write(x[i], v)    ->    if not abs(v) < inf: report("stores {v}")
 
 import math
 
-from snodes.analysis.effects import ACCESSES, indices_of, storage_of
+from snodes.analysis.effects import ACCESSES, action_of, indices_of, storage_of
 from snodes.errors import NonFiniteError
 from snodes.ir.builder import Builder, current
 from snodes.ir.nodes import Block, Op, walk
@@ -29,7 +29,7 @@ def _conversions_to_indices(body: Block) -> set[Op]:
     sets: dict[Op, list[Op]] = {}
     for op in walk(body):
         if op.code in ACCESSES or op.code in ("query", "change"):
-            pending += indices_of(op) if op.code in ACCESSES else op.args[: len(op.attr.shift)]
+            pending += indices_of(op) if op.code in ACCESSES else op.args[: len(action_of(op).shift)]
         elif op.code == "set":
             sets.setdefault(op.args[0], []).append(op.args[1])
     seen: set[Op] = set()
@@ -50,7 +50,7 @@ class _Checker(Rewriter):
         if op in self._conversions:
             self._check(operands[0], "turns ", " into an index")
         elif op.code == "change":
-            for x in operands[len(operands) - len(op.attr.places) :]:
+            for x in operands[len(operands) - len(action_of(op).places) :]:
                 self._check(x, "stores ")
         elif op.code in ("write", "update") and not isinstance(storage_of(op), SharedCell):
             self._check(operands[-1], "stores ")

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from snodes.analysis.effects import TOUCH, Effects
+from snodes.analysis.effects import TOUCH, Effects, action_of, storage_of
 from snodes.ir.builder import Builder, current
 from snodes.ir.fold import split_constant
 from snodes.ir.nodes import LOOPS, Op, Task
@@ -43,23 +43,24 @@ class _Lowerer(Rewriter):
             walker.something_changed()
         match op.code:
             case "read":
-                cell, exists = op.attr.find(walker, self.operands(op), op.pure)
-                result = op.attr.load(cell, exists, movable=op.pure)
+                cell, exists = storage_of(op).find(walker, self.operands(op), op.pure)
+                result = storage_of(op).load(cell, exists, movable=op.pure)
             case "write":
                 *indices, new = self.operands(op)
-                cell, exists = op.attr.reach(walker, indices)
-                op.attr.store(cell, new, exists)
-            case "update" if op.attr[1] == TOUCH:
-                self._touch(op.attr[0], self.operands(op)[:-1])
+                cell, exists = storage_of(op).reach(walker, indices)
+                storage_of(op).store(cell, new, exists)
+            case "update" if op.update.operator == TOUCH:
+                self._touch(op.attr.storage, self.operands(op)[:-1])
             case "update":
-                (storage, operator), (*indices, operand) = op.attr, self.operands(op)
+                storage, operator = storage_of(op), op.update.operator
+                *indices, operand = self.operands(op)
                 cell, exists = storage.reach(walker, indices)
                 unordered = applies("deferral", self._effects.only_accumulates(storage, "add"))
                 result = storage.atomic(cell, operator, operand, exists, unordered=unordered)
             case "query":
-                result = op.attr.emit(walker, self.operands(op))
+                result = action_of(op).emit(walker, self.operands(op))
             case "change":
-                result = op.attr.emit(walker, self.operands(op))
+                result = action_of(op).emit(walker, self.operands(op))
                 walker.something_changed()
             case "report":
                 walker.reporter.report(op.attr, self.operands(op))

@@ -11,7 +11,7 @@ That is legal when the atomic `may_wait`. A total of f32 terms is an f64, or it 
 import math
 from collections.abc import Collection
 
-from snodes.analysis.effects import Effects, indices_of, invariants, parallel_loop
+from snodes.analysis.effects import Effects, indices_of, invariants, parallel_loop, storage_of
 from snodes.ir.builder import Builder, current
 from snodes.ir.nodes import Op, Task, walk
 from snodes.ir.optimisations import applies
@@ -31,7 +31,7 @@ def _identity(operator: str, dtype: DType) -> Value:
 
 
 def _total_type(update: Op) -> DType:
-    return f64 if update.type is f32 and update.attr[1] == "add" else update.type
+    return f64 if update.type is f32 and update.update.operator == "add" else update.type
 
 
 def _key(op: Op) -> tuple[object, ...]:
@@ -67,13 +67,13 @@ class _Reducer(Rewriter):
     def rewrite(self, op: Op) -> Op | None:
         if op.code == "update" and _key(op) in self._totals:
             total, touched = self._totals[_key(op)]
-            total.set(COMBINE[op.attr[1]](total, cast(self.operands(op)[-1], total.dtype)))
+            total.set(COMBINE[op.update.operator](total, cast(self.operands(op)[-1], total.dtype)))
             touched.set(True)
             return None
         if op.code != "each":
             return self.copy(op)
         for update in self._updates:
-            start = _identity(update.attr[1], _total_type(update))
+            start = _identity(update.update.operator, _total_type(update))
             self._totals[_key(update)] = Variable(start), Variable(False)
         memory = scratch(8 * self._team + 1)
         loop = self.copy(op)
@@ -86,7 +86,7 @@ class _Reducer(Rewriter):
         return loop
 
     def _flush(self, update: Op, values: Pointer) -> None:
-        (storage, operator), dtype = update.attr, _total_type(update)
+        storage, operator, dtype = storage_of(update), update.update.operator, _total_type(update)
         total, touched = self._totals[_key(update)]
         flag = values + 8 * self._team
         with lanes(1):  # The same lane read the last total, so it needs no barrier.

@@ -14,7 +14,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Mapping
 
-from snodes.analysis.effects import TOUCH, indices_of, storage_of
+from snodes.analysis.effects import TOUCH, action_of, indices_of, storage_of
 from snodes.ir.builder import Builder, current
 from snodes.ir.nodes import Block, Op, walk
 from snodes.ir.rewrite import Rewriter, prune
@@ -62,21 +62,23 @@ class _Rehearser(Rewriter):
             return self.copy(op)
         variable, operands = self._variables[op.attr], self.operands(op)
         if op.code == "write":
-            variable.set(select(op.attr.contains(operands[:-1]), operands[-1], constant(variable.dtype, 0)))
+            variable.set(
+                select(storage_of(op).contains(operands[:-1]), operands[-1], constant(variable.dtype, 0))
+            )
         return variable.op if op.code == "read" else None
 
     def _declare_variables(self, statement: Op) -> None:
         for op in walk([statement]):
             is_access = op.code in ("read", "write") and op in self._kept
             if is_access and op.attr in self._written and op.attr not in self._variables:
-                self._variables[op.attr] = Variable(op.attr.read(self._indices(op)))
+                self._variables[op.attr] = Variable(storage_of(op).read(self._indices(op)))
 
     def _indices(self, op: Op) -> list[Value]:
         return [Value(self.operand(index)) for index in indices_of(op)]
 
     def _touch(self, op: Op) -> None:
         if op.code == "change":
-            with when(op.attr.level.contains(op.attr.level_coordinates(self.operands(op)))):
+            with when(action_of(op).level.contains(action_of(op).level_coordinates(self.operands(op)))):
                 self.copy(op)
             return
         place, indices = storage_of(op), self._indices(op)

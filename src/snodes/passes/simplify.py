@@ -1,6 +1,6 @@
 """Forwards variables, and shares and hoists the reads that nothing in the task can change."""
 
-from snodes.analysis.effects import Effects
+from snodes.analysis.effects import Effects, action_of, storage_of
 from snodes.ir.builder import Builder, current
 from snodes.ir.nodes import Block, Op
 from snodes.ir.optimisations import applies
@@ -22,8 +22,8 @@ class _Sharer(Rewriter):
         self._effects = effects
 
     def rewrite(self, op: Op) -> Op | None:
-        is_unchanging = (op.code == "read" and self._effects.is_unchanging(op.attr)) or (
-            op.code == "query" and op.attr.level.path[0] not in self._effects.changing
+        is_unchanging = (op.code == "read" and self._effects.is_unchanging(storage_of(op))) or (
+            op.code == "query" and action_of(op).level.path[0] not in self._effects.changing
         )
         if applies("sharing", is_unchanging):
             return current().pure(op.code, op.type, tuple(map(self.operand, op.args)), op.attr)

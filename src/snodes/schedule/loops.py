@@ -165,14 +165,14 @@ class _Scheduler(Rewriter):
         if op.code != "read" and any(level.sparse and level not in self._loop.attr.inner for level in inner):
             action = ActivateInBlock(place.level, place.shift, inner=tuple(inner))
             exists = action.request("change", u1, [Value(cell.op), *self._visit.positions])
-        if op.code == "update" and op.attr[1] == TOUCH:
+        if op.code == "update" and op.update.operator == TOUCH:
             return None
         for level, position in zip(inner, self._visit.positions, strict=True):
             cell = level.cell(cell + level.offset, position)
         if op.code == "read":
             return place.load(cell, movable=op.pure).op
         if op.code == "update":
-            return place.atomic(cell, op.attr[1], self.operands(op)[-1], exists).op
+            return place.atomic(cell, op.update.operator, self.operands(op)[-1], exists).op
         place.store(cell, self.operands(op)[-1], exists)
         return None
 

@@ -199,7 +199,7 @@ class SumTile(Tile):
 
     def __init__(self, plan: TilePlan, interleaved: bool, body: Block) -> None:
         super().__init__(plan, interleaved)
-        self._operator = next(iter(plan.accesses)).attr[1]
+        self._operator = next(iter(plan.accesses)).update.operator
         self._summed = [] if self._operator == TOUCH else plan.places
         self._first_of: dict[Op, frozenset[int]] = {}
         """The first access of each such set, and the set's offsets."""

@@ -96,7 +96,9 @@ class Growth:
     ) -> Precaution:
         """With `may_look`, it may read the pools' counters, and grow a pool ahead of need."""
         program, pools = call.program, self._pools
-        launch, demand = program.launches[number], program.demand(number, call.inputs)
+        if not (launch := program.launches[number]).takes:
+            return NO_PRECAUTION
+        demand = program.demand(number, call.inputs)
         if not (needs := self._needs(launch, demand, forecast.bound)):
             return NO_PRECAUTION
         spoiled = launch.lasting if pools.limit else launch.spoils
@@ -178,11 +180,11 @@ class Growth:
     def starved(self, launch: Launch) -> list[Pool]:
         return [pool for pool in launch.takes if self._pools.counters(pool).is_starved]
 
-    def make_room(self, launch: Launch, starved: Collection[Pool], factor: float) -> bool:
+    def make_room(self, launch: Launch, starved: Collection[Pool], is_retry: bool) -> bool:
         """Whether every pool and workspace that was too small is larger now."""
         for pool in starved:
             self._pools.zero_counter(pool, STARVED)
-        found = [self._pools.grow(pool, factor) for pool in starved]
+        found = [self._pools.grow(pool, 4 if is_retry else 2, is_retry) for pool in starved]
         for space in (*launch.asks, _SPARE):
             wanted = np.zeros(1, np.int64)
             self._machine.backend.download(self._memory.address(space) + self._memory.sizes[space], wanted)

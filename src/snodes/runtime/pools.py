@@ -47,10 +47,11 @@ class Pools:
         """For each pool that is open, the most blocks that the device could hold."""
         self.plenty: dict[Pool, int] = {}
         """As many as a task that unlinks none can need."""
+        self._capacities: dict[Pool, int] = {}
         self._relinkers: dict[Pool, Program] = {}
 
     def capacity(self, pool: Pool) -> int:
-        return int(self._memory.values.get(pool.capacity, 0))
+        return self._capacities.get(pool, 0)
 
     def counters(self, pool: Pool) -> Counters:
         """Waits for every launch."""
@@ -86,11 +87,12 @@ class Pools:
     def close(self, pool: Pool) -> None:
         self._set_capacity(pool, 0)
         self._memory.release(pool.data, pool.headers, pool.order)
-        for table in (self.ceiling, self.plenty, self._relinkers):
+        for table in (self.ceiling, self.plenty, self._capacities, self._relinkers):
             table.pop(pool, None)
 
     def _set_capacity(self, pool: Pool, blocks: int) -> None:
         self._memory.pool_bytes += (blocks - self.capacity(pool)) * bytes_a_block(pool)
+        self._capacities[pool] = blocks
         self._memory.settle(pool.capacity, blocks)
 
     def _resize(self, pool: Pool, blocks: int, extent: int | None) -> None:
@@ -126,14 +128,18 @@ class Pools:
             yield
             details["to"] = self.capacity(pool)
 
-    def grow(self, pool: Pool, factor: float) -> bool:
-        """Whether the pool now has more room than it had."""
+    def grow(self, pool: Pool, factor: float, is_retry: bool = False) -> bool:
+        """Whether the pool now has more room than it had. A table may only need to be rid of stale keys.
+
+        On a retry, its keys without blocks are no stale ones, but those of the launch that found no room.
+        """
         counters, capacity, plenty = self.counters(pool), self.capacity(pool), self.plenty[pool]
-        is_stale = counters.keys > max(2 * counters.taken, capacity // 2)
+        keys = 0 if is_retry else counters.keys
+        is_stale = keys > max(2 * counters.taken, capacity // 2)
         wanted = math.ceil(capacity * factor)
         wanted = min(wanted, plenty) if capacity < plenty else wanted
         blocks = capacity if is_stale else min(wanted, self._room(pool))
-        if blocks <= capacity and counters.keys <= counters.taken:
+        if blocks <= capacity and keys <= counters.taken:
             return False
         while True:
             try:

@@ -96,7 +96,6 @@ class Queue:
         if self.trace.is_on:
             with self.trace.call(program.name):
                 self._send_whole(program, inputs, clock)
-                self.settle_if_needed()  # Or launches that a halt has skipped would be timed.
         elif program.is_plain:
             if self.forecast.blank:
                 self.forecast.blank -= program.writes
@@ -128,16 +127,18 @@ class Queue:
         for number in range(first, stop):
             launch = program.launches[number]
             if not (launch.takes or launch.asks or launch.visits):
-                forecast.follow(launch, {})
+                forecast.follow(launch)
                 continue
-            self._start(Launches(call, first, number))
+            if first < number:
+                self._start(Launches(call, first, number))
             if launch.visits:
                 self.sort_if_due(launch.visits)
             self._send_one(call, number)
             first = number + 1
-            if self._head is not None:
+            if self._head is not None or self.trace.is_on:  # Launches that a halt skips must not be timed.
                 self.settle_if_needed()
-        self._start(Launches(call, first, stop))
+        if first < stop:
+            self._start(Launches(call, first, stop))
 
     def sort_if_due(self, pool: Pool, visits: int = 1) -> None:
         if sorter := self.ordering.sorter_if_due(pool, self.forecast, visits):
@@ -158,9 +159,8 @@ class Queue:
 
     def _start(self, launches: Launches) -> None:
         call, first, stop, _ = launches
-        if first < stop:
-            call.program.launch(call.time_of(first), call.draw, call.inputs, first, stop)
-            self.note(launches, launches.may_want_room)
+        call.program.launch(call.time_of(first), call.draw, call.inputs, first, stop)
+        self.note(launches, bool(self._journal) or launches.may_want_room)
 
     def note(self, sent: Sent, may_want_room: bool) -> None:
         self.is_unchecked = self._head is None
@@ -214,6 +214,7 @@ class Queue:
         call, number, growth = halted.call, halted.first, self.growth
         launch, words = call.program.launches[number], self._reports.read()
         before = {pool: self._pools.capacity(pool) for pool in launch.takes}
+        has_starved: set[Pool] = set()
         for attempt in itertools.count():
             self.forecast.forget()
             starved, precaution = growth.starved(launch), halted.precaution
@@ -223,8 +224,9 @@ class Queue:
                 growth.undo(call, precaution)
             if precaution.way is Way.redo:
                 self.forecast.blank = set(precaution.restores)
-            if not growth.make_room(launch, starved, 4 if attempt else 2):
+            if not growth.make_room(launch, starved, not has_starved.isdisjoint(starved)):
                 return False
+            has_starved.update(starved)
             self._reports.resume(words)
             if not self._fill_gaps(halted):
                 words = self._reports.read()

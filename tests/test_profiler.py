@@ -35,7 +35,7 @@ def test_the_tables_show_loops_compilations_waits_and_growth(profiled, capsys):
     )
     first, calls = profiled
     assert re.search(r"spread +3 ", kernels)
-    assert re.search(rf"a parallel loop over a box +test_profiler.py:{first + 3} +3 ", kernels)
+    assert re.search(rf"a parallel loop over a box +test_profiler.py:{first + 3} +3 ", kernels), kernels
     assert f"test_profiler.py:{first} " in kernels and re.search(r"spread +1 +0 ", compiles)
     assert re.search(rf"the result of spread +test_profiler.py:{calls} +3 ", waits)
     assert int(re.search(r"pointer\[16384\] +\d+ +7 +(\d+)", growth)[1]) >= 20

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from snodes.errors import OutOfMemoryError
 from snodes.ir.nodes import TICKS, Parameter, Task
 from snodes.ir.schedule import Schedule
-from snodes.runtime.backend import HOST, Launcher, Step
+from snodes.runtime.backend import HOST, Launcher, Step, address_of
 from snodes_cpu import compiler, host
 from snodes_cpu.printer import may_be_shared, print_module
 from snodes_cpu.threads import pool
@@ -121,7 +121,7 @@ class CpuBackend:
         self._maps.pop(address).close()
 
     def upload(self, address: int, array: NDArray[Any]) -> None:
-        ctypes.memmove(address, array.ctypes.data, array.nbytes)
+        ctypes.memmove(address, address_of(array), array.nbytes)
 
     def download(self, address: int, array: NDArray[Any]) -> None:
-        ctypes.memmove(array.ctypes.data, address, array.nbytes)
+        ctypes.memmove(address_of(array), address, array.nbytes)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from snodes.errors import BackendError
 from snodes.ir.nodes import TICKS, Parameter, Task
 from snodes.ir.schedule import Schedule
-from snodes.runtime.backend import Launcher, Step
+from snodes.runtime.backend import Launcher, Step, address_of
 from snodes_gpu.driver import Driver, Kernel
 from snodes_gpu.printer import print_module
 
@@ -112,7 +112,7 @@ class GpuBackend:
         self._driver.free(address)
 
     def upload(self, address: int, array: NDArray[Any]) -> None:
-        self._driver.upload(address, array.ctypes.data, array.nbytes)
+        self._driver.upload(address, address_of(array), array.nbytes)
 
     def download(self, address: int, array: NDArray[Any]) -> None:
-        self._driver.download(array.ctypes.data, address, array.nbytes)
+        self._driver.download(address_of(array), address, array.nbytes)

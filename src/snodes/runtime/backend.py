@@ -19,6 +19,13 @@ HOST, CUDA, ROCM = (1, 0), 2, 10
 """DLPack's name for the host, and its numbers for the two kinds of GPU."""
 
 
+def address_of(array: NDArray[Any]) -> int:
+    """`array.ctypes` costs as much as a launch."""
+    if array.flags.writeable and array.size:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    return int(array.ctypes.data)
+
+
 class Step(NamedTuple):
     """One task of a module, which has at most so many groups, with its arguments."""
 

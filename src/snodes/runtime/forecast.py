@@ -29,11 +29,11 @@ class Forecast:
     def know(self, pool: Pool, occupancy: int) -> None:
         self.occupancy[pool] = self.seen[pool] = occupancy
 
-    def follow(self, launch: Launch, demand: Mapping[Pool, float]) -> None:
+    def follow(self, launch: Launch, demand: Mapping[Pool, float] | None = None) -> None:
         self.blank -= launch.writes
-        for pool, blocks in demand.items():
-            self.occupancy[pool] = self.bound(pool) + blocks
-            self.unsorted.add(pool)
+        if demand:
+            self.occupancy |= {pool: self.bound(pool) + blocks for pool, blocks in demand.items()}
+            self.unsorted.update(demand)
         if launch.blanks:
             self.blank |= launch.blanks
             for pool in launch.frees:

@@ -214,8 +214,8 @@ class Queue:
         call, number, growth = halted.call, halted.first, self.growth
         launch, words = call.program.launches[number], self._reports.read()
         before = {pool: self._pools.capacity(pool) for pool in launch.takes}
-        has_starved: set[Pool] = set()
-        for attempt in itertools.count():
+        has_starved, retries = set[Pool](), 0
+        while True:
             self.forecast.forget()
             starved, precaution = growth.starved(launch), halted.precaution
             if words[HALT] == call.time_of(number):
@@ -226,7 +226,7 @@ class Queue:
                 self.forecast.blank = set(precaution.restores)
             if not growth.make_room(launch, starved, not has_starved.isdisjoint(starved)):
                 return False
-            has_starved.update(starved)
+            has_starved, retries = has_starved | set(starved), retries + 1
             self._reports.resume(words)
             if not self._fill_gaps(halted):
                 words = self._reports.read()
@@ -235,7 +235,7 @@ class Queue:
             self._journal.clear()
             if not (words := self._reports.read())[WANTING]:
                 break
-        for pool in before if attempt else ():
+        for pool in has_starved if retries > 1 else ():
             self._pools.trim(pool, before[pool])
         return not words[HALT]
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from snodes.errors import RunError
 from snodes.fields.field import Field
 from snodes.layout.level import Level
-from snodes.layout.storage import Place
+from snodes.layout.storage import Place, places_in
 from snodes.runtime.pools import bytes_a_block, path_of
 from snodes.runtime.session import HOLDERS, LOCK, session
 from snodes.runtime.trace import Event, Kind, users_frame
@@ -206,7 +206,7 @@ def _names_in_use() -> dict[Place, str]:
 
 def _fields_with(level: Level, names: dict[Place, str]) -> str:
     """Those whose values lie in the same blocks as this level's cells."""
-    places = [place for each in level.below() if each.region is level.region for place in each.places]
+    places = places_in(*(each for each in level.below() if each.region is level.region))
     return ", ".join(dict.fromkeys(names.get(x, "unnamed") if x.name == "field" else x.name for x in places))
 
 

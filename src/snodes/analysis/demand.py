@@ -11,7 +11,7 @@ from snodes.analysis.relative import TilePlan
 from snodes.ir.fold import bounds
 from snodes.ir.nodes import LOOPS, Block, Function, Op, Parameter
 from snodes.ir.types import Number
-from snodes.layout.pool import Pool
+from snodes.layout.level import Pool
 from snodes.layout.walk import Activation
 
 Values = Mapping[Parameter, Number]

@@ -17,6 +17,7 @@ from snodes.ir.statements import int32, when
 from snodes.layout.actions import Deactivate
 from snodes.layout.domains import Cells
 from snodes.layout.level import Level
+from snodes.layout.storage import places_in
 
 Share = TypeVar("Share")
 Messages = Mapping[int, list[tuple[int, Share]]]
@@ -124,7 +125,7 @@ class Grid:
         is_aligned = not any(
             math.gcd(self._curve.block, by) % n for n, by in zip(extents, shift, strict=True)
         )
-        is_ours = all(p in self._places and p.shift == shift for each in node.below() for p in each.places)
+        is_ours = all(p in self._places and p.shift == shift for p in places_in(*node.below()))
         return (node, extents) if is_aligned and is_ours else None
 
     def drop_ghosts(self) -> None:

@@ -19,7 +19,7 @@ from snodes.ir.statements import int32, when
 from snodes.ir.types import DType, i32
 from snodes.ir.values import Value, value
 from snodes.layout.domains import Box
-from snodes.layout.storage import Place
+from snodes.layout.storage import Place, places_in
 from snodes.runtime.arguments import NdarrayType
 from snodes.spatial.binning import Binning
 from snodes.spatial.bins import Bins, binning_of
@@ -36,7 +36,7 @@ class Cargo:
             raise ArgumentError("`migrate` moves what the bins carry, so give them a `carry=`")
         self.bins = bins
         self._groups: dict[DType, list[Place]] = {}
-        for place in (place for level in bins.carrier.levels for place in level.places):
+        for place in places_in(*bins.carrier.levels):
             self._groups.setdefault(place.dtype, []).append(place)
 
     def column(self, flag: Any) -> tuple[int, int]:

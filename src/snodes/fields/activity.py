@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from snodes.errors import KernelIndexError, LayoutError
-from snodes.fields.field import Field
+from snodes.fields.elements import Elements
 from snodes.fields.lists import List
 from snodes.fields.nodes import SNode
 from snodes.fields.scopes import in_either_scope
@@ -18,10 +18,11 @@ from snodes.ir.types import u1
 from snodes.layout.actions import Activate, Deactivate, IsActive
 from snodes.layout.kinds.dynamic import list_of
 from snodes.layout.level import Level
+from snodes.layout.storage import places_in
 
 
 def _node(given: Any) -> SNode:
-    node = given.snode if isinstance(given, Field) else given
+    node = given.snode if isinstance(given, Elements) else given
     if not isinstance(node, SNode) or not node._level.path:
         raise LayoutError(f"expected a field or a node below the root, not {given!r}")
     node._level.layout.use()
@@ -31,7 +32,7 @@ def _node(given: Any) -> SNode:
 def _cell(given: Any, indices: Any, doing: str, gives_index: bool = False) -> tuple[SNode, list[Any]]:
     """A field may stand for its node, but the indices are still the node's."""
     node, key = _node(given), flat_key(indices)
-    if isinstance(given, Field) and any(node._shift if gives_index else node._shift[: len(key)]):
+    if isinstance(given, Elements) and any(node._shift if gives_index else node._shift[: len(key)]):
         warn(
             f"{doing} uses the node's indices, which start at zero, but this field's start at "
             f"{list(node._shift)}; subtract that offset, and pass the field's `parent()`"
@@ -82,9 +83,9 @@ def _list(given: Any, indices: Any, doing: str, gives_index: bool = False) -> Li
     if not head.axes and len(key) == 1 and isinstance(key[0], int):  # Taichi's programs may pass a 0 here.
         key = []
     _level(node, key, whole_lists=True)
-    if isinstance(given, Field):
+    if isinstance(given, Elements):
         return List(head, key, (0,) * len(key), given._routines, given._type, given._places())
-    return List(head, key, (0,) * len(key), node._routines, None, head.items.places)
+    return List(head, key, (0,) * len(key), node._routines, None, places_in(head.items))
 
 
 def length(node: SNode, indices: Any = ()) -> Any:
@@ -102,7 +103,7 @@ def no_activate(*nodes: SNode) -> None:
     compilation().passive += [_node(node)._level.head for node in nodes]
 
 
-def rescale_index(a: Field | SNode, b: Field | SNode, I: Any) -> Any:  # noqa: E741
+def rescale_index(a: Elements | SNode, b: Elements | SNode, I: Any) -> Any:  # noqa: E741
     """An index of `a`, scaled by the ratio of the two shapes into one of `b`. Offsets are ignored."""
     source, target = _node(a)._level, _node(b)._level
     index = flat_key(I)

@@ -20,8 +20,7 @@ from snodes.ir.types import i32, u1, u8, u32
 from snodes.ir.values import Value, cast, constant, value
 from snodes.layout.actions import Activate, IsActive, NodeAction
 from snodes.layout.domains import Box, Cells, unravel
-from snodes.layout.level import Level
-from snodes.layout.pool import Pool
+from snodes.layout.level import Level, Pool
 from snodes.layout.storage import Place
 from snodes.layout.walk import Walker
 from snodes.runtime.arguments import NdarrayType

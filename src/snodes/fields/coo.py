@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from snodes.errors import ArgumentError, OutOfMemoryError, OutOfRangeError
+from snodes.fields.elements import Elements
 from snodes.fields.transfer import Array, by_member, cleaned_members, element_shape, is_active, limits
 from snodes.frontend.arrays import ArrayView
 from snodes.frontend.assignment import assign, load
@@ -23,14 +24,11 @@ from snodes.runtime.ndarray import Ndarray, clean
 from snodes.runtime.session import LOCK, session
 from snodes.runtime.tensors import to_host
 
-if TYPE_CHECKING:
-    from snodes.fields.field import Field
-
 Loop = Callable[..., AbstractContextManager[Sequence[Value]]]
 _ROWS = NdarrayType(i32, 2)
 
 
-def list_rows(field: Field, key: Hashable, rank: int, loops: Sequence[Loop], *given: int) -> Ndarray:
+def list_rows(field: Elements, key: Hashable, rank: int, loops: Sequence[Loop], *given: int) -> Ndarray:
     """The indices that some parallel loops give, in any order. Each loop takes the `given` numbers."""
 
     def body(out: ArrayView | None, *numbers: Value) -> Value:
@@ -52,7 +50,7 @@ def list_rows(field: Field, key: Hashable, rank: int, loops: Sequence[Loop], *gi
     return rows
 
 
-def list_cells(field: Field, plane: tuple[int, int] | None = None) -> Ndarray:
+def list_cells(field: Elements, plane: tuple[int, int] | None = None) -> Ndarray:
     """The cells where any component is active. `plane` is an axis, and the one index wanted along it."""
     places, firsts = field._places(), [company[0] for company in field._companies()]
 
@@ -69,7 +67,7 @@ def list_cells(field: Field, plane: tuple[int, int] | None = None) -> Ndarray:
     return list_rows(field, plane and plane[0], len(places[0].shift), loops, *(plane or ())[1:])
 
 
-def gather(field: Field, rows: Ndarray) -> Ndarray:
+def gather(field: Elements, rows: Ndarray) -> Ndarray:
     def body(at: ArrayView, out: ArrayView) -> None:
         with out._iterate(parallel=True) as ([row], _):
             assign(out[row], load(field._at([load(at[row, axis]) for axis in range(rows.shape[1])])))
@@ -79,7 +77,7 @@ def gather(field: Field, rows: Ndarray) -> Ndarray:
     return values
 
 
-def _sort_on_device(field: Field, rows: Ndarray) -> None:
+def _sort_on_device(field: Elements, rows: Ndarray) -> None:
     """A bitonic network in which every exchange goes one way, so that any length works."""
     count, rank = rows.shape
 
@@ -99,7 +97,7 @@ def _sort_on_device(field: Field, rows: Ndarray) -> None:
             field._routines.run("sort_cells", exchange, (_ROWS, rows), (i32, mask))
 
 
-def to_coo(field: Field, device: bool) -> tuple[Any, Any]:
+def to_coo(field: Elements, device: bool) -> tuple[Any, Any]:
     def given(array: Ndarray) -> Any:
         return array if device else array.to_numpy()
 
@@ -113,7 +111,7 @@ def to_coo(field: Field, device: bool) -> tuple[Any, Any]:
         return given(rows), by_member(field, lambda member: given(gather(member, rows)))
 
 
-def from_coo(field: Field, coords: Any, values: Any) -> None:
+def from_coo(field: Elements, coords: Any, values: Any) -> None:
     least, most = limits(field)
     rank, rows = len(least), np.asarray(to_host(coords))
     rows = rows.reshape(-1, rank) if rows.ndim == 1 and (rank == 1 or rows.size == 0) and rank else rows
@@ -143,7 +141,7 @@ def from_coo(field: Field, coords: Any, values: Any) -> None:
             _scatter(member, rows[last], array[last])
 
 
-def _scatter(field: Field, rows: Array, values: Array) -> None:
+def _scatter(field: Elements, rows: Array, values: Array) -> None:
     def body(at: ArrayView, source: ArrayView) -> None:
         with source._iterate(parallel=True) as ([row], _):
             assign(field._at([load(at[row, axis]) for axis in range(rows.shape[1])]), load(source[row]))

@@ -13,7 +13,7 @@ from snodes.layout.actions import Activate
 from snodes.layout.domains import Cells
 from snodes.layout.kinds.dynamic import Dynamic
 from snodes.layout.level import Level
-from snodes.layout.storage import Place
+from snodes.layout.storage import Place, places_in
 from snodes.runtime.compiled import Routines
 from snodes.runtime.session import LOCK
 from snodes.runtime.trees import Tree
@@ -38,7 +38,7 @@ def copy_tree(tree: Tree, memo: Memo) -> Tree:
         tree.layout.check_alive()
         new = Tree(tree.is_private)
         levels = list(tree.layout.root.below())
-        places = [place for level in levels for place in level.places]
+        places = places_in(*levels)
         if _ONLY in memo:
             places = [place for place in places if place in memo[_ONLY]]
             levels = [x for x in levels if not x.path or any(x in place.level.path for place in places)]
@@ -67,7 +67,7 @@ def _copy_level(level: Level, memo: Memo) -> None:
 def _copy_cells(levels: list[Level], memo: Memo) -> None:
     """Each sparse level has a loop, because a cell may be active with nothing active below it."""
     for level in levels:
-        places = [place for place in level.places if id(place) in memo]
+        places = [place for place in places_in(level) if id(place) in memo]
         is_whole_node = level is level.head.items if isinstance(level.head, Dynamic) else True
         if places or (is_whole_node and level.head.sparse):
             with Cells(level).parallel() as cell:

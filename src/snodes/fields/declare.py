@@ -6,10 +6,11 @@ import enum
 from typing import Any
 
 from snodes.errors import LayoutError, NotOfferedError
-from snodes.fields.field import Component, Field
-from snodes.fields.nodes import FieldsBuilder, SNode, axes
-from snodes.frontend.compound import Compound, MatrixType, Struct, StructType, TupleType, as_type, leaves
-from snodes.frontend.matrix import Matrix, Vector, is_sequence
+from snodes.fields.field import Field
+from snodes.fields.nodes import Component, FieldsBuilder, SNode, axes
+from snodes.frontend.compound import MatrixType, TupleType, as_type, leaves
+from snodes.frontend.declaring import Declaring, Makers
+from snodes.frontend.matrix import is_sequence
 from snodes.ir.builder import building
 from snodes.runtime.ndarray import Ndarray, sizes
 
@@ -60,25 +61,4 @@ def field(
     return result
 
 
-def _matrix_field(n: int, m: int, dtype: Any, shape: Any = None, *more: Any, **named: Any) -> Field:
-    """A field of `n` by `m` matrices. The other arguments are those of `field`."""
-    return field(MatrixType(n, m, as_type(dtype)), shape, *more, **named)
-
-
-def _vector_field(n: int, dtype: Any, shape: Any = None, *more: Any, **named: Any) -> Field:
-    """A field of vectors with `n` entries. The other arguments are those of `field`."""
-    return field(MatrixType(n, None, as_type(dtype)), shape, *more, **named)
-
-
-def _struct_field(members: dict[str, Any], shape: Any = None, **named: Any) -> Field:
-    """A field of structs, from the type of each member. The other arguments are those of `field`."""
-    return field(StructType(members), shape, **named)
-
-
-# The value classes sit below fields, so they learn of them here.
-Matrix.field = staticmethod(_matrix_field)
-Vector.field = staticmethod(_vector_field)
-Struct.field = staticmethod(_struct_field)
-Matrix.ndarray = staticmethod(lambda n, m, dtype, shape: Ndarray(MatrixType(n, m, as_type(dtype)), shape))
-Vector.ndarray = staticmethod(lambda n, dtype, shape: Ndarray(MatrixType(n, None, as_type(dtype)), shape))
-Compound.field, Compound.ndarray = field, lambda kind, shape: Ndarray(kind, shape)
+Declaring.makers = Makers(field, Ndarray, lambda n, m, dtype: MatrixType(n, m, as_type(dtype)))

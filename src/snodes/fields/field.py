@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from copy import deepcopy
 from functools import cached_property
 from typing import Any
@@ -10,54 +10,30 @@ from typing import Any
 import numpy as np
 
 from snodes.errors import ArgumentError, KernelIndexError, KernelTypeError, LayoutError, NotOfferedError
-from snodes.fields import coo, copying, transfer, views
+from snodes.fields import coo, copying, transfer
+from snodes.fields.activity import is_active
+from snodes.fields.elements import Elements
 from snodes.fields.lists import List
-from snodes.fields.nodes import SNode, each_cell
 from snodes.fields.scopes import in_either_scope, python_indices
 from snodes.frontend.arrays import flat_key
 from snodes.frontend.assignment import assign, scalars_of
-from snodes.frontend.compound import MatrixType, StructType, Type, assemble, flatten, leaves, write_through
+from snodes.frontend.compound import MatrixType, StructType, assemble, flatten, write_through
 from snodes.frontend.context import compilation
-from snodes.frontend.loops import Iterable
 from snodes.frontend.matrix import KernelAttributeError
-from snodes.frontend.references import Element, as_index
+from snodes.frontend.references import as_index
 from snodes.frontend.warn import warn
+from snodes.interop import views
+from snodes.interop.accessors import Accessor
 from snodes.ir.builder import building
-from snodes.ir.types import DType
-from snodes.ir.values import Value
 from snodes.layout.buffers import Buffer
 from snodes.layout.kinds.dynamic import Dynamic
-from snodes.layout.storage import Place
-from snodes.runtime.compiled import Routines
 from snodes.runtime.ndarray import host_view
 from snodes.runtime.session import LOCK
 from snodes.runtime.tensors import Shared, Tensor
 
 
-class Component:
-    """One scalar of a field's elements. It refers to its node, and so keeps the tree alive."""
-
-    def __init__(self, name: str, dtype: DType) -> None:
-        self.name, self.dtype = name, dtype
-        self.node: SNode | None = None
-        self.place: Place
-
-    def __deepcopy__(self, memo: copying.Memo) -> Component:
-        new = Component(self.name, self.dtype)
-        if self.node:
-            new.node = deepcopy(self.node, memo)
-            new.place = memo[id(self.place)]
-        return new
-
-
-class Field(Iterable, Shared):
+class Field(Elements, Shared):
     """An array whose layout is a tree of nodes. Inactive cells read zero, and writing activates."""
-
-    def __init__(self, element: Type, components: Sequence[Component], name: str) -> None:
-        self._type, self._components, self._name = element, components, name
-        self._routines = Routines(name)
-        self._parts: dict[int, Field] = {}
-        self._ready: list[Place] = []
 
     def __repr__(self) -> str:
         placed = all(each.node for each in self._components)
@@ -69,39 +45,9 @@ class Field(Iterable, Shared):
         )
         return str(self.to_numpy()) if small and not building() else repr(self)
 
-    @property
-    def snode(self) -> SNode:
-        """The field's own node. Its `parent()` is the node that it was placed in."""
-        if self._components[0].node is None:
-            raise LayoutError(
-                f"{self._name} has not been placed; give it a `shape=`, or `place` it in a node"
-            )
-        return self._components[0].node
-
     def parent(self, n: int = 1) -> Any:
         """The node that the field was placed in, or with a greater `n` one further up."""
         return self.snode.parent(n)
-
-    @property
-    def shape(self) -> Any:
-        """A tuple, or None below a `hash` node."""
-        return self.snode.shape
-
-    @property
-    def dtype(self) -> DType:
-        """The type of its scalars."""
-        if isinstance(self._type, StructType):
-            raise KernelTypeError("a struct field has no one `dtype`; ask a member")
-        return self._components[0].dtype
-
-    def _part(self, position: int) -> Field:
-        assert not isinstance(self._type, DType)
-        if position not in self._parts:
-            parts = self._type.parts()
-            first = sum(len(leaves(part)) for part in parts[:position])
-            components = self._components[first : first + len(leaves(parts[position]))]
-            self._parts[position] = Field(parts[position], components, self._name)
-        return self._parts[position]
 
     def get_scalar_field(self, i: int = 0, j: int = 0) -> Field:
         """One entry of a vector or matrix field, as a field that can be placed apart."""
@@ -149,28 +95,10 @@ class Field(Iterable, Shared):
             raise KernelTypeError("NumPy cannot take a field inside a kernel")
         return host_view(self) if copy is False else views.as_one_array(self.to_numpy(), len(self.shape))
 
-    def _places(self) -> list[Place]:
-        """Using a field seals its trees."""
-        if not self._ready:
-            if not all(each.node for each in self._components):
-                some = "only partly" if any(each.node for each in self._components) else "not"
-                raise LayoutError(
-                    f"{self._name} is {some} placed; give it a `shape=`, or `place` it in a node"
-                )
-            places = [each.place for each in self._components]
-            if len({(tuple(place.level.bounds.values()), place.shift) for place in places}) > 1:
-                raise LayoutError(f"the components of {self._name} differ in shape or in offset")
-            self._ready = places
-        for place in self._ready:
-            place.level.layout.use()
-        return self._ready
-
     @cached_property
-    def _accessor(self) -> Any:
-        from snodes.fields.accessors import Accessor  # It needs `activity`, which needs this module.
-
+    def _accessor(self) -> Accessor:
         with LOCK:
-            return Accessor(self)
+            return Accessor(self._places(), self._type, self.shape, is_active)
 
     @property
     def _numba_type_(self) -> Any:
@@ -187,10 +115,6 @@ class Field(Iterable, Shared):
             raise BufferError("a struct field is not one array; share its members")
         buffer, tensor = views.as_tensor(self._places(), self.shape, transfer.element_shape(self))
         return buffer, tensor._replace(dtype=self.dtype.numpy)
-
-    def _at(self, indices: Sequence[Value]) -> Any:
-        pairs = zip(self._places(), self._components, strict=True)
-        return assemble(self._type, (Element(place, indices, each.dtype) for place, each in pairs))
 
     def _key(self, key: Any) -> list[Any]:
         indices, rank = flat_key(key), len(self._places()[0].shift)
@@ -219,12 +143,6 @@ class Field(Iterable, Shared):
         )
         return element
 
-    def _leaf(self, position: int) -> Field:
-        if ~position not in self._parts:
-            component = self._components[position]
-            self._parts[~position] = Field(component.dtype, [component], self._name)
-        return self._parts[~position]
-
     def __setitem__(self, key: Any, new: Any) -> None:
         indices = self._key(key)
         if not building():
@@ -239,19 +157,6 @@ class Field(Iterable, Shared):
         raise KernelTypeError(
             "only a kernel's plain `for` can loop over a field; from Python, use `to_coo()`"
         )
-
-    def _iterate(self, parallel: bool) -> Any:
-        first = self._places()[0]
-        return each_cell(first.level, first.shift, parallel)
-
-    def _companies(self) -> list[list[int]]:
-        """The positions of the components that are active together."""
-        places = self._places()
-        by_activity: dict[object, list[int]] = {}
-        for position, place in enumerate(places):
-            last = next((level for level in reversed(place.level.path) if level.sparse), None)
-            by_activity.setdefault(last, []).append(position)
-        return list(by_activity.values())
 
     def fill(self, val: Any) -> None:
         """Sets every active cell."""

@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import operator
 import weakref
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from copy import deepcopy
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from snodes.errors import ArgumentError, LayoutError, NotOfferedError
 from snodes.fields import copying, topology
 from snodes.fields.summary import summarise
-from snodes.frontend.loops import Iterable, Iteration
+from snodes.frontend.loops import Iterable
 from snodes.frontend.matrix import is_sequence
 from snodes.ir.builder import building
-from snodes.ir.statements import int32
-from snodes.ir.types import i32, in_memory
-from snodes.layout.domains import Cells
+from snodes.ir.types import DType, i32, in_memory
 from snodes.layout.kinds.bitmasked import Bitmasked
 from snodes.layout.kinds.dense import Dense
 from snodes.layout.kinds.dynamic import Dynamic
@@ -29,9 +26,6 @@ from snodes.runtime.compiled import Routines
 from snodes.runtime.ndarray import sizes
 from snodes.runtime.session import HOLDERS
 from snodes.runtime.trees import Tree
-
-if TYPE_CHECKING:
-    from snodes.fields.field import Field
 
 MOST_AXES = 8
 Axes = Sequence[int]
@@ -60,14 +54,26 @@ def _sizes_by_axis(chosen: Any, dimensions: Any) -> dict[int, int]:
     return dict(zip(numbers, given, strict=True))
 
 
-@contextmanager
-def each_cell(level: Level, shift: Sequence[int], parallel: bool) -> Iterator[Iteration]:
-    level.layout.use()
-    if not level.path:
-        raise LayoutError("the root has no cells to loop over")
-    with Cells(level).parallel() if parallel else Cells(level).serial() as found:
-        loop, coordinates = (None, found) if isinstance(found, list) else found
-        yield Iteration([x + int32(by) for x, by in zip(coordinates, shift, strict=True)], loop)
+class Component:
+    """One scalar of a field's elements. It refers to its node, and so keeps the tree alive."""
+
+    def __init__(self, name: str, dtype: DType) -> None:
+        self.name, self.dtype = name, dtype
+        self.node: SNode | None = None
+        self.place: Place
+
+    def __deepcopy__(self, memo: copying.Memo) -> Component:
+        new = Component(self.name, self.dtype)
+        if self.node:
+            new.node = deepcopy(self.node, memo)
+            new.place = memo[id(self.place)]
+        return new
+
+
+class Placeable(Protocol):
+    """A field, as a node sees it."""
+
+    _components: Sequence[Component]
 
 
 class SNode(Iterable):
@@ -80,7 +86,7 @@ class SNode(Iterable):
         self._shift = shift or (0,) * len(level.axes)
         """A loop over a field's own node gives the field's indices."""
         self._routines = Routines(level.head.kind)
-        self._marks: tuple[Tree, Level] | None = None
+        self._marks = topology.Marks(level)
 
     def __repr__(self) -> str:
         return f"<{'place' if self._is_place else self._level.head.kind} node, shape {self.shape}>"
@@ -88,7 +94,9 @@ class SNode(Iterable):
     def __str__(self) -> str:
         if building() or self._level.layout.destroyed:
             return repr(self)
-        return summarise(self._level, lambda level: SNode(self._tree, level, None).active_count())
+        return summarise(
+            self._tree.layout, self._level, lambda level: SNode(self._tree, level, None).active_count()
+        )
 
     def _repr_pretty_(self, printer: Any, _cycle: bool) -> None:
         printer.text(str(self))
@@ -162,7 +170,7 @@ class SNode(Iterable):
             raise LayoutError("a hash node needs at least one axis")
         return self._child(Hash(self._tree.layout, self._open(), numbers), capacity=capacity)
 
-    def place(self, *fields: Field | Sequence[Field], offset: Any = None) -> SNode:
+    def place(self, *fields: Placeable | Sequence[Placeable], offset: Any = None) -> SNode:
         """Stores the fields, interleaved, in this node's cells. Their indices start at `offset`."""
         level = self._open(for_child=False)
         if not level.path:
@@ -197,7 +205,7 @@ class SNode(Iterable):
         return None if any(low < 0 for low, _ in bounds) else tuple(high for _, high in bounds)
 
     def _iterate(self, parallel: bool) -> Any:
-        return each_cell(self._level, self._shift, parallel)
+        return topology.each_cell(self._level, self._shift, parallel)
 
     def deactivate_all(self) -> None:
         """Deactivates every cell of this node and of those below it."""
@@ -205,15 +213,15 @@ class SNode(Iterable):
 
     def active_count(self) -> int:
         """How many of this node's cells are active."""
-        return topology.active_count(self)
+        return topology.active_count(self._level, self._routines)
 
     def dilate(self, n: int = 1) -> None:
         """Activates every cell within `n` of an active one, diagonals too."""
-        topology.dilate(self, n)
+        topology.dilate(self._marks, self._routines, n)
 
     def prune(self) -> None:
         """Deactivates the cells below which every bit is zero."""
-        topology.prune(self)
+        topology.prune(self._marks, self._routines)
 
 
 def _checked_offset(level: Level, offset: Any) -> tuple[int, ...]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 
 from snodes.layout.kinds.dynamic import Dynamic
 from snodes.layout.level import Level
+from snodes.layout.tree import Layout
 from snodes.runtime import pools
 from snodes.runtime.session import LOCK, session
 
@@ -57,13 +58,13 @@ def _rows(level: Level, indent: str, count: Callable[[Level], int]) -> Iterator[
         yield from _rows(child.last, indent + "  ", count)
 
 
-def summarise(level: Level, count: Callable[[Level], int]) -> str:
+def summarise(layout: Layout, level: Level, count: Callable[[Level], int]) -> str:
     """`count` gives a level's active cells by visiting them."""
     with LOCK:
         if level.layout.sealed:
             session().before_reading()
         else:
-            level.layout.arrange()
+            layout.arrange()
         rows = [_HEADINGS, *_rows(level, "", count)]
     widths = [max(map(len, column)) for column in itertools.zip_longest(*rows, fillvalue="")]
     aligned = (

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 from snodes.errors import ArgumentError, KernelTypeError, LayoutError
-from snodes.frontend.loops import ndrange
+from snodes.frontend.loops import Iteration, ndrange
 from snodes.frontend.references import Local
 from snodes.ir.builder import building
 from snodes.ir.statements import int32, when
@@ -16,11 +15,10 @@ from snodes.ir.values import Value, bit_cast, cast, constant, maximum, minimum, 
 from snodes.layout.actions import Activate, Deactivate, IsActive
 from snodes.layout.domains import Cells
 from snodes.layout.level import Level
+from snodes.layout.storage import places_in
+from snodes.runtime.compiled import Routines
 from snodes.runtime.session import LOCK, session
 from snodes.runtime.trees import Tree
-
-if TYPE_CHECKING:
-    from snodes.fields.nodes import SNode
 
 
 def clear(level: Level) -> None:
@@ -37,40 +35,56 @@ def _zeros(level: Level) -> tuple[int, ...]:
     return (0,) * len(level.axes)
 
 
-def active_count(node: SNode) -> int:
+@contextmanager
+def each_cell(level: Level, shift: Sequence[int], parallel: bool) -> Iterator[Iteration]:
+    level.layout.use()
+    if not level.path:
+        raise LayoutError("the root has no cells to loop over")
+    with Cells(level).parallel() if parallel else Cells(level).serial() as found:
+        loop, coordinates = (None, found) if isinstance(found, list) else found
+        yield Iteration([x + int32(by) for x, by in zip(coordinates, shift, strict=True)], loop)
+
+
+def active_count(level: Level, routines: Routines) -> int:
     def body() -> Value:
         count = Local(constant(i64, 0))
-        with node._iterate(parallel=True):
+        with each_cell(level, _zeros(level), parallel=True):
             count.modify("add", 1)
         return count
 
-    return int(node._routines.run("active_count", body, returns=i64))
+    return int(routines.run("active_count", body, returns=i64))
 
 
-@contextmanager
-def _marks(node: SNode, doing: str) -> Iterator[Level]:
-    """An empty level with the node's shape and no fields, in which to note a set of cells."""
-    level = node._level
-    if level.head is not level or not any(each.sparse for each in level.path):
-        raise LayoutError(f"`{doing}` needs a pointer, bitmasked or hash node, or a dense one below one")
-    level.layout.use()
-    if node._marks is None:
-        tree = Tree(is_private=True)
-        mirror = tree.layout.root
-        for each in level.path:
-            mirror = each.twin(mirror).attach()
-        tree.layout.use()
-        node._marks = tree, mirror
-    try:
-        yield node._marks[1]
-    finally:
-        clear(node._marks[0].layout.root)
+class Marks:
+    """A level with the shape of another and no fields, in which to note a set of that one's cells."""
+
+    def __init__(self, level: Level) -> None:
+        self.level = level
+        self._mirror: tuple[Tree, Level] | None = None
+
+    @contextmanager
+    def empty(self, doing: str) -> Iterator[Level]:
+        level = self.level
+        if level.head is not level or not any(each.sparse for each in level.path):
+            raise LayoutError(f"`{doing}` needs a pointer, bitmasked or hash node, or a dense one below one")
+        level.layout.use()
+        if self._mirror is None:
+            tree = Tree(is_private=True)
+            twin = tree.layout.root
+            for each in level.path:
+                twin = each.twin(twin).attach()
+            tree.layout.use()
+            self._mirror = tree, twin
+        try:
+            yield self._mirror[1]
+        finally:
+            clear(self._mirror[0].layout.root)
 
 
-def dilate(node: SNode, reach: int) -> None:
+def dilate(notes: Marks, routines: Routines, reach: int) -> None:
     if not isinstance(reach, int) or not 0 <= reach <= 1024:
         raise ArgumentError(f"`dilate` takes a number of cells from 0 to 1024, not {reach!r}")
-    level = node._level
+    level = notes.level
 
     def body(n: Value) -> None:
         with Cells(level).parallel() as cell:
@@ -83,8 +97,8 @@ def dilate(node: SNode, reach: int) -> None:
             with ndrange(*sides)._iterate(parallel=False) as (near, _):
                 Activate(level, _zeros(level)).perform(near)
 
-    with LOCK, _marks(node, "dilate") as marks:
-        node._routines.run("dilate", body, (i32, reach))
+    with LOCK, notes.empty("dilate") as marks:
+        routines.run("dilate", body, (i32, reach))
 
 
 def _ancestor(level: Level, below: Level, cell: Sequence[Value]) -> list[Value]:
@@ -92,8 +106,8 @@ def _ancestor(level: Level, below: Level, cell: Sequence[Value]) -> list[Value]:
     return list(steps[len(level.path) - 1].coordinates.values())
 
 
-def prune(node: SNode) -> None:
-    level = node._level
+def prune(notes: Marks, routines: Routines) -> None:
+    level = notes.level
     if not level.sparse:
         raise LayoutError("`prune` needs a pointer, bitmasked or hash node")
 
@@ -102,7 +116,7 @@ def prune(node: SNode) -> None:
             if below.places:
                 with Cells(below).parallel() as cell:
                     holds = value(below.head is not below)  # A list with items has a length.
-                    for place in below.places:
+                    for place in places_in(below):
                         x = place.read([at + int32(by) for at, by in zip(cell, place.shift, strict=True)])
                         holds |= bit_cast(x, UNSIGNED[x.dtype.bits]) != 0
                     with when(holds):
@@ -113,5 +127,5 @@ def prune(node: SNode) -> None:
         ):
             Deactivate(level, _zeros(level)).perform(cell)
 
-    with LOCK, _marks(node, "prune") as marks:
-        node._routines.run("prune", body)
+    with LOCK, notes.empty("prune") as marks:
+        routines.run("prune", body)

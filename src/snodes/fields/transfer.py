@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from snodes.errors import ArgumentError, OutOfMemoryError, OutOfRangeError
+from snodes.fields.elements import Elements
 from snodes.fields.scopes import python_indices
 from snodes.frontend.arrays import ArrayView, flat_key
 from snodes.frontend.assignment import assign, load, scalars_of
@@ -23,13 +24,10 @@ from snodes.ir.values import Value, bit_cast, cast, value
 from snodes.layout.actions import Activate, IsActive
 from snodes.layout.domains import Cells
 from snodes.layout.kinds.dynamic import Dynamic, Truncate
-from snodes.layout.storage import Place, fill_their_cells
+from snodes.layout.storage import Place, fill_their_cells, places_in
 from snodes.runtime.arguments import NdarrayType
 from snodes.runtime.ndarray import clean
 from snodes.runtime.session import LOCK, session
-
-if TYPE_CHECKING:
-    from snodes.fields.field import Field
 
 Array = NDArray[Any]
 
@@ -63,13 +61,13 @@ def poke(places: Sequence[Place], indices: Sequence[int], scalars: Sequence[Any]
     return True
 
 
-def by_member(field: Field, function: Callable[[Field], Any]) -> Any:
+def by_member(field: Elements, function: Callable[[Elements], Any]) -> Any:
     if not isinstance(field._type, StructType):
         return function(field)
     return {name: by_member(field._part(n), function) for n, name in enumerate(field._type.members)}
 
 
-def cleaned_members(field: Field, arrays: Any) -> Iterator[tuple[Field, Array]]:
+def cleaned_members(field: Elements, arrays: Any) -> Iterator[tuple[Elements, Array]]:
     """Each field of scalars, vectors or matrices within `field`, with its array made clean."""
     if not isinstance(field._type, StructType):
         array, memory = clean(arrays, field.dtype), session().memory
@@ -89,17 +87,17 @@ def cleaned_members(field: Field, arrays: Any) -> Iterator[tuple[Field, Array]]:
         yield from cleaned_members(field._part(position), arrays[name])
 
 
-def element_shape(field: Field) -> tuple[int, ...]:
+def element_shape(field: Elements) -> tuple[int, ...]:
     return field._type.shape if isinstance(field._type, MatrixType) else ()
 
 
-def limits(field: Field) -> tuple[list[int], list[int]]:
+def limits(field: Elements) -> tuple[list[int], list[int]]:
     place = field._places()[0]
     pairs = list(zip(place.level.bounds.values(), place.shift, strict=True))
     return [low + by for (low, _), by in pairs], [high + by for (_, high), by in pairs]
 
 
-def _corner(field: Field, given: Any, default: list[int]) -> list[int]:
+def _corner(field: Elements, given: Any, default: list[int]) -> list[int]:
     if given is None and field.shape is None:
         raise ArgumentError(
             "a field below a hash node has no shape; give bounds with `lo=` and `hi=`, or use `to_coo`"
@@ -110,7 +108,7 @@ def _corner(field: Field, given: Any, default: list[int]) -> list[int]:
     return corner
 
 
-def _check_box(field: Field, low: Sequence[int], high: Sequence[int]) -> None:
+def _check_box(field: Elements, low: Sequence[int], high: Sequence[int]) -> None:
     least, most = limits(field)
     if not all(a <= b <= c <= d for a, b, c, d in zip(least, low, high, most, strict=True)):
         raise OutOfRangeError(
@@ -118,7 +116,7 @@ def _check_box(field: Field, low: Sequence[int], high: Sequence[int]) -> None:
         )
 
 
-def _packed_address(field: Field, low: list[int], high: list[int]) -> int | None:
+def _packed_address(field: Elements, low: list[int], high: list[int]) -> int | None:
     """Where the box starts, if it is the whole field and lies in memory as an array does."""
     places = field._places()
     level = places[0].level
@@ -130,11 +128,11 @@ def _packed_address(field: Field, low: list[int], high: list[int]) -> int | None
     return _address(places[0], low) if nested and whole and Cells(level).is_box else None
 
 
-def _through(field: Field, rank: int) -> NdarrayType:
+def _through(field: Elements, rank: int) -> NdarrayType:
     return NdarrayType(field._type, rank)
 
 
-def to_numpy(field: Field, dtype: Any, lo: Any, hi: Any) -> Array:
+def to_numpy(field: Elements, dtype: Any, lo: Any, hi: Any) -> Array:
     low, high = (
         _corner(field, given, default) for given, default in zip((lo, hi), limits(field), strict=True)
     )
@@ -161,7 +159,7 @@ def to_numpy(field: Field, dtype: Any, lo: Any, hi: Any) -> Array:
     return array if dtype is None else clean(array, as_dtype(dtype))
 
 
-def from_numpy(field: Field, arrays: Any, lo: Any) -> None:
+def from_numpy(field: Elements, arrays: Any, lo: Any) -> None:
     members = [(member, *_fitted(member, array, lo)) for member, array in cleaned_members(field, arrays)]
     with LOCK:
         for member, array, low, high in members:
@@ -171,7 +169,7 @@ def from_numpy(field: Field, arrays: Any, lo: Any) -> None:
                 _store_box(member, array, low, sets_length=lo is None)
 
 
-def _fitted(field: Field, array: Array, lo: Any) -> tuple[Array, list[int], list[int]]:
+def _fitted(field: Elements, array: Array, lo: Any) -> tuple[Array, list[int], list[int]]:
     low, inner = _corner(field, lo, limits(field)[0]), element_shape(field)
     rank = len(low)
     if inner[1:] == (1,) and array.shape[rank:] == inner[:1]:
@@ -193,7 +191,7 @@ def is_active(place: Place, indices: Sequence[Value]) -> Value:
     return IsActive(place.level, place.shift).request("query", u1, indices)
 
 
-def _store_element(field: Field, indices: Sequence[Value], element: Any) -> None:
+def _store_element(field: Elements, indices: Sequence[Value], element: Any) -> None:
     """Stores, except zeros where nothing is active."""
     scalars = [cast(x, in_memory(x.dtype)) for x in scalars_of(load(element))]
     places = field._places()
@@ -206,7 +204,7 @@ def _store_element(field: Field, indices: Sequence[Value], element: Any) -> None
                 places[position].write(indices, scalars[position])
 
 
-def _store_box(field: Field, array: Array, low: list[int], sets_length: bool) -> None:
+def _store_box(field: Elements, array: Array, low: list[int], sets_length: bool) -> None:
     lists = [
         *dict.fromkeys(
             p.level.head for p in field._places() if isinstance(p.level.head, Dynamic) and sets_length
@@ -227,7 +225,7 @@ def _store_box(field: Field, array: Array, low: list[int], sets_length: bool) ->
 def shorten_lists(head: Dynamic, length: Value) -> None:
     """Emits the loops that leave each list of the node with at most `length` items."""
     with Cells(head.items).parallel() as cell, when(cell[-1] >= length):
-        for place in head.items.places:
+        for place in places_in(head.items):
             place.write([x + int32(by) for x, by in zip(cell, place.shift, strict=True)], 0)
     with ndrange(*(high for _, high in head.bounds.values()))._iterate(parallel=True) as (prefix, _):
         Truncate(head, (0,) * len(prefix)).perform([*prefix, length])
@@ -242,7 +240,7 @@ def _resize_lists(head: Dynamic, length: Value) -> None:
         Activate(head.items, (0,) * len(head.items.axes)).perform([*prefix, length - 1])
 
 
-def copy(field: Field, other: Any) -> None:
+def copy(field: Elements, other: Any) -> None:
     if (
         not isinstance(other, type(field))
         or other.shape != field.shape

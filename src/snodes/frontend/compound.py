@@ -7,12 +7,13 @@ import inspect
 import math
 import typing
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, TypeAlias
 
 from snodes.errors import ArgumentError, KernelTypeError
 from snodes.frontend import scalars
+from snodes.frontend.declaring import Declaring
 from snodes.frontend.matrix import KernelAttributeError, Matrix, Shape, build, checked_shape, is_sequence
-from snodes.frontend.scalars import Function, as_dtype
+from snodes.frontend.scalars import as_dtype
 from snodes.ir.types import DType
 
 Type: TypeAlias = "DType | Compound"
@@ -21,8 +22,13 @@ Type: TypeAlias = "DType | Compound"
 class Compound:
     """A type whose values are several scalars. Calling it makes a value."""
 
-    field: ClassVar[Function]
-    ndarray: ClassVar[Function]
+    def field(self, shape: Any = None, *more: Any, **named: Any) -> Any:
+        """A field of this type. The other arguments are those of `field`."""
+        return Declaring.makers.field(self, shape, *more, **named)
+
+    def ndarray(self, shape: Any) -> Any:
+        """An array of this type."""
+        return Declaring.makers.ndarray(self, shape)
 
     def parts(self) -> Sequence[Type]:
         raise NotImplementedError
@@ -152,7 +158,6 @@ class MatrixType(Compound):
 class Struct:
     """Named members, each a scalar, a vector, a matrix or a struct."""
 
-    field: ClassVar[Function]
     _members: dict[str, Any]
     _methods: dict[str, Any]
     _on_change: Callable[[int, Any], Any] | None = None
@@ -192,6 +197,11 @@ class Struct:
         )
 
     __getitem__, __setitem__ = __getattr__, __setattr__
+
+    @staticmethod
+    def field(members: dict[str, Any], shape: Any = None, **named: Any) -> Any:
+        """A field of structs, from the type of each member. The other arguments are those of `field`."""
+        return StructType(members).field(shape, **named)
 
     def __copy__(self) -> Struct:
         """A copy has members of its own, and is no longer tied to a field."""

@@ -6,13 +6,14 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from snodes.errors import ArgumentError, KernelIndexError, KernelTypeError
 from snodes.frontend import scalars
+from snodes.frontend.declaring import Declaring
 from snodes.frontend.references import Chosen, as_index, as_reference
 from snodes.frontend.scalars import BINARY, Function, add, as_dtype, mul, sub, total
 from snodes.frontend.warn import warn
@@ -90,8 +91,6 @@ class Matrix:
     """A small matrix, made from its rows. In a kernel it is a value, as a scalar is."""
 
     __array_priority__ = 100
-    field: ClassVar[Function]
-    ndarray: ClassVar[Function]
     shape: Shape
     entries: list[Any]
     _on_change: Callable[[int, Any], None] | None = None
@@ -213,6 +212,16 @@ class Matrix:
             if name not in self.__dict__:
                 warn(f"{problem}, so setting it changes no entry")
         self.__dict__[name] = new
+
+    @staticmethod
+    def field(n: int, m: int, dtype: Any, shape: Any = None, *more: Any, **named: Any) -> Any:
+        """A field of `n` by `m` matrices. The other arguments are those of `field`."""
+        return Declaring.makers.field(Declaring.makers.matrix_type(n, m, dtype), shape, *more, **named)
+
+    @staticmethod
+    def ndarray(n: int, m: int, dtype: Any, shape: Any) -> Any:
+        """An array of `n` by `m` matrices."""
+        return Declaring.makers.ndarray(Declaring.makers.matrix_type(n, m, dtype), shape)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has entries of its own, and is no longer tied to a field."""
@@ -392,3 +401,13 @@ class Matrix:
 
 class Vector(Matrix):
     """A matrix with one index."""
+
+    @staticmethod
+    def field(n: int, dtype: Any, shape: Any = None, *more: Any, **named: Any) -> Any:  # type: ignore[override]
+        """A field of vectors with `n` entries. The other arguments are those of `field`."""
+        return Declaring.makers.field(Declaring.makers.matrix_type(n, None, dtype), shape, *more, **named)
+
+    @staticmethod
+    def ndarray(n: int, dtype: Any, shape: Any) -> Any:  # type: ignore[override]
+        """An array of vectors with `n` entries."""
+        return Declaring.makers.ndarray(Declaring.makers.matrix_type(n, None, dtype), shape)

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from snodes.ir.builder import current
 from snodes.ir.nodes import ActionBase
 from snodes.ir.statements import Pointer, when
 from snodes.ir.types import DType, void
 from snodes.ir.values import Value, value
-from snodes.layout.level import Coordinates, Level, Step
+from snodes.layout.level import Level, Step
+from snodes.layout.pool import Coordinates
+from snodes.layout.storage import Place
 from snodes.layout.walk import Walker, out_of_range, shifted
-
-if TYPE_CHECKING:
-    from snodes.layout.storage import Place
 
 
 @dataclass(frozen=True)

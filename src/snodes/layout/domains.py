@@ -13,8 +13,8 @@ from snodes.ir.statements import Pointer, int32, parameter, serial, when
 from snodes.ir.types import i32, i64, u1, void
 from snodes.ir.values import Scalar, Value, cast, constant, maximum, minimum, narrow
 from snodes.layout.actions import IsActive, NodeAction
-from snodes.layout.level import MOST_CELLS, Coordinates, Level, Step
-from snodes.layout.pool import Pool
+from snodes.layout.level import MOST_CELLS, Level, Pool, Step
+from snodes.layout.pool import Coordinates
 from snodes.layout.status import Workspace
 from snodes.layout.walk import Walker
 

@@ -8,20 +8,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Protocol
 
 from snodes.errors import LayoutError
 from snodes.ir.statements import Pointer
 from snodes.ir.types import DType, i32, i64
 from snodes.ir.values import Scalar, Value, cast, constant, value, within
-from snodes.layout.pool import Count, Pool, Region
-
-if TYPE_CHECKING:
-    from snodes.layout.storage import Place
-    from snodes.layout.tree import Layout
-
-Coordinates = dict[int, Value]
-"""A position along each axis, by axis number."""
+from snodes.layout.lifetime import Lifetime
+from snodes.layout.pool import Blocks, Coordinates, Count, Region
 
 Load = Callable[[Pointer, DType], Value]
 """Reads a level's bookkeeping, in the way that the task at hand allows."""
@@ -41,6 +35,22 @@ class Step(NamedTuple):
     """Where the whole walk is going."""
 
 
+class Occupant(Protocol):
+    """A field's scalar, as far as its level knows it: something that takes room in each cell."""
+
+    name: str
+    dtype: DType
+    offset: int
+
+
+class Pool(Blocks):
+    """The blocks that are the active cells of one level."""
+
+    def __init__(self, name: str, level: Level) -> None:
+        super().__init__(name, level)
+        self.level = level
+
+
 class Level:
     """The root of a tree, and the base of every kind. As it stands it is an array of cells."""
 
@@ -56,7 +66,7 @@ class Level:
     relinks: ClassVar[bool] = False
     """Whether the container's size follows the pool's, so that growth rebuilds it through `link`."""
 
-    def __init__(self, layout: Layout, parent: Level | None, sizes: dict[int, int]) -> None:
+    def __init__(self, layout: Lifetime, parent: Level | None, sizes: dict[int, int]) -> None:
         self.layout, self.parent = layout, parent
         self.sizes = dict(sorted(sizes.items()))
         self.count = math.prod(sizes.values())
@@ -64,7 +74,8 @@ class Level:
         self.head = self
         """The first level of the node that ends in this one."""
         self.children: list[Level] = []
-        self.places: list[Place] = []
+        self.places: list[Occupant] = []
+        """`storage.places_in` gives them as what they are."""
         self.reserve = 0
         """Blocks to have ready, from `capacity=`."""
         self.bounds: dict[int, tuple[int, int]] = dict(

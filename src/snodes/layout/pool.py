@@ -23,7 +23,7 @@ Rules for concurrent access:
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import Protocol, TypeVar
 
 from snodes.ir.nodes import Parameter
 from snodes.ir.statements import Pointer, Variable, int32, otherwise, parameter, when
@@ -32,8 +32,8 @@ from snodes.ir.values import Scalar, Value, cast, constant, maximum, minimum, na
 from snodes.layout.buffers import Buffer, round_up
 from snodes.layout.status import Workspace, clock, want_room
 
-if TYPE_CHECKING:
-    from snodes.layout.level import Coordinates, Level
+Coordinates = dict[int, Value]
+"""A position along each axis, by axis number."""
 
 Count = TypeVar("Count", int, Value)
 
@@ -59,16 +59,24 @@ class Region:
         return self.data.start
 
 
-class Pool(Region):
+class Shape(Protocol):
+    """All that blocks need to know of their level."""
+
+    axes: list[int]
+    bounds: dict[int, tuple[int, int]]
+    cell_bytes: int
+
+
+class Blocks(Region):
     """The blocks of one level, and with their headers the list of its active cells."""
 
-    def __init__(self, name: str, level: Level) -> None:
+    def __init__(self, name: str, shape: Shape) -> None:
         super().__init__(name, lambda: self.data_bytes(cast(self.extent(), i64)))
-        self.level, self.capacity = level, Parameter(f"{name}.capacity", i32)
+        self._shape, self.capacity = shape, Parameter(f"{name}.capacity", i32)
         self.headers = Buffer(f"{name}.headers", lambda: self.headers_bytes(cast(self.extent(), i64)))
         self.order = Workspace(f"{name}.order")
         """A better order in which to visit the first `ORDERED` slots."""
-        self.header_bytes = round_up(_ORIGIN + 4 * len(level.axes), 8)
+        self.header_bytes = round_up(_ORIGIN + 4 * len(shape.axes), 8)
 
     def data_bytes(self, blocks: Count) -> Count:
         return (blocks + 1) * self.block_bytes
@@ -78,7 +86,7 @@ class Pool(Region):
 
     @property
     def block_bytes(self) -> int:
-        size = self.level.cell_bytes
+        size = self._shape.cell_bytes
         return round_up(max(size, 1), 16 if size > 8 else 8)
 
     def block(self, slot: Scalar) -> Pointer:
@@ -115,7 +123,7 @@ class Pool(Region):
     def origin(self, slot: Value, where: Scalar = True, unchanging: bool = True) -> Coordinates:
         """The coordinates of the cell that the block belongs to."""
         found = {}
-        for position, (axis, (low, high)) in enumerate(self.level.bounds.items()):
+        for position, (axis, (low, high)) in enumerate(self._shape.bounds.items()):
             address = self._header(slot) + (_ORIGIN + 4 * position)
             found[axis] = narrow(
                 address.load(i32, where, movable=unchanging, coherent=not unchanging), low, high
@@ -130,7 +138,7 @@ class Pool(Region):
             recycled = (self._header(position + 1) + _RECYCLED).load(i32)
             slot.set(select(recycled == 0, position + 1, recycled))
             (self._header(slot) + _BIRTH).store(_now())
-            for place, axis in enumerate(self.level.axes):
+            for place, axis in enumerate(self._shape.axes):
                 (self._header(slot) + (_ORIGIN + 4 * place)).store(origin[axis])
         with otherwise():
             self.counter(TAKEN).atomic("add", int32(-1))

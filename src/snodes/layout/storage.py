@@ -140,6 +140,10 @@ class Place(Storage):
         return walker.reach(self.level, indices, self.shift)
 
 
+def places_in(*levels: Level) -> list[Place]:
+    return [place for level in levels for place in level.places if isinstance(place, Place)]
+
+
 def fill_their_cells(places: Sequence[Place]) -> bool:
     """Whether each cell is an array of just these places, which have one type, in this order."""
     level, size = places[0].level, places[0].dtype.size

@@ -2,34 +2,22 @@
 
 from __future__ import annotations
 
-import weakref
-from typing import TYPE_CHECKING, Protocol
-
 from snodes.errors import LayoutError
 from snodes.layout.buffers import round_up
-from snodes.layout.level import Level
-from snodes.layout.pool import Pool, Region
-
-if TYPE_CHECKING:
-    from snodes.layout.storage import Place
+from snodes.layout.level import Level, Occupant, Pool
+from snodes.layout.lifetime import Lifetime, Owner
+from snodes.layout.pool import Region
 
 _DEEPEST = 64
 
 
-class Owner(Protocol):
-    """What holds a layout's memory."""
-
-    def allocate(self) -> None: ...
-
-
-class Layout:
+class Layout(Lifetime):
     """Describes a tree and owns no memory, so compiled code may keep it without keeping the data."""
 
     def __init__(self, owner: Owner) -> None:
-        self._owner = weakref.ref(owner)
+        super().__init__(owner)
         self.root = Level(self, None, {})
         self.pools: list[Pool] = []
-        self.sealed = self.destroyed = False
 
     def check_open(self, parent: Level) -> None:
         self.check_alive()
@@ -37,17 +25,6 @@ class Layout:
             raise LayoutError("this tree is sealed, because it has been used; start another from `root`")
         if len(parent.path) >= _DEEPEST:
             raise LayoutError(f"a tree can be at most {_DEEPEST} levels deep")
-
-    def check_alive(self) -> None:
-        if self.destroyed:
-            raise LayoutError("this field's tree has been destroyed")
-
-    def use(self) -> None:
-        """Makes the tree ready for data, which seals it."""
-        self.check_alive()
-        owner = self._owner()
-        if not self.sealed and owner is not None:
-            owner.allocate()
 
     def arrange(self) -> None:
         """Decides where every level and field lives."""
@@ -64,7 +41,9 @@ class Layout:
             level.region = Pool(f"pool{len(self.pools)}", level)
             self.pools.append(level.pool)
         size = 0
-        parts: list[tuple[Level | Place, int, int]] = [(p, p.dtype.size, p.dtype.size) for p in level.places]
+        parts: list[tuple[Level | Occupant, int, int]] = [
+            (p, p.dtype.size, p.dtype.size) for p in level.places
+        ]
         for child in level.children:
             self._arrange(child, level.region)
             bytes_ = child.container_bytes()

@@ -15,8 +15,8 @@ from snodes.ir.types import UNSIGNED, i32, i64
 from snodes.ir.values import Scalar, Value, cast, constant, maximum, minimum, value
 from snodes.layout.buffers import Buffer
 from snodes.layout.domains import Cells
-from snodes.layout.level import Level
-from snodes.layout.pool import TALLY, Pool
+from snodes.layout.level import Level, Pool
+from snodes.layout.pool import TALLY
 from snodes.layout.status import Reporter, Workspace, halted_earlier
 from snodes.layout.walk import Found, Walker, descend, zero
 

@@ -11,7 +11,8 @@ from snodes.ir.nodes import Function, alignment
 from snodes.ir.statements import Pointer, Variable, block, call, int32, leave, outline, serial, when
 from snodes.ir.types import UNSIGNED, i32
 from snodes.ir.values import Scalar, Value, constant, maximum, select
-from snodes.layout.level import Coordinates, Level, Load, Step
+from snodes.layout.level import Level, Load, Step
+from snodes.layout.pool import Coordinates
 from snodes.layout.status import Message, Reporter, record_error
 
 

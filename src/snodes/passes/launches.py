@@ -9,8 +9,7 @@ from types import MappingProxyType
 from snodes.analysis.demand import Demand
 from snodes.ir.nodes import Task, functions, parameters, root, walk
 from snodes.layout.buffers import Buffer
-from snodes.layout.level import Level
-from snodes.layout.pool import Pool
+from snodes.layout.level import Level, Pool
 from snodes.layout.status import Message, Workspace
 
 

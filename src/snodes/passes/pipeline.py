@@ -16,8 +16,7 @@ from snodes.ir.schedule import Schedule
 from snodes.ir.verifier import verify
 from snodes.layout import upkeep
 from snodes.layout.domains import Cells
-from snodes.layout.level import Level
-from snodes.layout.pool import Pool
+from snodes.layout.level import Level, Pool
 from snodes.layout.status import Reporter
 from snodes.passes.checks import hoist_range_checks
 from snodes.passes.chunks import split_chunk_loops

@@ -18,6 +18,7 @@ from snodes.ir.types import i64, u64
 from snodes.layout import upkeep
 from snodes.layout.buffers import Buffer
 from snodes.layout.level import Level
+from snodes.layout.lifetime import Lifetime
 from snodes.layout.status import CLOCK_BASE, DRAW_BASE, word
 from snodes.layout.tree import Layout
 from snodes.passes.launches import Launch, LaunchList
@@ -77,7 +78,7 @@ class Device:
         self.pools = Pools(self.machine, options.memory_limit)
         self.queue = Queue(self.machine, self.pools, options.seed)
         self.recorder: Recorder | None = None
-        self._clearers: dict[Layout, dict[Level, Program]] = {}
+        self._clearers: dict[Lifetime, dict[Level, Program]] = {}
 
     def program(self, name: str, launches: LaunchList, inputs: Sequence[Parameter] = ()) -> Program:
         return Program(self.machine, name, launches, inputs)

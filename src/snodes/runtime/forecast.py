@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from snodes.layout.buffers import Buffer
-from snodes.layout.pool import Pool
+from snodes.layout.level import Pool
 from snodes.passes.launches import Launch
 
 

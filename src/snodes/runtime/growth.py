@@ -25,8 +25,8 @@ from snodes.errors import OutOfMemoryError
 from snodes.ir.builder import Builder
 from snodes.layout import upkeep
 from snodes.layout.buffers import Buffer, round_up
-from snodes.layout.level import Level
-from snodes.layout.pool import STARVED, Pool
+from snodes.layout.level import Level, Pool
+from snodes.layout.pool import STARVED
 from snodes.layout.status import Workspace
 from snodes.passes.launches import Launch, LaunchList
 from snodes.passes.pipeline import plan_kernel

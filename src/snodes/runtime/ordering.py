@@ -12,7 +12,8 @@ from snodes.ir.statements import Pointer, Variable, int32, serial
 from snodes.ir.types import i32, i64
 from snodes.ir.values import Value, cast, minimum, select
 from snodes.layout.domains import Box
-from snodes.layout.pool import ORDERED, TALLY, Pool
+from snodes.layout.level import Pool
+from snodes.layout.pool import ORDERED, TALLY
 from snodes.passes.pipeline import plan_kernel
 from snodes.runtime.forecast import Forecast
 from snodes.runtime.program import Machine, Program

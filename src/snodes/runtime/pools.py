@@ -11,7 +11,8 @@ import numpy as np
 
 from snodes.errors import OutOfMemoryError
 from snodes.layout import upkeep
-from snodes.layout.pool import KEYS, MOST_BLOCKS, PEAK, STARVED, TAKEN, Pool
+from snodes.layout.level import Pool
+from snodes.layout.pool import KEYS, MOST_BLOCKS, PEAK, STARVED, TAKEN
 from snodes.passes.launches import LaunchList
 from snodes.runtime.program import Machine, Program
 

@@ -12,7 +12,7 @@ from snodes.errors import LayoutError
 from snodes.ir.nodes import TICKS, Parameter, Task, parameters, walk
 from snodes.ir.types import Number, u1
 from snodes.layout.buffers import Buffer
-from snodes.layout.pool import Pool
+from snodes.layout.level import Pool
 from snodes.layout.status import CLOCK, DRAW, FIRST_MESSAGE, LOG, LOG_WORDS
 from snodes.passes.launches import LaunchList
 from snodes.runtime.backend import Backend, Step

@@ -13,7 +13,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from snodes.ir.nodes import TICKS
-from snodes.layout.pool import STARVED, Pool
+from snodes.layout.level import Pool
+from snodes.layout.pool import STARVED
 from snodes.layout.status import ATTENTION, HALT, WANTING
 from snodes.runtime.forecast import Forecast
 from snodes.runtime.growth import NO_PRECAUTION, Growth, Precaution, Way

@@ -15,7 +15,7 @@ from snodes.ir.nodes import LOOPS, Block, Op, cost, walk
 from snodes.ir.optimisations import applies, enabled
 from snodes.ir.schedule import Schedule
 from snodes.layout.domains import Binned, Cells
-from snodes.layout.pool import Pool
+from snodes.layout.level import Pool
 from snodes.layout.storage import Place
 
 Relative = dict[Op, list[Delta]]

@@ -29,8 +29,7 @@ from snodes.ir.types import DType, i32, i64, u1
 from snodes.ir.values import Scalar, Value, cast, constant, minimum, narrow, value
 from snodes.layout.actions import ActivateInBlock
 from snodes.layout.domains import Binned, Cells, Visit, unravel
-from snodes.layout.level import Level
-from snodes.layout.pool import Pool
+from snodes.layout.level import Level, Pool
 from snodes.layout.status import Reporter
 from snodes.layout.storage import Place
 from snodes.layout.walk import Walker

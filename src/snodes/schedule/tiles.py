@@ -32,7 +32,7 @@ from snodes.ir.statements import Pointer, Variable, barrier, int32, lanes, scrat
 from snodes.ir.types import i32, u8, u64
 from snodes.ir.values import Scalar, Value, cast, constant, value
 from snodes.layout.domains import Cells, unravel
-from snodes.layout.pool import Pool
+from snodes.layout.level import Pool
 from snodes.layout.status import Reporter
 from snodes.layout.storage import Storage
 from snodes.layout.walk import Walker, descend

@@ -10,8 +10,9 @@ from typing import Any
 
 from snodes.errors import ArgumentError, KernelTypeError, LayoutError, RunError
 from snodes.fields.field import Field
-from snodes.fields.nodes import SNode, each_cell
+from snodes.fields.nodes import SNode
 from snodes.fields.scopes import in_either_scope
+from snodes.fields.topology import each_cell
 from snodes.frontend import ops
 from snodes.frontend.arrays import flat_key
 from snodes.frontend.compound import MatrixType

@@ -16,7 +16,7 @@ from snodes.layout.domains import Box, Cells
 from snodes.layout.kinds.dynamic import Dynamic
 from snodes.layout.level import Level
 from snodes.layout.status import Workspace
-from snodes.layout.storage import Place
+from snodes.layout.storage import Place, places_in
 from snodes.runtime.session import session
 from snodes.runtime.trees import release_buffers, when_dropped
 from snodes.spatial.sorting import Sorter
@@ -30,7 +30,7 @@ def _places(carried: Any) -> list[Place]:
     if not isinstance(carried, SNode):
         raise LayoutError(f"`carry` takes fields and nodes, not {carried!r}")
     carried._level.layout.use()
-    return [place for level in carried._level.below() for place in level.places]
+    return places_in(*carried._level.below())
 
 
 class Carrier:
@@ -40,10 +40,10 @@ class Carrier:
         self.levels: list[Level] = [*dict.fromkeys(p.level for each in self._owners for p in _places(each))]
         self._length, self._first = x.shape[0], x._places()[0].shift
         for level in self.levels:
-            if not places.issuperset(level.places):
+            if not places.issuperset(places_in(level)):
                 raise LayoutError("a field that shares a node with a carried one must be carried too")
             if list(level.bounds.values()) != [(0, self._length)] or any(
-                p.shift != self._first for p in level.places
+                p.shift != self._first for p in places_in(level)
             ):
                 raise LayoutError(f"each carried field must have the shape and the offset of `x`, {x.shape}")
         self.lists = [level.head for level in self.levels if isinstance(level.head, Dynamic)]
@@ -62,7 +62,7 @@ class Carrier:
         for convoy in self._convoys:
             level, is_last = convoy[0], convoy is self._convoys[-1]
             is_array = Cells(level).is_box and len(level.path) == 1 and not level.children
-            is_array &= all(place.is_plain for place in level.places)
+            is_array &= all(place.is_plain for place in places_in(level))
             if not self._is_small and is_array and not session().backend.schedule.lockstep:
                 self._move_words(sorter, level, count)
                 convoy = []
@@ -84,7 +84,7 @@ class Carrier:
         for level in sorted(
             convoy, key=lambda level: -(level.cell_bytes & -level.cell_bytes)
         ):  # So rows are aligned.
-            yield from ((place, start.at(entry, level.cell_bytes)) for place in level.places)
+            yield from ((place, start.at(entry, level.cell_bytes)) for place in places_in(level))
             start = start.at(count, level.cell_bytes)
 
     def _move_words(self, sorter: Sorter, level: Level, count: Value) -> None:

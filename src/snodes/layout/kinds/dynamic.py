@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from snodes.errors import LayoutError, OutOfRangeError
 from snodes.ir import statements as ir
@@ -21,12 +20,10 @@ from snodes.layout.domains import Cells
 from snodes.layout.kinds.dense import Dense
 from snodes.layout.kinds.pointer import Pointer
 from snodes.layout.level import MOST_CELLS, Level, Load, Step
+from snodes.layout.lifetime import Lifetime
 from snodes.layout.status import Message
+from snodes.layout.storage import Place
 from snodes.layout.walk import Walker, activate_steps, zero
-
-if TYPE_CHECKING:
-    from snodes.layout.storage import Place
-    from snodes.layout.tree import Layout
 
 _INLINE_BITS, _TABLE_BITS = 3, 8
 
@@ -38,7 +35,7 @@ class Dynamic(Level):
     sparse = True
     implied_by_blocks = False
 
-    def __init__(self, layout: Layout, parent: Level, axis: int, most: int, chunk: int | None) -> None:
+    def __init__(self, layout: Lifetime, parent: Level, axis: int, most: int, chunk: int | None) -> None:
         if any(used >= axis for used in parent.axes):
             raise LayoutError("a dynamic node needs an axis that comes after every axis of its ancestors")
         if most > MOST_CELLS:

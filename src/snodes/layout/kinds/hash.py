@@ -7,7 +7,6 @@ cleared or rebuilt. Probing never wraps: the table has `_PROBES` spare entries a
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import TYPE_CHECKING
 
 from snodes.errors import LayoutError
 from snodes.ir.statements import Pointer, Variable, block, int32, leave, otherwise, parameter, serial, when
@@ -15,10 +14,8 @@ from snodes.ir.types import i32, i64, u32, u64
 from snodes.ir.values import Scalar, Value, cast, constant, maximum
 from snodes.layout.kinds.pointer import claim
 from snodes.layout.level import Level, Load, Step
+from snodes.layout.lifetime import Lifetime
 from snodes.layout.pool import KEYS, Count
-
-if TYPE_CHECKING:
-    from snodes.layout.tree import Layout
 
 _ENTRY_BYTES, _SLOT = 16, 8
 _ENTRIES_A_BLOCK = 4
@@ -30,7 +27,7 @@ class Hash(Level):
     kind = "hash"
     sparse = pooled = relinks = True
 
-    def __init__(self, layout: Layout, parent: Level, axes: Collection[int]) -> None:
+    def __init__(self, layout: Lifetime, parent: Level, axes: Collection[int]) -> None:
         if parent.parent is not None:
             raise LayoutError("a hash node can sit only under the root")
         self._bits = min(63 // len(axes), 31)

@@ -6,25 +6,22 @@ import ctypes
 import gc
 import importlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, ClassVar
+from typing import Any, ClassVar
 
 from snodes.errors import KernelTypeError, OutOfMemoryError
-from snodes.fields.activity import is_active
-from snodes.frontend.compound import StructType
+from snodes.frontend.compound import StructType, Type, leaves
 from snodes.frontend.ops import atomic_add
 from snodes.ir.nodes import TICKS, Function, parameters
 from snodes.ir.statements import Variable, int32, leave, outline, serial, when
 from snodes.ir.types import i64
 from snodes.ir.values import Value, cast, constant, select, value
 from snodes.layout.domains import Cells
-from snodes.layout.pool import STARVED, Pool
+from snodes.layout.level import Pool
+from snodes.layout.pool import STARVED
 from snodes.layout.status import CLOCK, ERROR, FIRST_MESSAGE, Message, Reporter, record_error
 from snodes.layout.storage import Place
 from snodes.layout.walk import Found, Walker, activate_steps, out_of_range, shifted
 from snodes.runtime.session import LOCK, session
-
-if TYPE_CHECKING:
-    from snodes.fields.field import Field
 
 
 def _find(place: Place, indices: Sequence[Value]) -> Found:
@@ -106,11 +103,14 @@ class Accessor:
 
     _entered: ClassVar[list[Accessor]] = []
 
-    def __init__(self, field: Field) -> None:
-        here, places, reporter = session(), field._places(), Reporter()
+    def __init__(
+        self, places: Sequence[Place], element: Type, shape: Any, is_active: Callable[..., Any]
+    ) -> None:
+        """`is_active` is the public function, which a Numba function may call too."""
+        here, reporter = session(), Reporter()
         if not here.backend.on_host:
             raise KernelTypeError(f"a Numba function runs on the CPU, but this field is on {here.arch}")
-        if isinstance(field._type, StructType):
+        if isinstance(element, StructType):
             raise KernelTypeError(
                 "a Numba function takes a struct field's members, such as `x.mass`, one by one"
             )
@@ -131,9 +131,9 @@ class Accessor:
         self._first_message = here.reports.register("a Numba function", list(reporter.messages))
         extension = importlib.import_module("snodes_cpu.extension")
         self._gate = extension.register(self._grow, is_active, atomic_add)
-        shapes = field.shape, len(places[0].shift), getattr(field._type, "shape", ())
+        shapes = shape, len(places[0].shift), getattr(element, "shape", ())
         self.numba_type = extension.field_type(
-            functions, self._slots, field.dtype, *shapes, bool(self._growing)
+            functions, self._slots, leaves(element)[0], *shapes, bool(self._growing)
         )
 
     def _refresh(self) -> None:

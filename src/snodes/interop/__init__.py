@@ -1,0 +1,1 @@
+"""Lends fields to other libraries: as arrays through DLPack, and to Numba functions."""

@@ -7,7 +7,7 @@ import sys
 from contextlib import contextmanager
 
 import snodes as sn
-from snodes.analysis import effects, races, relative
+from snodes.analysis import contention, effects, relative
 from snodes.frontend.context import Compilation
 from snodes.frontend.source import Source
 from snodes.frontend.statements import Interpreter
@@ -17,7 +17,7 @@ from snodes.ir.schedule import Schedule
 from snodes.ir.statements import Pointer, int32, lanes
 from snodes.ir.types import pointer
 from snodes.ir.verifier import verify as _verify
-from snodes.layout.domains import Box
+from snodes.layout.domains import IndexBox
 from snodes.layout.status import Reporter
 from snodes.layout.storage import Array
 from snodes.passes.checks import hoist_range_checks
@@ -149,7 +149,7 @@ def separates(program):
 
 
 def contested(program):
-    return races.contested_levels(shared(program))
+    return contention.contested_levels(shared(program))
 
 
 def _relative(body):
@@ -188,7 +188,7 @@ def one_thread():
 @contextmanager
 def parallel(count):
     """Gives the body, and the index of the one loop in it."""
-    with building() as body, Box().parallel([int32(count)]) as [index]:
+    with building() as body, IndexBox().parallel([int32(count)]) as [index]:
         yield body, index
 
 

@@ -27,7 +27,7 @@ def compute(out: Writer, op: Op) -> str:
         new = out.let(f"{_cast_instruction(source, result)} {kind(source)} {x} to {kind(result)}")
         return out.let(f"freeze {kind(result)} {new}") if source.is_float and not result.is_float else new
 
-    if op.code in ("offset", "shift"):
+    if op.code in ("offset", "advance"):
         return _address(out, op)
     operands = [out.vector(arg) if width else out.scalar(arg) for arg in op.args]
     dtype = op.args[-1].type
@@ -72,6 +72,6 @@ def _address(out: Writer, op: Op) -> str:
             return f"{vector_type(arg.type, out.width)} {out.vector(arg)}"
         return f"{scalar_type(arg.type)} {out.scalar(arg)}"
 
-    if op.code == "shift":
+    if op.code == "advance":
         return out.let(f"getelementptr i8, {operand(op.args[0])}, i64 {op.attr}")
     return out.let(f"getelementptr [{op.attr} x i8], {operand(op.args[0])}, {operand(op.args[1])}")

@@ -73,8 +73,8 @@ alone:
   %callback = load ptr, ptr %slot
   %answer = call i64 %callback()
   store atomic i64 0, ptr %gate seq_cst, align 8
-  %fed = icmp ne i64 %answer, 0
-  ret i1 %fed
+  %has_room = icmp ne i64 %answer, 0
+  ret i1 %has_room
 }}
 """
 

@@ -86,7 +86,7 @@ class Uniformity:
         flat = Pattern((0,) * self._width)
         a, *others = (self.patterns.get(arg, flat) for arg in op.args)
         source = op.args[0]
-        if op.code in ("shift", "prefetch"):
+        if op.code in ("advance", "prefetch"):
             return a
         if op.code == "convert" and source.type.kind == op.type.kind == "int":
             cannot_wrap = source.low > source.type.low and source.high < source.type.high

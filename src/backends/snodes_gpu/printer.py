@@ -151,7 +151,7 @@ class _Printer:
             case "offset":
                 wide = "" if root(op).code == "scratch" else "(i64)"
                 return f"{args[0]} + {wide}{args[1]} * {op.attr}"
-            case "shift":
+            case "advance":
                 return f"{args[0]} + {op.attr}"
             case "part":
                 return f"{args[0]}.at[{op.attr}]" if op.args[0].access.width > 1 else args[0]

@@ -18,7 +18,7 @@ from snodes.frontend.references import Local
 from snodes.ir.statements import int32, when
 from snodes.ir.types import DType, i32
 from snodes.ir.values import Value, value
-from snodes.layout.domains import Box
+from snodes.layout.domains import IndexBox
 from snodes.layout.storage import Place, places_in
 from snodes.runtime.arguments import NdarrayType
 from snodes.spatial.binning import Binning
@@ -79,7 +79,7 @@ def _at_the_edge(curve: Curve, bins: Binning, count: int, ghost: Field | None, r
 
     def body(n: Value, out: ArrayView) -> Value:
         cursor = Local(int32(0))
-        with Box().parallel([bins.locator.clamped(n)]) as [particle]:
+        with IndexBox().parallel([bins.locator.clamped(n)]) as [particle]:
             cell = bins.locator.wrapped(
                 [int32(x) for x in bins.locator.floored(bins.locator.position(particle))]
             )

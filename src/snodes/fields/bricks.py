@@ -19,7 +19,7 @@ from snodes.ir.statements import Variable, int32, serial, when
 from snodes.ir.types import i32, u1, u8, u32
 from snodes.ir.values import Value, cast, constant, value
 from snodes.layout.actions import Activate, IsActive, NodeAction
-from snodes.layout.domains import Box, Cells, unravel
+from snodes.layout.domains import Cells, IndexBox, unravel
 from snodes.layout.level import Level, Pool
 from snodes.layout.storage import Place
 from snodes.layout.walk import Walker
@@ -247,7 +247,7 @@ class Packer:
         values = np.ndarray((rows, len(self._places)), self._dtype.numpy, room)
 
         def body(at: ArrayView, out: ArrayView, *masked: ArrayView) -> None:
-            with Box().parallel([at.shape[0], int32(count)]) as [brick, cell]:
+            with IndexBox().parallel([at.shape[0], int32(count)]) as [brick, cell]:
                 is_active, row = _row(masked, count, brick, cell)
                 with when(is_active):
                     for column, place in zip(out.array.columns, self._places, strict=True):
@@ -276,7 +276,7 @@ class Packer:
         count = math.prod(bricks.extents)
 
         def body(at: ArrayView, source: ArrayView, *masked: ArrayView) -> None:
-            with Box().parallel([at.shape[0], int32(count)]) as [brick, cell]:
+            with IndexBox().parallel([at.shape[0], int32(count)]) as [brick, cell]:
                 indices = _indices(bricks.offset, bricks.extents, at, brick, cell)
                 is_active, row = _row(masked, count, brick, cell)
                 with when(is_active):

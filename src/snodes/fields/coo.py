@@ -18,7 +18,7 @@ from snodes.frontend.references import Local
 from snodes.ir.statements import when
 from snodes.ir.types import i32, i64
 from snodes.ir.values import Value, constant, value
-from snodes.layout.domains import Box
+from snodes.layout.domains import IndexBox
 from snodes.runtime.arguments import NdarrayType
 from snodes.runtime.ndarray import Ndarray, clean
 from snodes.runtime.session import LOCK, session
@@ -52,7 +52,7 @@ def list_rows(field: Elements, key: Hashable, rank: int, loops: Sequence[Loop], 
 
 def list_cells(field: Elements, plane: tuple[int, int] | None = None) -> Ndarray:
     """The cells where any component is active. `plane` is an axis, and the one index wanted along it."""
-    places, firsts = field._places(), [company[0] for company in field._companies()]
+    places, firsts = field._places(), [together[0] for together in field._active_together()]
 
     @contextmanager
     def each_new_cell(number: int, *index: Value) -> Iterator[Sequence[Value]]:
@@ -82,7 +82,10 @@ def _sort_on_device(field: Elements, rows: Ndarray) -> None:
     count, rank = rows.shape
 
     def exchange(at: ArrayView, mask: Value) -> None:
-        with Box().parallel([at.shape[0]]) as [row], when((row < row ^ mask) & (row ^ mask < at.shape[0])):
+        with (
+            IndexBox().parallel([at.shape[0]]) as [row],
+            when((row < row ^ mask) & (row ^ mask < at.shape[0])),
+        ):
             pairs = [(load(at[row, axis]), load(at[row ^ mask, axis])) for axis in range(rank)]
             is_later = value(False)
             for a, b in reversed(pairs):

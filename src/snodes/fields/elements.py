@@ -86,7 +86,7 @@ class Elements(Iterable):
         first = self._places()[0]
         return each_cell(first.level, first.shift, parallel)
 
-    def _companies(self) -> list[list[int]]:
+    def _active_together(self) -> list[list[int]]:
         """The positions of the components that are active together."""
         places = self._places()
         by_activity: dict[object, list[int]] = {}

@@ -163,9 +163,9 @@ class Field(Elements, Shared):
 
         def body(_: Any, element: Any) -> None:
             scalars = scalars_of(element)
-            for company in self._companies():
-                with self._leaf(company[0])._iterate(parallel=compilation().depth == 0) as (indices, _loop):
-                    for position in company:
+            for together in self._active_together():
+                with self._leaf(together[0])._iterate(parallel=compilation().depth == 0) as (indices, _loop):
+                    for position in together:
                         assign(self._leaf(position)._at(indices), scalars[position])
 
         in_either_scope(self._routines, "fill", body, [], (self._type, val))

@@ -19,7 +19,7 @@ from snodes.layout.kinds.bitmasked import Bitmasked
 from snodes.layout.kinds.dense import Dense
 from snodes.layout.kinds.dynamic import Dynamic
 from snodes.layout.kinds.hash import Hash
-from snodes.layout.kinds.pointer import Pointer
+from snodes.layout.kinds.pointer import PointerLevel
 from snodes.layout.level import Level
 from snodes.layout.storage import Place
 from snodes.runtime.compiled import Routines
@@ -146,7 +146,7 @@ class SNode(Iterable):
 
     def pointer(self, axes: Axes, dimensions: Any, *, capacity: int | None = None) -> SNode:
         """An array of cells that take memory only while they are active. `capacity` reserves some ahead."""
-        level = Pointer(self._tree.layout, self._open(), _sizes_by_axis(axes, dimensions))
+        level = PointerLevel(self._tree.layout, self._open(), _sizes_by_axis(axes, dimensions))
         return self._child(level, capacity=capacity)
 
     def bitmasked(self, axes: Axes, dimensions: Any) -> SNode:

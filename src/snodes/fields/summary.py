@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from snodes.layout.kinds.dynamic import Dynamic
 from snodes.layout.level import Level
-from snodes.layout.tree import Layout
+from snodes.layout.tree import TreeLayout
 from snodes.runtime import pools
 from snodes.runtime.session import LOCK, session
 
@@ -58,7 +58,7 @@ def _rows(level: Level, indent: str, count: Callable[[Level], int]) -> Iterator[
         yield from _rows(child.last, indent + "  ", count)
 
 
-def summarise(layout: Layout, level: Level, count: Callable[[Level], int]) -> str:
+def summarise(layout: TreeLayout, level: Level, count: Callable[[Level], int]) -> str:
     """`count` gives a level's active cells by visiting them."""
     with LOCK:
         if level.layout.sealed:

@@ -195,12 +195,12 @@ def _store_element(field: Elements, indices: Sequence[Value], element: Any) -> N
     """Stores, except zeros where nothing is active."""
     scalars = [cast(x, in_memory(x.dtype)) for x in scalars_of(load(element))]
     places = field._places()
-    for company in field._companies():
+    for together in field._active_together():
         matters = value(False)
-        for position in company:
+        for position in together:
             matters |= bit_cast(scalars[position], UNSIGNED[scalars[position].dtype.bits]) != 0
-        with when(matters | is_active(places[company[0]], indices)):
-            for position in company:
+        with when(matters | is_active(places[together[0]], indices)):
+            for position in together:
                 places[position].write(indices, scalars[position])
 
 
@@ -256,9 +256,9 @@ def copy(field: Elements, other: Any) -> None:
             if not theirs.always_there:
                 with Cells(ours.level).parallel() as cell:
                     ours.write([x + int32(by) for x, by in zip(cell, ours.shift, strict=True)], 0)
-        for company in other._companies():
-            with other._leaf(company[0])._iterate(parallel=True) as (indices, _):
-                for position in company:
+        for together in other._active_together():
+            with other._leaf(together[0])._iterate(parallel=True) as (indices, _):
+                for position in together:
                     at = [x + int32(by) for x, by in zip(indices, moved, strict=True)]
                     assign(field._leaf(position)._at(at), load(other._leaf(position)._at(indices)))
 

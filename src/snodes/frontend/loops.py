@@ -19,7 +19,7 @@ from snodes.frontend.watch import Hidden
 from snodes.ir.statements import serial
 from snodes.ir.types import i64
 from snodes.ir.values import Value, cast, constant, maximum, narrow, select, unify, value
-from snodes.layout.domains import Box
+from snodes.layout.domains import IndexBox
 
 
 class Iteration(NamedTuple):
@@ -88,7 +88,7 @@ class ndrange(Iterable):
     def _iterate(self, parallel: bool) -> Iterator[Iteration]:
         sides = self._limits()
         if parallel:
-            with Box().parallel([_span(*side) for side in sides]) as steps:
+            with IndexBox().parallel([_span(*side) for side in sides]) as steps:
                 yield Iteration([_index(*side, step) for side, step in zip(sides, steps, strict=True)])
             return
         with ExitStack() as stack:

@@ -119,7 +119,7 @@ class Accessor:
             x
             for x in self._pools
             if not here.pools.can_widen(x)
-            and (x.level.relinks or here.pools.capacity(x) < here.pools.plenty[x])
+            and (x.level.relinks or here.pools.capacity(x) < here.pools.enough[x])
         ]
         if any(pool.level.head is not pool.level for pool in self._growing):
             raise KernelTypeError("a Numba function cannot take a list field under a `memory_limit`")

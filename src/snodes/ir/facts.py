@@ -35,7 +35,7 @@ def _is_in_bounds(load: Op) -> bool:
     low = high = load.access.offset
     slot = None
     while address is not start:
-        if address.code == "shift":
+        if address.code == "advance":
             low, high = low + address.attr, high + address.attr
         elif address.args[0] is start and address.attr == block and start.parameter.has_many_blocks:
             slot = address.args[1]

@@ -89,7 +89,7 @@ def simpler(emit: Emit, code: str, type: DType, args: tuple[Op, ...], attr: obje
         return _float_rule(emit, code, a, b) if a.type.is_float else _integer_rule(emit, code, a, b)
     if code in ("convert", "bitcast"):
         return _conversion_rule(code, type, args[0])
-    if code in ("offset", "shift"):
+    if code in ("offset", "advance"):
         assert isinstance(attr, int)
         return _address_rule(emit, code, args, attr)
     return None
@@ -155,15 +155,15 @@ def _address_rule(emit: Emit, code: str, args: tuple[Op, ...], size: int) -> Op 
     base = args[0]
     if size == 0:
         return base
-    if base.code == "shift":
-        if code == "shift":
-            return emit("shift", base.type, base.args, base.attr + size)
-        return emit("shift", base.type, (emit(code, base.type, (base.args[0], args[1]), size),), base.attr)
+    if base.code == "advance":
+        if code == "advance":
+            return emit("advance", base.type, base.args, base.attr + size)
+        return emit("advance", base.type, (emit(code, base.type, (base.args[0], args[1]), size),), base.attr)
     if code == "offset":
         index = args[1]
         if index.code == "const":
-            return emit("shift", base.type, (base,), index.attr * size)
+            return emit("advance", base.type, (base,), index.attr * size)
         rest, n = _loose_constant(index)
         if n and bounds("add", index.type, index.args):
-            return emit("shift", base.type, (emit(code, base.type, (base, rest), size),), n * size)
+            return emit("advance", base.type, (emit(code, base.type, (base, rest), size),), n * size)
     return None

@@ -188,7 +188,7 @@ MACHINE_OPS = {
     "set": Form(2),  # var, value
     "scratch": Form(0, attr=int),  # attr: bytes; memory of one team, not initialised
     "offset": Form(2, attr=int),  # pointer, index; attr: bytes an index
-    "shift": Form(1, attr=int),  # pointer; attr: bytes
+    "advance": Form(1, attr=int),  # pointer; attr: bytes
     "load": Form(2, attr=Access),  # pointer, condition; zero where the condition fails
     "part": Form(1, attr=int),  # a load of several values; attr: which one
     "store": Form(None, effect=True, attr=Access),  # pointer, condition, values
@@ -271,7 +271,7 @@ def parameters(block: Block) -> list[Parameter]:
 
 def root(address: Op) -> Op:
     """The parameter or scratch memory that an address points into."""
-    while address.code in ("offset", "shift"):
+    while address.code in ("offset", "advance"):
         address = address.args[0]
     return address
 
@@ -279,7 +279,7 @@ def root(address: Op) -> Op:
 def alignment(address: Op, offset: int = 0) -> int:
     """The largest power of two, up to 16, that is known to divide `address + offset`."""
     bits = offset | 16
-    while address.code in ("offset", "shift"):
+    while address.code in ("offset", "advance"):
         bits |= address.attr
         address = address.args[0]
     bits |= address.parameter.alignment if address.code == "param" else 16

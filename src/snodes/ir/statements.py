@@ -119,7 +119,7 @@ class Pointer:
         self.op = op
 
     def __add__(self, size: int) -> Pointer:
-        return Pointer(current().pure("shift", pointer, (self.op,), size))
+        return Pointer(current().pure("advance", pointer, (self.op,), size))
 
     def at(self, index: Scalar, size: int) -> Pointer:
         """The address `index * size` bytes on."""
@@ -127,7 +127,7 @@ class Pointer:
 
     def _operands(self, where: Scalar, access: Access, *values: Value) -> tuple[tuple[Op, ...], Access]:
         base = self.op
-        if base.code == "shift":
+        if base.code == "advance":
             base, access = base.args[0], access._replace(offset=base.attr)
         return (base, cast(where, u1).op, *(x.op for x in values)), access
 

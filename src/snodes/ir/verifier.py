@@ -98,7 +98,7 @@ def _types(op: Op) -> str | None:
         if types[:2] != [pointer, u1]:
             return "needs a pointer and a condition"
         del types[:2]
-    if op.code in ("offset", "shift") and types.pop(0) is not pointer:
+    if op.code in ("offset", "advance") and types.pop(0) is not pointer:
         return "needs a pointer"
     if (op.code in INTRINSICS or op.code in (*_MEMORY, "set", "modify", "for")) and len(set(types)) > 1:
         return f"mixes {types}"

@@ -44,7 +44,7 @@ class Domain(DomainBase):
             ]
 
 
-class Box(Domain):
+class IndexBox(Domain):
     """Every tuple of integers from zero up to the extents, which are the loop's operands."""
 
     def __repr__(self) -> str:
@@ -130,7 +130,7 @@ class Cells(Domain):
     @contextmanager
     def parallel(self) -> Iterator[list[Value]]:
         if self.is_box:
-            with Box().parallel([int32(high) for _, high in self.level.bounds.values()]) as indices:
+            with IndexBox().parallel([int32(high) for _, high in self.level.bounds.values()]) as indices:
                 yield indices
         else:
             with self._each(list(self.level.bounds.values())) as indices:

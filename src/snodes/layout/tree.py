@@ -11,7 +11,7 @@ from snodes.layout.pool import Region
 _DEEPEST = 64
 
 
-class Layout(Lifetime):
+class TreeLayout(Lifetime):
     """Describes a tree and owns no memory, so compiled code may keep it without keeping the data."""
 
     def __init__(self, owner: Owner) -> None:

@@ -68,12 +68,12 @@ def _turn(columns: Columns, p: int, q: int, cosine: Any, sine: Any) -> None:
     columns[p], columns[q] = cosine * columns[p] - sine * columns[q], sine * columns[p] + cosine * columns[q]
 
 
-def _sort(keys: list[Any], *companies: Columns) -> None:
+def _sort(keys: list[Any], *carried: Columns) -> None:
     """Puts the largest key first. Each swap negates a column, so a rotation stays one."""
     for p, q in itertools.combinations(range(len(keys)), 2):
         swaps = keys[p] < keys[q]
         keys[p], keys[q] = ops.select(swaps, keys[q], keys[p]), ops.select(swaps, keys[p], keys[q])
-        for each in companies:
+        for each in carried:
             each[p], each[q] = ops.select(swaps, each[q], each[p]), ops.select(swaps, -each[p], each[q])
 
 

@@ -1,6 +1,14 @@
 """Merges accesses to adjacent addresses into wide ones, up to 16 bytes.
 
-Loads move up to the first of their company. Stores and additions move down to the last.
+    a = load(cell + 0)                 wide = load(cell + 0, width=2)
+    store(other + 0, a)                a = part(wide, 0)
+    b = load(cell + 4)          =>     b = part(wide, 1)
+    store(other + 4, b)                store(other + 0, a, b, width=2)
+
+Accesses are *neighbours* if they have the same base, condition and type, and lie in one window of 16 bytes.
+Loads move up to the first of their neighbours. Stores, and additions whose result is unused, move down to the
+last. That is legal while none passes a write that may overlap it, or an op that orders memory. Accesses to
+different regions never overlap, and nor do those at different offsets from one base.
 """
 
 from __future__ import annotations
@@ -34,7 +42,7 @@ def _conflicts(op: Op, earlier: Op) -> bool:
 def _merge(block: Block, needed: set[Op]) -> None:
     loads: dict[Hashable, tuple[int, list[Op]]] = {}
     writes: dict[Hashable, list[Op]] = {}
-    companies: list[list[Op]] = []
+    all_neighbours: list[list[Op]] = []
     last_write: dict[object, int] = defaultdict(lambda: -1)
     last_fence = -1
     for position, op in enumerate(block):
@@ -55,39 +63,39 @@ def _merge(block: Block, needed: set[Op]) -> None:
                 not op.pure and loads[key][0] < max(last_fence, last_write[op.access.region])
             ):
                 loads[key] = position, []
-                companies.append(loads[key][1])
+                all_neighbours.append(loads[key][1])
             loads[key][1].append(op)
             continue
         last_write[op.access.region] = position
         if op.code == "store" or (op.access.operator == "add" and op not in needed):
             if key not in writes:
-                companies.append(writes.setdefault(key, []))
+                all_neighbours.append(writes.setdefault(key, []))
             writes[key].append(op)
             last_write |= {each.access.region: position for each in writes[key]}
             if len(writes[key]) * op.args[2].type.size == _WINDOW:
                 del writes[key]
     replaced: dict[Op, list[Op]] = {}
-    for company in companies:
-        if applies("merging", len(company) > 1):
-            replaced |= _wide_load(company) if company[0].code == "load" else _wide_writes(company)
+    for neighbours in all_neighbours:
+        if applies("merging", len(neighbours) > 1):
+            replaced |= _wide_load(neighbours) if neighbours[0].code == "load" else _wide_writes(neighbours)
     block[:] = [new for op in block for new in replaced.get(op, (op,))]
 
 
-def _wide_load(company: list[Op]) -> dict[Op, list[Op]]:
-    first, size = company[0], company[0].type.size
-    offsets = [op.access.offset for op in company]
+def _wide_load(neighbours: list[Op]) -> dict[Op, list[Op]]:
+    first, size = neighbours[0], neighbours[0].type.size
+    offsets = [op.access.offset for op in neighbours]
     access = first.access._replace(offset=min(offsets), width=(max(offsets) - min(offsets)) // size + 1)
-    access = access._replace(beside=tuple(op.access.region for op in company[1:]))
+    access = access._replace(beside=tuple(op.access.region for op in neighbours[1:]))
     wide = Op("load", first.type, first.args, access, first.span)
-    for op, offset in zip(company, offsets, strict=True):
+    for op, offset in zip(neighbours, offsets, strict=True):
         op.code, op.args, op.attr = "part", (wide,), (offset - access.offset) // size
     return {first: [wide, first]}
 
 
-def _wide_writes(company: list[Op]) -> dict[Op, list[Op]]:
-    size = company[0].args[2].type.size
+def _wide_writes(neighbours: list[Op]) -> dict[Op, list[Op]]:
+    size = neighbours[0].args[2].type.size
     runs: list[Op] = []
-    for op in sorted(company, key=lambda op: op.access.offset):
+    for op in sorted(neighbours, key=lambda op: op.access.offset):
         if runs and runs[-1].access.offset + runs[-1].access.width * size == op.access.offset:
             runs[-1].args += op.args[2:]
             runs[-1].attr = runs[-1].access._replace(
@@ -95,4 +103,4 @@ def _wide_writes(company: list[Op]) -> dict[Op, list[Op]]:
             )
         else:
             runs.append(op)
-    return {op: [] for op in company} | {company[-1]: runs}
+    return {op: [] for op in neighbours} | {neighbours[-1]: runs}

@@ -7,10 +7,10 @@ from dataclasses import replace
 from functools import partial
 from types import MappingProxyType
 
+from snodes.analysis.contention import contested_levels
 from snodes.analysis.demand import find_demand
 from snodes.analysis.effects import Effects, parallel_loop
-from snodes.analysis.races import contested_levels
-from snodes.analysis.repeats import Repeats
+from snodes.analysis.reruns import Reruns
 from snodes.ir.nodes import Block, Op, Task
 from snodes.ir.schedule import Schedule
 from snodes.ir.verifier import verify
@@ -59,15 +59,15 @@ def _plan_task(
     body: Block, schedule: Schedule, reporter: Reporter, passive: Collection[Level]
 ) -> Iterator[Launch]:
     """The task's own launch, and those that tidy up after its deactivations."""
-    repeats, contested = Repeats(body, passive), contested_levels(body)
+    reruns, contested = Reruns(body, passive), contested_levels(body)
     unlinked = [each for level in Effects(body).unlinked for each in level.below() if each.pooled]
     pools = list(dict.fromkeys(level.pool for level in unlinked))
-    spoiled, kept = repeats.spoiled(), repeats.slice()
+    spoiled, kept = reruns.spoiled(), reruns.slice()
     round_each_product(kept or ())
     task = Task(body, team_size(body, schedule))
     find_reductions(task, passive)  # Before tiles, which would take these updates otherwise.
     launch = _finish(task, schedule, reporter, passive, pools)
-    rehearsal = partial(_plan_rehearsal, body, repeats.activations, kept or (), schedule)
+    rehearsal = partial(_plan_rehearsal, body, reruns.activations, kept or (), schedule)
     yield replace(
         launch,
         spoils=launch.lasting if spoiled is None else launch.lasting & spoiled,

@@ -20,7 +20,7 @@ from snodes.layout.buffers import Buffer
 from snodes.layout.level import Level
 from snodes.layout.lifetime import Lifetime
 from snodes.layout.status import CLOCK_BASE, DRAW_BASE, word
-from snodes.layout.tree import Layout
+from snodes.layout.tree import TreeLayout
 from snodes.passes.launches import Launch, LaunchList
 from snodes.runtime.backend import Backend
 from snodes.runtime.linker import Linker
@@ -143,7 +143,7 @@ class Device:
     def release(self, *buffers: Buffer) -> None:
         self.queue.when_settled(lambda: self.memory.release(*buffers))
 
-    def open_tree(self, layout: Layout) -> None:
+    def open_tree(self, layout: TreeLayout) -> None:
         for level in [*layout.root.children, *(pool.level for pool in layout.pools)]:
             size = level.cell_bytes if level.pooled else level.container_bytes()
             if size > self.backend.total_memory:
@@ -160,7 +160,7 @@ class Device:
             self.queue.forecast.know(pool, 0)
         self.queue.forecast.blank.update(upkeep.blank_after_clearing(layout.root))
 
-    def close_tree(self, layout: Layout) -> None:
+    def close_tree(self, layout: TreeLayout) -> None:
         def release() -> None:
             self.queue.forecast.blank.difference_update(upkeep.blank_after_clearing(layout.root))
             for pool in layout.pools:

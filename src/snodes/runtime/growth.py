@@ -72,9 +72,9 @@ class Growth:
             if pool.level.relinks:
                 need = bound(pool) + blocks
             elif launch.takes[pool].unlinks:
-                need = min(min(bound(pool), pools.plenty[pool]) + blocks, pools.ceiling[pool])
+                need = min(min(bound(pool), pools.enough[pool]) + blocks, pools.ceiling[pool])
             else:
-                need = min(bound(pool) + blocks, pools.plenty[pool])
+                need = min(bound(pool) + blocks, pools.enough[pool])
             if need > pools.capacity(pool):
                 found[pool] = need
         return found
@@ -147,7 +147,7 @@ class Growth:
         """For code that cannot run again: all the address space that it could need, or that is granted."""
         for pool in pools:
             self._widened.setdefault(pool, self._pools.capacity(pool))
-            blocks = self._pools.plenty[pool]
+            blocks = self._pools.enough[pool]
             while not self._pools.widen(pool, blocks):
                 blocks //= 2
 

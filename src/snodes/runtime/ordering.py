@@ -11,7 +11,7 @@ from snodes.ir.optimisations import applies
 from snodes.ir.statements import Pointer, Variable, int32, serial
 from snodes.ir.types import i32, i64
 from snodes.ir.values import Value, cast, minimum, select
-from snodes.layout.domains import Box
+from snodes.layout.domains import IndexBox
 from snodes.layout.level import Pool
 from snodes.layout.pool import ORDERED, TALLY
 from snodes.passes.pipeline import plan_kernel
@@ -44,11 +44,11 @@ def _emit_sort(pool: Pool, least_bytes: int) -> None:
         pool.counter(ORDERED).store(blocks)
         pool.counter(TALLY).store(int32(0))
 
-    with Box().and_once(select(pool.order.holds(size), mask + 1, int32(0)), start) as number:
+    with IndexBox().and_once(select(pool.order.holds(size), mask + 1, int32(0)), start) as number:
         counts.at(number, 4).store(int32(0))
-    with Box().parallel([blocks]) as [number]:
+    with IndexBox().parallel([blocks]) as [number]:
         bucket(number + 1).atomic("add", int32(1))
-    with Box().parallel([(mask + 1) // _RUN]) as [run]:
+    with IndexBox().parallel([(mask + 1) // _RUN]) as [run]:
         total = Variable(int32(0))
         with serial(run * _RUN, run * _RUN + _RUN) as number:
             total.set(total + counts.at(number, 4).load(i32))
@@ -57,7 +57,7 @@ def _emit_sort(pool: Pool, least_bytes: int) -> None:
             count = counts.at(number, 4).load(i32)
             counts.at(number, 4).store(total.get())
             total.set(total + count)
-    with Box().and_once(blocks, finish) as number:
+    with IndexBox().and_once(blocks, finish) as number:
         pool.order.start.at(bucket(number + 1).atomic("add", int32(1)), 4).store(number + 1)
 
 

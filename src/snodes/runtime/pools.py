@@ -46,7 +46,7 @@ class Pools:
         self._machine, self._memory, self.limit = machine, machine.memory, limit
         self.ceiling: dict[Pool, int] = {}
         """For each pool that is open, the most blocks that the device could hold."""
-        self.plenty: dict[Pool, int] = {}
+        self.enough: dict[Pool, int] = {}
         """As many as a task that unlinks none can need."""
         self._capacities: dict[Pool, int] = {}
         self._relinkers: dict[Pool, Program] = {}
@@ -76,19 +76,19 @@ class Pools:
         self.ceiling[pool] = max(
             min(MOST_BLOCKS, self._machine.backend.total_memory // bytes_a_block(pool)), 1
         )
-        self.plenty[pool] = min(level.most_cells, self.ceiling[pool])
+        self.enough[pool] = min(level.most_cells, self.ceiling[pool])
         self._memory.allocate(pool.order, 0)
         if min(level.reserve, level.most_cells) > self._room(pool):
             raise OutOfMemoryError(
                 f"there is no room for `capacity={level.reserve}` on a {level.head.kind} node"
             )
         modest = min(_FIRST_BYTES, (self.limit or 1 << 40) // 64) // bytes_a_block(pool)
-        self._resize(pool, min(max(min(modest, _FIRST_BLOCKS), level.reserve, 1), self.plenty[pool]), None)
+        self._resize(pool, min(max(min(modest, _FIRST_BLOCKS), level.reserve, 1), self.enough[pool]), None)
 
     def close(self, pool: Pool) -> None:
         self._set_capacity(pool, 0)
         self._memory.release(pool.data, pool.headers, pool.order)
-        for table in (self.ceiling, self.plenty, self._capacities, self._relinkers):
+        for table in (self.ceiling, self.enough, self._capacities, self._relinkers):
             table.pop(pool, None)
 
     def _set_capacity(self, pool: Pool, blocks: int) -> None:
@@ -134,11 +134,11 @@ class Pools:
 
         On a retry, its keys without blocks are no stale ones, but those of the launch that found no room.
         """
-        counters, capacity, plenty = self.counters(pool), self.capacity(pool), self.plenty[pool]
+        counters, capacity, enough = self.counters(pool), self.capacity(pool), self.enough[pool]
         keys = 0 if is_retry else counters.keys
         is_stale = keys > max(2 * counters.taken, capacity // 2)
         wanted = math.ceil(capacity * factor)
-        wanted = min(wanted, plenty) if capacity < plenty else wanted
+        wanted = min(wanted, enough) if capacity < enough else wanted
         blocks = capacity if is_stale else min(wanted, self._room(pool))
         if blocks <= capacity and keys <= counters.taken:
             return False

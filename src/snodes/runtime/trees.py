@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from snodes.layout.buffers import Buffer
-from snodes.layout.tree import Layout
+from snodes.layout.tree import TreeLayout
 from snodes.runtime.device import Device
 from snodes.runtime.session import HOLDERS, LOCK, session
 
@@ -27,14 +27,14 @@ def release_buffers(*buffers: Buffer) -> None:
             Device.current.release(*buffers)
 
 
-def _release_tree(layout: Layout) -> None:
+def _release_tree(layout: TreeLayout) -> None:
     with LOCK:
         if layout.sealed and Device.current:
             Device.current.close_tree(layout)
         layout.sealed = False
 
 
-def _destroy_tree(layout: Layout) -> None:
+def _destroy_tree(layout: TreeLayout) -> None:
     _release_tree(layout)
     layout.destroyed = True
 
@@ -45,7 +45,7 @@ class Tree:
     _numbers = itertools.count()
 
     def __init__(self, is_private: bool = False) -> None:
-        self.layout, self.is_private, self.number = Layout(self), is_private, next(self._numbers)
+        self.layout, self.is_private, self.number = TreeLayout(self), is_private, next(self._numbers)
         self._destroy = when_dropped(self, _destroy_tree, self.layout)
 
     def destroy(self) -> None:

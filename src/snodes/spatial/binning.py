@@ -14,7 +14,7 @@ from snodes.ir.builder import current
 from snodes.ir.statements import int32, when
 from snodes.ir.types import i32, i64
 from snodes.ir.values import NUMBERS, Value, cast, select, value
-from snodes.layout.domains import Binned, Box
+from snodes.layout.domains import Binned, IndexBox
 from snodes.layout.kinds.dynamic import Dynamic, Length
 from snodes.layout.status import Hole, Message, Workspace
 from snodes.runtime.compiled import Routines
@@ -128,13 +128,13 @@ class Binning:
             for space, size in sizes.items():
                 space.ask_for(cast(count, i64) * size)
 
-        with Box().and_once(select(has_room, count, int32(0)), start) as particle:
+        with IndexBox().and_once(select(has_room, count, int32(0)), start) as particle:
             self._enter(particle, keep)
         sorter.scan_and_place(count)
         if carrier:
             self._emit_carrying(carrier, source if keep else None, bool(keep), agreed)
         if any(locator.periods):
-            with Box().parallel([sorter.total()]) as [particle]:
+            with IndexBox().parallel([sorter.total()]) as [particle]:
                 for axis, x in enumerate(locator.floored(locator.position(particle))):
                     (self.true_cells.start.at(particle, 4 * locator.rank) + 4 * axis).store(cast(x, i32))
 

@@ -12,7 +12,7 @@ from snodes.fields.nodes import SNode
 from snodes.ir.statements import Pointer, int32
 from snodes.ir.types import UNSIGNED, i64
 from snodes.ir.values import Value, cast, narrow
-from snodes.layout.domains import Box, Cells
+from snodes.layout.domains import Cells, IndexBox
 from snodes.layout.kinds.dynamic import Dynamic
 from snodes.layout.level import Level
 from snodes.layout.status import Workspace
@@ -48,10 +48,10 @@ class Carrier:
                 raise LayoutError(f"each carried field must have the shape and the offset of `x`, {x.shape}")
         self.lists = [level.head for level in self.levels if isinstance(level.head, Dynamic)]
         self._is_small = sum(level.cell_bytes for level in self.levels) * self._length <= _SMALL_BYTES
-        self._convoys = [self.levels] if self._is_small else [[level] for level in self.levels]
+        self._moves = [self.levels] if self._is_small else [[level] for level in self.levels]
         """The nodes that move together. Large ones go alone, so that the spare room need hold only one."""
         self.spare = Workspace("spare")
-        self.spare_bytes = max(sum(level.cell_bytes for level in convoy) for convoy in self._convoys)
+        self.spare_bytes = max(sum(level.cell_bytes for level in levels) for levels in self._moves)
         """For each particle."""
         session().allocate(self.spare, 0)
         self.destroy = when_dropped(self, release_buffers, self.spare)
@@ -59,30 +59,30 @@ class Carrier:
     def reorder(self, sorter: Sorter, count: Value, finish: Callable[[], None]) -> None:
         """Emits the loops that move the first `count` entries' particles. The last does `finish` once."""
         count = narrow(count, 0, self._length + 1)
-        for convoy in self._convoys:
-            level, is_last = convoy[0], convoy is self._convoys[-1]
+        for levels in self._moves:
+            level, is_last = levels[0], levels is self._moves[-1]
             is_array = Cells(level).is_box and len(level.path) == 1 and not level.children
             is_array &= all(place.is_plain for place in places_in(level))
             if not self._is_small and is_array and not session().backend.schedule.lockstep:
                 self._move_words(sorter, level, count)
-                convoy = []
-            if convoy:
-                with Box().parallel([count]) as [entry]:
+                levels = []
+            if levels:
+                with IndexBox().parallel([count]) as [entry]:
                     source = sorter.domain.particle(entry) + int32(self._first[0])
-                    for place, row in self._rows(convoy, count, entry):
+                    for place, row in self._rows(levels, count, entry):
                         place.store(row, place.read([source]), region=self.spare)
-            if convoy or is_last:
-                with Box().and_once(count, finish if is_last else lambda: None) as entry:
-                    for place, row in self._rows(convoy, count, entry):
+            if levels or is_last:
+                with IndexBox().and_once(count, finish if is_last else lambda: None) as entry:
+                    for place, row in self._rows(levels, count, entry):
                         place.write([entry + int32(self._first[0])], place.load(row, region=self.spare))
                     if is_last:
                         sorter.write_entry(entry, entry)
 
-    def _rows(self, convoy: Sequence[Level], count: Value, entry: Value) -> Iterator[tuple[Place, Pointer]]:
+    def _rows(self, levels: Sequence[Level], count: Value, entry: Value) -> Iterator[tuple[Place, Pointer]]:
         """The copy of a cell in which each of an entry's scalars waits."""
         start = self.spare.start
         for level in sorted(
-            convoy, key=lambda level: -(level.cell_bytes & -level.cell_bytes)
+            levels, key=lambda level: -(level.cell_bytes & -level.cell_bytes)
         ):  # So rows are aligned.
             yield from ((place, start.at(entry, level.cell_bytes)) for place in places_in(level))
             start = start.at(count, level.cell_bytes)
@@ -91,8 +91,8 @@ class Carrier:
         """On a GPU, threads that take adjacent words of a plain array share their transactions."""
         word = UNSIGNED[8 * math.gcd(level.cell_bytes, 8)]
         words, array = level.cell_bytes // word.size, level.home.data.start
-        with Box().parallel([count, int32(words)]) as [entry, part]:
+        with IndexBox().parallel([count, int32(words)]) as [entry, part]:
             x = array.at(sorter.domain.particle(entry), level.cell_bytes).at(part, word.size).load(word)
             self.spare.start.at(entry, level.cell_bytes).at(part, word.size).store(x)
-        with Box().parallel([cast(count, i64) * words]) as [at]:
+        with IndexBox().parallel([cast(count, i64) * words]) as [at]:
             array.at(at, word.size).store(self.spare.start.at(at, word.size).load(word))

@@ -18,7 +18,7 @@ from snodes.ir.types import i32, i64
 from snodes.ir.values import Scalar, Value, cast, constant, maximum, minimum, narrow, select
 from snodes.layout.actions import NodeAction
 from snodes.layout.buffers import Buffer
-from snodes.layout.domains import Binned, Box
+from snodes.layout.domains import Binned, IndexBox
 from snodes.layout.kinds.dense import Dense
 from snodes.layout.kinds.hash import Hash
 from snodes.layout.status import Message, Workspace
@@ -157,7 +157,7 @@ class Sorter:
         size = (cast(self._pool.extent(), i64) + particles // _PARTICLES_A_PART + 2) * Binned.BATCH_BYTES
         too_many = Message(("the particles are spread over too many blocks of cells",), OutOfMemoryError)
         blocks = select(space.holds(size), self._pool.extent(), int32(0))
-        with Box().and_once(blocks, lambda: space.ask_for(size)) as number:
+        with IndexBox().and_once(blocks, lambda: space.ask_for(size)) as number:
             report(too_many, [], number == i32.high // cells - 1)
             totals.changes.update([], "add", -1)
             count, most = Variable(int32(0)), Variable(int32(0))
@@ -181,7 +181,7 @@ class Sorter:
             batches.store(totals.batches.read([]))
             totals.is_sorted.write([], 1)
 
-        with Box().and_once(particles, finish) as particle:
+        with IndexBox().and_once(particles, finish) as particle:
             ticket, previous = (
                 self._ticket(p).load(i64, region=self.tickets) for p in (particle, maximum(particle - 1, 0))
             )

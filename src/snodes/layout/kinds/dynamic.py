@@ -10,15 +10,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from snodes.errors import LayoutError, OutOfRangeError
-from snodes.ir import statements as ir
-from snodes.ir.statements import Variable, int32, otherwise, serial, when
+from snodes.ir.statements import Pointer, Variable, fence, int32, otherwise, serial, when
 from snodes.ir.types import i32
 from snodes.ir.values import Value, maximum, minimum, value
 from snodes.layout.actions import Activate, NodeAction
 from snodes.layout.buffers import round_up
 from snodes.layout.domains import Cells
 from snodes.layout.kinds.dense import Dense
-from snodes.layout.kinds.pointer import Pointer
+from snodes.layout.kinds.pointer import PointerLevel
 from snodes.layout.level import MOST_CELLS, Level, Load, Step
 from snodes.layout.lifetime import Lifetime
 from snodes.layout.status import Message
@@ -50,7 +49,7 @@ class Dynamic(Level):
         inline = min(spare, _INLINE_BITS)
         level: Level = self
         for width in [inline, *((spare - inline + n) // tables for n in range(tables))]:
-            level = Pointer(layout, level, {axis: 1 << width})
+            level = PointerLevel(layout, level, {axis: 1 << width})
             level.path[-2].children.append(level)
             level.head = self
         self.items = Dense(layout, level, {axis: self.chunk})
@@ -67,13 +66,13 @@ class Dynamic(Level):
     def container_alignment(self) -> int:
         return 4
 
-    def cell(self, container: ir.Pointer, position: Value) -> ir.Pointer:
+    def cell(self, container: Pointer, position: Value) -> Pointer:
         return container + 4
 
-    def lookup(self, container: ir.Pointer, step: Step, load: Load) -> Value:
+    def lookup(self, container: Pointer, step: Step, load: Load) -> Value:
         return step.goal[self.axis] < load(container, i32) if self.axis in step.goal else value(True)
 
-    def activate(self, container: ir.Pointer, step: Step) -> Value:
+    def activate(self, container: Pointer, step: Step) -> Value:
         has_room = Variable(True)
         if self.axis in step.goal:
             index = step.goal[self.axis]
@@ -84,9 +83,9 @@ class Dynamic(Level):
                     has_room.set(has_room & (activate_steps(container + 4, steps[len(self.path) :]) >= 0))
         return has_room.get()
 
-    def deactivate(self, container: ir.Pointer, step: Step) -> None:
+    def deactivate(self, container: Pointer, step: Step) -> None:
         zero(container + 4, self.container_bytes() - 4)
-        ir.fence()  # Whoever appends to the empty list links its chunk after these zeros.
+        fence()  # Whoever appends to the empty list links its chunk after these zeros.
         container.atomic("and", int32(0))
 
     def fill_gaps(self) -> None:

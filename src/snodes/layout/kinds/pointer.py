@@ -1,7 +1,6 @@
 """An array of slots. An active cell is a block in the level's pool."""
 
-from snodes.ir import statements as ir
-from snodes.ir.statements import Variable, block, int32, leave, on_any_thread, when
+from snodes.ir.statements import Pointer, Variable, block, int32, leave, on_any_thread, when
 from snodes.ir.types import i32
 from snodes.ir.values import Value, maximum
 from snodes.layout.level import Level, Load, Step
@@ -9,7 +8,7 @@ from snodes.layout.level import Level, Load, Step
 _BUSY = -1
 
 
-def claim(link: ir.Pointer, step: Step) -> Value:
+def claim(link: Pointer, step: Step) -> Value:
     """The slot at `link`, after taking a block if there was none. Only one thread takes it."""
     slot = Variable(int32(_BUSY))
     with block("loop") as retry:
@@ -27,7 +26,7 @@ def claim(link: ir.Pointer, step: Step) -> Value:
     return slot.get()
 
 
-class Pointer(Level):
+class PointerLevel(Level):
     kind = "pointer"
     sparse = pooled = only_links = True
 
@@ -37,11 +36,11 @@ class Pointer(Level):
     def container_alignment(self) -> int:
         return 4
 
-    def lookup(self, container: ir.Pointer, step: Step, load: Load) -> Value:
+    def lookup(self, container: Pointer, step: Step, load: Load) -> Value:
         return maximum(load(container.at(step.position, 4), i32), int32(0))
 
-    def activate(self, container: ir.Pointer, step: Step) -> Value:
+    def activate(self, container: Pointer, step: Step) -> Value:
         return claim(container.at(step.position, 4), step)
 
-    def deactivate(self, container: ir.Pointer, step: Step) -> None:
+    def deactivate(self, container: Pointer, step: Step) -> None:
         container.at(step.position, 4).store(int32(0))

@@ -31,7 +31,7 @@ from snodes.layout.storage import Place
 _IDEMPOTENT = ("min", "max", "and", "or")
 
 
-class Repeats:
+class Reruns:
     """For one task, while its accesses still have indices."""
 
     def __init__(self, body: Block, passive: Collection[Level]) -> None:

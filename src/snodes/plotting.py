@@ -46,7 +46,7 @@ def _blocks(field: Field, level: Level) -> tuple[Array, Array]:
 
 def _fullest_slice(field: Field, axis: int) -> int:
     level, (low, high) = field._places()[0].level, limits(field)
-    sparse = [each for each in level.path if each.sparse and each.head is each]
+    sparse = [each for each in level.path if each.sparse and each.starts_node]
     corners, extent = _blocks(field, sparse[-1]) if sparse else (np.empty(0), np.empty(0))
     if not len(corners):
         return (low[axis] + high[axis]) // 2
@@ -87,7 +87,7 @@ def plot(field: Field, at: int | None = None, *, axis: int = 2, ax: Any = None) 
                 raise ArgumentError(f"the slice {at} is outside the field, from {low[axis]} to {high[axis]}")
         rows = coo.list_cells(field, None if at is None else (axis, at))
         cells, values = rows.to_numpy().astype(np.int64), coo.gather(field, rows).to_numpy().astype(float)
-        levels = [each for each in leaf.path[:-1] if each.head is each and each.head is not leaf.head]
+        levels = [each for each in leaf.path[:-1] if each.starts_node and each.head is not leaf.head]
         blocks = {level: _blocks(field, level) for level in levels}
     ax = ax or optional("matplotlib.pyplot", "matplotlib").subplots(layout="constrained")[1]
     if len(cells):

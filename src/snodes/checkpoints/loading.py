@@ -152,7 +152,7 @@ class Loader:
         for field in self._fields.values():
             for position, place in enumerate(field._places()):
                 for level in place.level.path:
-                    is_free = level.sparse and level.head is level and level not in cleared
+                    is_free = level.sparse and level.starts_node and level not in cleared
                     if is_free and loaded.issuperset(p for each in level.below() for p in each.places):
                         topology.clear(level)
                         cleared.update(level.below())

@@ -36,7 +36,7 @@ def upper_levels(field: Field) -> Iterator[tuple[list[Any], Level]]:
     the levels above that have the same.
     """
     for place in {place.level: place for place in field._places()}.values():
-        nodes = [level for level in place.level.path if level.sparse and level.head is level]
+        nodes = [level for level in place.level.path if level.sparse and level.starts_node]
         seen: list[list[int]] = []
         for level in nodes[:-1]:
             extents = [

@@ -43,7 +43,7 @@ def _cell(given: Any, indices: Any, doing: str, gives_index: bool = False) -> tu
 def _level(node: SNode, key: list[Any], whole_lists: bool = False) -> Level:
     """A dynamic node's coordinates name an item, or without the last of them a whole list."""
     level = node._level
-    if level.head is not level and (whole_lists or len(key) == len(level.head.axes)):
+    if not level.starts_node and (whole_lists or len(key) == len(level.head.axes)):
         level = level.head
     if len(key) != len(level.axes):
         raise KernelIndexError(f"this node takes {len(level.axes)} indices, not {len(key)}")
@@ -69,7 +69,7 @@ def activate(node: SNode, indices: Any) -> None:
 def deactivate(node: SNode, indices: Any) -> None:
     """Zeroes and frees everything below the cell, or empties the list."""
     node, key = _cell(node, indices, "`deactivate`")
-    if node._level.head is not node._level and len(key) == len(node._level.axes):
+    if not node._level.starts_node and len(key) == len(node._level.axes):
         key = key[:-1]
     level = _level(node, key, whole_lists=True)
     if not level.sparse:

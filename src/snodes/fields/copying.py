@@ -11,7 +11,6 @@ from snodes.ir.builder import building
 from snodes.ir.statements import int32
 from snodes.layout.actions import Activate
 from snodes.layout.domains import Cells
-from snodes.layout.kinds.dynamic import Dynamic
 from snodes.layout.level import Level
 from snodes.layout.storage import Place, places_in
 from snodes.runtime.compiled import Routines
@@ -57,10 +56,7 @@ def copy_tree(tree: Tree, memo: Memo) -> Tree:
 
 def _copy_level(level: Level, memo: Memo) -> None:
     parent = memo[id(level.parent)]
-    if isinstance(level, Dynamic):
-        twin = Dynamic(parent.layout, parent, level.axis, level.most, level.chunk).attach()
-    else:  # A list has made the levels below its head already.
-        twin = level.twin(parent).attach() if level.head is level else parent.children[0]
+    twin = level.twin(parent).attach() if level.starts_node else parent.children[0]  # Its head made it.
     twin.reserve, memo[id(level)] = level.reserve, twin
 
 
@@ -68,8 +64,7 @@ def _copy_cells(levels: list[Level], memo: Memo) -> None:
     """Each sparse level has a loop, because a cell may be active with nothing active below it."""
     for level in levels:
         places = [place for place in places_in(level) if id(place) in memo]
-        is_whole_node = level is level.head.items if isinstance(level.head, Dynamic) else True
-        if places or (is_whole_node and level.head.sparse):
+        if places or (level is level.head.last and level.head.sparse):
             with Cells(level).parallel() as cell:
                 if not places:
                     Activate(memo[id(level)], (0,) * len(cell)).perform(cell)

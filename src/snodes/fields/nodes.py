@@ -128,8 +128,8 @@ class SNode(Iterable):
         self._tree.layout.check_open(self._level)
         if self._is_place:
             raise LayoutError("a field's own node takes no children; use its `parent()`")
-        if for_child and isinstance(self._level.head, Dynamic):
-            raise LayoutError("a dynamic node holds only fields")
+        if for_child and not self._level.head.takes_nodes:
+            raise LayoutError(f"a {self._level.head.kind} node holds only fields")
         return self._level
 
     def _child(self, level: Level, last: Level | None = None, capacity: int | None = None) -> SNode:

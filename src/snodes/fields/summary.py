@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator
 
-from snodes.layout.kinds.dynamic import Dynamic
 from snodes.layout.level import Level
 from snodes.layout.tree import TreeLayout
 from snodes.runtime import pools
@@ -20,7 +19,7 @@ def label(level: Level) -> str:
     head = level.head
     if head.parent is None:
         return "root"
-    sizes = {head.axis: head.most} if isinstance(head, Dynamic) else head.sizes
+    sizes = head.node_sizes
     axes, numbers = "".join(_LETTERS[axis] for axis in sizes), tuple(sizes.values())
     if head.relinks or not sizes:
         return f"{head.kind}({axes})"
@@ -31,7 +30,7 @@ def _rows(level: Level, indent: str, count: Callable[[Level], int]) -> Iterator[
     def live(each: Level) -> int:
         if each.parent is None:
             return 1
-        if not each.sparse and each.head is each:
+        if not each.sparse and each.starts_node:
             return live(each.parent) * each.count
         if not each.layout.sealed:
             return 0

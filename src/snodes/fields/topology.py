@@ -65,7 +65,7 @@ class Marks:
     @contextmanager
     def empty(self, doing: str) -> Iterator[Level]:
         level = self.level
-        if level.head is not level or not any(each.sparse for each in level.path):
+        if not level.starts_node or not any(each.sparse for each in level.path):
             raise LayoutError(f"`{doing}` needs a pointer, bitmasked or hash node, or a dense one below one")
         level.layout.use()
         if self._mirror is None:
@@ -115,7 +115,7 @@ def prune(notes: Marks, routines: Routines) -> None:
         for below in level.below():
             if below.places:
                 with Cells(below).parallel() as cell:
-                    holds = value(below.head is not below)  # A list with items has a length.
+                    holds = value(not below.starts_node)  # A list with items has a length.
                     for place in places_in(below):
                         x = place.read([at + int32(by) for at, by in zip(cell, place.shift, strict=True)])
                         holds |= bit_cast(x, UNSIGNED[x.dtype.bits]) != 0

@@ -23,7 +23,7 @@ from snodes.ir.types import UNSIGNED, i32, in_memory, u1
 from snodes.ir.values import Value, bit_cast, cast, value
 from snodes.layout.actions import Activate, IsActive
 from snodes.layout.domains import Cells
-from snodes.layout.kinds.dynamic import Dynamic, Truncate
+from snodes.layout.kinds.dynamic import Dynamic, Truncate, lists_holding
 from snodes.layout.storage import Place, fill_their_cells, places_in
 from snodes.runtime.arguments import NdarrayType
 from snodes.runtime.ndarray import clean
@@ -176,7 +176,7 @@ def _fitted(field: Elements, array: Array, lo: Any) -> tuple[Array, list[int], l
         array = array[..., None]
     fits = array.ndim == rank + len(inner) and array.shape[rank:] == inner
     if lo is None:
-        is_list = isinstance(field._places()[0].level.head, Dynamic)
+        is_list = bool(lists_holding([field._places()[0].level]))
         fits = fits and array.shape[: rank - is_list] == field.shape[: rank - is_list]
         fits = fits and array.shape[:rank] <= field.shape
     if not fits:
@@ -205,11 +205,7 @@ def _store_element(field: Elements, indices: Sequence[Value], element: Any) -> N
 
 
 def _store_box(field: Elements, array: Array, low: list[int], sets_length: bool) -> None:
-    lists = [
-        *dict.fromkeys(
-            p.level.head for p in field._places() if isinstance(p.level.head, Dynamic) and sets_length
-        )
-    ]
+    lists = lists_holding(place.level for place in field._places()) if sets_length else []
     shift = field._places()[0].shift
 
     def body(source: ArrayView, *corner: Value) -> None:

@@ -121,7 +121,7 @@ class Accessor:
             if not here.pools.can_widen(x)
             and (x.level.relinks or here.pools.capacity(x) < here.pools.enough[x])
         ]
-        if any(pool.level.head is not pool.level for pool in self._growing):
+        if any(not pool.level.starts_node for pool in self._growing):
             raise KernelTypeError("a Numba function cannot take a list field under a `memory_limit`")
         functions = dict(_cell_functions(places[0]))
         for number, place in enumerate(places):

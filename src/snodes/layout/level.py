@@ -65,6 +65,8 @@ class Level:
     """Whether every cell in a live block somewhere below is active as far as this level goes."""
     relinks: ClassVar[bool] = False
     """Whether the container's size follows the pool's, so that growth rebuilds it through `link`."""
+    takes_nodes: ClassVar[bool] = True
+    """Whether the cells of the node that starts with this level can hold other nodes."""
 
     def __init__(self, layout: Lifetime, parent: Level | None, sizes: dict[int, int]) -> None:
         self.layout, self.parent = layout, parent
@@ -118,6 +120,16 @@ class Level:
     def pool(self) -> Pool:
         assert isinstance(self.region, Pool)
         return self.region
+
+    @property
+    def starts_node(self) -> bool:
+        """If not, its cells are a part of something that the level `head` keeps, such as a list."""
+        return self.head is self
+
+    @property
+    def node_sizes(self) -> dict[int, int]:
+        """The sizes that the user gave the node that starts with this level."""
+        return self.sizes
 
     @property
     def last(self) -> Level:

@@ -151,7 +151,7 @@ class Walker:
                 return found.cell, found.active, found.slot
             slot = Variable(found.slot)
             with when(~found.active):
-                is_item = level.head is not level and (shrinking or level.head not in trusted)
+                is_item = not level.starts_node and (shrinking or level.head not in trusted)
                 slot.set(self._activate(Activation(level, is_item), indices, tuple(shift)))
             if not shrinking:
                 self.something_changed()

@@ -74,7 +74,7 @@ class _Lowerer(Rewriter):
         """There is nothing to do where the cell before was touched too, and is in the same block."""
         cells, is_needed = Cells(place.level), place.contains(indices)
         parts = [split_constant(x.op) for x in indices]
-        if place.level.head is place.level and not any(level.sparse for level in cells.inner):
+        if place.level.starts_node and not any(level.sparse for level in cells.inner):
             for axis, (size, (base, step)) in enumerate(zip(cells.extents.values(), parts, strict=True)):
                 if current().has_done((TOUCH, place, *parts[:axis], (base, step - 1), *parts[axis + 1 :])):
                     is_needed &= (indices[axis] - place.shift[axis]) % size == 0

@@ -15,7 +15,7 @@ from snodes.ir.statements import int32, when
 from snodes.ir.types import i32, i64
 from snodes.ir.values import NUMBERS, Value, cast, select, value
 from snodes.layout.domains import Binned, IndexBox
-from snodes.layout.kinds.dynamic import Dynamic, Length
+from snodes.layout.kinds.dynamic import Dynamic, Length, lists_holding
 from snodes.layout.status import Hole, Message, Workspace
 from snodes.runtime.compiled import Routines
 from snodes.runtime.interrupts import uninterrupted
@@ -64,8 +64,7 @@ class Binning:
         )
 
     def _list(self) -> Dynamic | None:
-        head = self.locator.x.snode._level.head
-        return head if isinstance(head, Dynamic) else None
+        return next(iter(lists_holding([self.locator.x.snode._level])), None)
 
     def _count_error(self) -> str:
         return f"`count` must be an integer from 0 to {self.locator.length}, or a 0-D field of one, not "

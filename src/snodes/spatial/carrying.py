@@ -13,7 +13,7 @@ from snodes.ir.statements import Pointer, int32
 from snodes.ir.types import UNSIGNED, i64
 from snodes.ir.values import Value, cast, narrow
 from snodes.layout.domains import Cells, IndexBox
-from snodes.layout.kinds.dynamic import Dynamic
+from snodes.layout.kinds.dynamic import lists_holding
 from snodes.layout.level import Level
 from snodes.layout.status import Workspace
 from snodes.layout.storage import Place, places_in
@@ -46,7 +46,7 @@ class Carrier:
                 p.shift != self._first for p in places_in(level)
             ):
                 raise LayoutError(f"each carried field must have the shape and the offset of `x`, {x.shape}")
-        self.lists = [level.head for level in self.levels if isinstance(level.head, Dynamic)]
+        self.lists = lists_holding(self.levels)
         self._is_small = sum(level.cell_bytes for level in self.levels) * self._length <= _SMALL_BYTES
         self._moves = [self.levels] if self._is_small else [[level] for level in self.levels]
         """The nodes that move together. Large ones go alone, so that the spare room need hold only one."""

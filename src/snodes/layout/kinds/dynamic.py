@@ -6,7 +6,7 @@ grow. Every chunk below the length exists, and every item past the length is zer
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from snodes.errors import LayoutError, OutOfRangeError
@@ -32,7 +32,7 @@ class Dynamic(Level):
 
     kind = "dynamic"
     sparse = True
-    implied_by_blocks = False
+    implied_by_blocks = takes_nodes = False
 
     def __init__(self, layout: Lifetime, parent: Level, axis: int, most: int, chunk: int | None) -> None:
         if any(used >= axis for used in parent.axes):
@@ -59,6 +59,13 @@ class Dynamic(Level):
     @property
     def last(self) -> Level:
         return self.items
+
+    @property
+    def node_sizes(self) -> dict[int, int]:
+        return {self.axis: self.most}
+
+    def twin(self, parent: Level) -> Level:
+        return Dynamic(parent.layout, parent, self.axis, self.most, self.chunk)
 
     def container_bytes(self) -> int:
         return 4 + round_up(self.cell_bytes, 4)
@@ -93,6 +100,10 @@ class Dynamic(Level):
             length = Length(self, (0,) * len(prefix)).request("query", i32, prefix)
             with serial(0, (length - 1) // self.chunk + 1) as chunk:
                 Activate(self.items, (0,) * len(self.items.axes)).perform([*prefix, chunk * self.chunk])
+
+
+def lists_holding(levels: Iterable[Level]) -> list[Dynamic]:
+    return list(dict.fromkeys(level.head for level in levels if isinstance(level.head, Dynamic)))
 
 
 def list_of(level: Level, doing: str) -> Dynamic:

@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from snodes.algorithms.bits import ones
 from snodes.checkpoints import naming
 from snodes.checkpoints.container import Array, Container, Index, PathLike
 from snodes.errors import ArgumentError
 from snodes.fields import topology
-from snodes.fields.bricks import MOST_CELLS, Bricks, Packer, ones
+from snodes.fields.bricks import MOST_CELLS, Bricks, Packer
 from snodes.fields.field import Field
 from snodes.ir.types import SCALARS, i32, in_memory
 from snodes.layout.level import Level

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from snodes.algorithms.bits import morton_share
 from snodes.distributed.network import Network
 from snodes.ir.nodes import Parameter
 from snodes.ir.statements import parameter
@@ -25,13 +26,6 @@ class Curve:
     def __init__(self, dimensions: int, block: int, network: Network) -> None:
         self.dimensions, self.block, self.network = dimensions, block, network
         self._bits = min(_KEY_BITS // dimensions, 32)
-        self._spreading = [
-            (
-                run * (dimensions - 1),
-                sum(1 << (n - n % run) * dimensions + n % run for n in range(self._bits)),
-            )
-            for run in (16, 8, 4, 2, 1)
-        ]
         self._limits = Parameter("first_key", i64), Parameter("stop_key", i64)
         self.cut(np.full(network.size - 1, 1 << _KEY_BITS))
 
@@ -50,9 +44,7 @@ class Curve:
             x = minimum(maximum(cast(cell // self.block, i64) + half, 0), 2 * half - 1)
         else:
             x = np.clip(cell.astype(np.int64) // self.block + half, 0, 2 * half - 1)
-        for shift, mask in self._spreading:
-            x = (x | x << shift) & mask
-        return x << (self.dimensions - 1 - axis)
+        return morton_share(x, axis, self.dimensions, self._bits)
 
     def key(self, cell: Sequence[Any] | Array) -> Any:
         return sum(self.key_along(axis, x) for axis, x in enumerate(cell))

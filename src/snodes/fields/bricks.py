@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from snodes.algorithms.bits import ones
 from snodes.frontend.arrays import ArrayView
 from snodes.frontend.assignment import load
 from snodes.frontend.compound import MatrixType
@@ -32,13 +33,6 @@ Array = NDArray[Any]
 MOST_CELLS = 512
 """In one brick."""
 _NUMBERS, _MASKS = NdarrayType(i32, 2), NdarrayType(u32, 2)
-
-
-def ones(word: Any) -> Any:
-    """How many of 32 bits are set, in a kernel's value or in each entry of an array."""
-    word = word - ((word >> 1) & 0x55555555)
-    word = (word & 0x33333333) + ((word >> 2) & 0x33333333)
-    return ((((word + (word >> 4)) & 0x0F0F0F0F) * 0x01010101) >> 24) & 0x3F
 
 
 class Bricks(NamedTuple):

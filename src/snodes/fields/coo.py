@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from snodes.algorithms.sorting import exchange_rows, network_masks
 from snodes.errors import ArgumentError, OutOfMemoryError, OutOfRangeError
 from snodes.fields.elements import Elements
 from snodes.fields.transfer import Array, by_member, cleaned_members, element_shape, is_active, limits
@@ -18,7 +19,6 @@ from snodes.frontend.references import Local
 from snodes.ir.statements import when
 from snodes.ir.types import i32, i64
 from snodes.ir.values import Value, constant, value
-from snodes.layout.domains import IndexBox
 from snodes.runtime.arguments import NdarrayType
 from snodes.runtime.ndarray import Ndarray, clean
 from snodes.runtime.session import LOCK, session
@@ -78,26 +78,11 @@ def gather(field: Elements, rows: Ndarray) -> Ndarray:
 
 
 def _sort_on_device(field: Elements, rows: Ndarray) -> None:
-    """A bitonic network in which every exchange goes one way, so that any length works."""
-    count, rank = rows.shape
-
     def exchange(at: ArrayView, mask: Value) -> None:
-        with (
-            IndexBox().parallel([at.shape[0]]) as [row],
-            when((row < row ^ mask) & (row ^ mask < at.shape[0])),
-        ):
-            pairs = [(load(at[row, axis]), load(at[row ^ mask, axis])) for axis in range(rank)]
-            is_later = value(False)
-            for a, b in reversed(pairs):
-                is_later = (a > b) | ((a == b) & is_later)
-            with when(is_later):
-                for axis, (a, b) in enumerate(pairs):
-                    at[row, axis].set(b)
-                    at[row ^ mask, axis].set(a)
+        exchange_rows(at.array.columns[0], at.shape[0], rows.shape[1], mask)
 
-    for stage in range(max(count - 1, 0).bit_length()):
-        for mask in [(2 << stage) - 1, *(1 << step for step in reversed(range(stage)))]:
-            field._routines.run("sort_cells", exchange, (_ROWS, rows), (i32, mask))
+    for mask in network_masks(rows.shape[0]):
+        field._routines.run("sort_cells", exchange, (_ROWS, rows), (i32, mask))
 
 
 def to_coo(field: Elements, device: bool) -> tuple[Any, Any]:

@@ -5,7 +5,7 @@
         mass[int(x[p])] += strain[p]    ->
 
 A rehearsal may run any number of times, so if it finds a pool too small there is nothing to undo, and the
-task after it needs no block. That is legal when `Repeats.slice` finds that the indices do not depend on what
+task after it needs no block. That is legal when `Reruns.slice` finds that the indices do not depend on what
 other iterations write.
 """
 

@@ -6,9 +6,15 @@ codes. A loop checks each block for itself, so an old order is slower but never 
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from snodes.algorithms.bits import morton_share
+from snodes.algorithms.sorting import scan
 from snodes.ir.builder import Builder
 from snodes.ir.optimisations import applies
-from snodes.ir.statements import Pointer, Variable, int32, serial
+from snodes.ir.statements import Pointer, int32, serial
 from snodes.ir.types import i32, i64
 from snodes.ir.values import Value, cast, minimum, select
 from snodes.layout.domains import IndexBox
@@ -26,15 +32,20 @@ def _emit_sort(pool: Pool, least_bytes: int) -> None:
     is_large = cast(pool.extent(), i64) * pool.block_bytes >= least_bytes
     blocks = select(is_large, pool.extent(), int32(0))
     mask = minimum(blocks, int32((1 << _CODE_BITS) - 1)) | (_RUN - 1)
-    for shift in (1, 2, 4, 8, 16):
-        mask |= mask >> shift
+    for bits in (1, 2, 4, 8, 16):
+        mask |= mask >> bits
     counts, size = pool.order.start.at(blocks, 4), (cast(blocks, i64) + mask + 1) * 4
 
     def bucket(slot: Value) -> Pointer:
-        origin, code = list(pool.origin(slot).values())[::-1], int32(0)
-        for bit in range(_CODE_BITS):
-            code |= (origin[bit % len(origin)] >> bit // len(origin) & 1) << bit
-        return counts.at(code & mask, 4)
+        origin = list(pool.origin(slot).values())
+        bits = -(-_CODE_BITS // len(origin))
+        shares = (morton_share(x & (1 << bits) - 1, axis, len(origin), bits) for axis, x in enumerate(origin))
+        return counts.at(sum(shares) & mask, 4)
+
+    @contextmanager
+    def run_of_counts(run: Value) -> Iterator[list[tuple[Pointer, Value]]]:
+        with serial(run * _RUN, run * _RUN + _RUN) as number:
+            yield [(counts.at(number, 4), counts.at(number, 4).load(i32))]
 
     def start() -> None:
         pool.counter(ORDERED).store(int32(0))
@@ -49,14 +60,11 @@ def _emit_sort(pool: Pool, least_bytes: int) -> None:
     with IndexBox().parallel([blocks]) as [number]:
         bucket(number + 1).atomic("add", int32(1))
     with IndexBox().parallel([(mask + 1) // _RUN]) as [run]:
-        total = Variable(int32(0))
-        with serial(run * _RUN, run * _RUN + _RUN) as number:
-            total.set(total + counts.at(number, 4).load(i32))
-        total.set(pool.counter(TALLY).atomic("add", total.get()))
-        with serial(run * _RUN, run * _RUN + _RUN) as number:
-            count = counts.at(number, 4).load(i32)
-            counts.at(number, 4).store(total.get())
-            total.set(total + count)
+        scan(
+            partial(run_of_counts, run),
+            partial(pool.counter(TALLY).atomic, "add"),
+            lambda counter, first, _stop: counter.store(first),
+        )
     with IndexBox().and_once(blocks, finish) as number:
         pool.order.start.at(bucket(number + 1).atomic("add", int32(1)), 4).store(number + 1)
 

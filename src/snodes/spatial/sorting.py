@@ -7,9 +7,11 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from snodes.algorithms.sorting import scan
 from snodes.errors import OutOfMemoryError
 from snodes.fields import topology
 from snodes.frontend.context import report
@@ -147,6 +149,10 @@ class Sorter:
             cells = [start + n * size for n in range(run)]
             yield [(cell, (cell + Binned.STOP).load(i32, region=self)) for cell in cells]
 
+    def _set_range(self, cell: Pointer, start: Value, stop: Value) -> None:
+        (cell + Binned.START).store(start, region=self)
+        (cell + Binned.STOP).store(stop, region=self)
+
     def scan_and_place(self, particles: Value) -> None:
         cells, totals, space, batches = (
             self.level.count,
@@ -160,17 +166,9 @@ class Sorter:
         with IndexBox().and_once(blocks, lambda: space.ask_for(size)) as number:
             report(too_many, [], number == i32.high // cells - 1)
             totals.changes.update([], "add", -1)
-            count, most = Variable(int32(0)), Variable(int32(0))
-            with self._counts(number + 1) as counts:
-                for _, here in counts:
-                    count.set(count + here)
-                    most.set(maximum(most, here))
-            cursor = Variable(totals.placed.update([], "add", count))
-            with self._counts(number + 1) as counts:
-                for cell, here in counts:
-                    (cell + Binned.START).store(cursor.get(), region=self)
-                    cursor.set(cursor + here)
-                    (cell + Binned.STOP).store(cursor.get(), region=self)
+            most = scan(
+                partial(self._counts, number + 1), partial(totals.placed.update, [], "add"), self._set_range
+            )
             parts = (most + (_PARTICLES_A_PART - 1)) // _PARTICLES_A_PART
             before = totals.batches.update([], "add", parts)
             with serial(0, parts) as part:

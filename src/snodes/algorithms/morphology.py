@@ -1,0 +1,52 @@
+"""Grows and shrinks a level's set of active cells. `marks` is an empty level of the same shape, for notes."""
+
+from collections.abc import Sequence
+
+from snodes.frontend.loops import ndrange
+from snodes.ir.statements import int32, when
+from snodes.ir.types import UNSIGNED, i64, u1
+from snodes.ir.values import Value, bit_cast, cast, maximum, minimum, value
+from snodes.layout.actions import Activate, Deactivate, IsActive
+from snodes.layout.domains import Cells
+from snodes.layout.level import Level
+from snodes.layout.storage import places_in
+
+
+def _zeros(level: Level) -> tuple[int, ...]:
+    return (0,) * len(level.axes)
+
+
+def dilate(level: Level, marks: Level, n: Value) -> None:
+    """Activates every cell within `n` of an active one."""
+    with Cells(level).parallel() as cell:
+        Activate(marks, _zeros(level)).perform(cell)
+    with Cells(marks).parallel() as cell:
+        sides = [
+            (int32(maximum(cast(x, i64) - n, low)), int32(minimum(cast(x, i64) + n + 1, high)))
+            for x, (low, high) in zip(cell, level.bounds.values(), strict=True)
+        ]
+        with ndrange(*sides)._iterate(parallel=False) as (near, _):
+            Activate(level, _zeros(level)).perform(near)
+
+
+def _ancestor(level: Level, below: Level, cell: Sequence[Value]) -> list[Value]:
+    steps = below.steps(dict(zip(below.axes, cell, strict=True)))
+    return list(steps[len(level.path) - 1].coordinates.values())
+
+
+def prune(level: Level, marks: Level) -> None:
+    """Deactivates the cells below which every bit is zero."""
+    for below in level.below():
+        if below.places:
+            with Cells(below).parallel() as cell:
+                holds = value(not below.starts_node)  # A list with items has a length.
+                for place in places_in(below):
+                    x = place.read([at + int32(by) for at, by in zip(cell, place.shift, strict=True)])
+                    holds |= bit_cast(x, UNSIGNED[x.dtype.bits]) != 0
+                with when(holds):
+                    Activate(marks, _zeros(level)).perform(_ancestor(level, below, cell))
+    with (
+        Cells(level).parallel() as cell,
+        when(~IsActive(marks, _zeros(level)).request("query", u1, cell)),
+    ):
+        Deactivate(level, _zeros(level)).perform(cell)

@@ -12,7 +12,7 @@ import pytest
 from limits import limited
 
 import snodes as sn
-from snodes.runtime import pools
+from snodes.runtime import growth, pools
 from snodes.runtime.session import session
 
 REPOSITORY = Path(__file__).parents[1]
@@ -44,6 +44,13 @@ def blocks_taken(node):
     pool = node._level.region
     sn.sync()
     return pools.live_blocks(session(), pool)
+
+
+def starve_pools(monkeypatch):
+    """Pools start with two blocks, and take no more than they must."""
+    monkeypatch.setattr(pools, "_FIRST_BLOCKS", 2)
+    monkeypatch.setattr(growth, "_NEGLIGIBLE", 0)
+    monkeypatch.setattr(pools.Pools, "can_widen", lambda *_: False)
 
 
 @contextmanager

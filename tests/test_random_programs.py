@@ -3,8 +3,11 @@
 `--programs` says on how many, and the summary says how often each optimisation was applied.
 """
 
+from functools import partial
+
 import pytest
 from generator.running import compare
+from helpers import starve_pools
 
 import snodes_cpu
 import snodes_gpu
@@ -17,5 +20,9 @@ def small_pools_are_ordered(monkeypatch):
 
 
 @pytest.mark.large
-def test_a_random_program_gives_the_same_however_it_is_run(init, program_seed, tmp_path, record_property):
-    record_property("optimisations", sorted(compare(program_seed, tmp_path, init)))
+def test_a_random_program_gives_the_same_however_it_is_run(
+    init, program_seed, tmp_path, record_property, monkeypatch
+):
+    record_property(
+        "optimisations", sorted(compare(program_seed, tmp_path, init, partial(starve_pools, monkeypatch)))
+    )

@@ -356,9 +356,10 @@ class Loop:
         ]
 
 
-def kernel(rng, scene, name):
+def kernel(rng, scene, name, returns):
+    """One that returns nothing can be captured, and adds its totals to a field."""
     names = (f"t{number}" for number in itertools.count())
     loops = [line for _ in range(rng.choice([1, 1, 2])) for line in Loop(rng, scene, names).lines()]
-    body = ["total, most, real = 0, 0, 0.0", *loops, "return total, most, real"]
-    heading = f"def {name}(a: int, table: sn.types.ndarray()) -> tuple[int, int, float]:"
-    return [heading, *indented(body)]
+    end = "return total, most, real" if returns else "totals[None] += sn.Vector([total, most, int(real * 4)])"
+    heading = f"def {name}(a: int, table: sn.types.ndarray()){' -> tuple[int, int, float]' * returns}:"
+    return [heading, *indented(["total, most, real = 0, 0, 0.0", *loops, end])]

@@ -1,7 +1,8 @@
 """A whole program as text, and the comparison of its two runs.
 
-The run under test is optimised, loops over bins, and keeps its kernels from call to call. The reference run
-has every optimisation off, loops over the particles plainly, and compiles each call afresh.
+The run under test is optimised, loops over bins, keeps its kernels from call to call, replays its steps, and
+often has pools that must grow. The reference run has every optimisation off, loops over the particles
+plainly, and compiles each call afresh.
 """
 
 import random
@@ -20,6 +21,8 @@ START = """
 K, T, G = 2, 0.25, sn.Vector([1, 2])
 settings = types.SimpleNamespace(gain=3)
 table = np.arange(32, dtype=np.int32) ** 2 % 23
+totals, kept_table = sn.Vector.field(3, sn.i32, shape=()), sn.ndarray(sn.i32, 32)
+kept_table.from_numpy(table)
 BINNED = PARTICLES = None
 
 def scaled():
@@ -98,8 +101,13 @@ def _dumper(scene):
 
 def _calls(rng, scene, kernels):
     lines = ["call(fill)"] + [f"bins = {scene.bins} if BINNED else None", "rebin(0)"] * bool(scene.particles)
-    for name in kernels + rng.choices(kernels, k=rng.randint(1, 3)):
-        lines.append(f"call({name}, {rng.choice([0, 1, 2, 5, 19, 47, -1])}, table)")
+    for name in [*kernels, *rng.choices(list(kernels), k=rng.randint(1, 3))]:
+        a = rng.choice([0, 1, 2, 5, 19, 47, -1])
+        if kernels[name]:
+            lines.append(f"call({name}, {a}, table)")
+        else:
+            cleared = rng.choice([None, rng.choice(scene.nodes).name])
+            lines.append(f"call({name}, {a}, kept_table, times={rng.choice([1, 4])}, cleared={cleared})")
         if rng.random() < 0.7:
             lines.append(rng.choice(CHANGES).format(n=rng.randrange(9)))
         if rng.random() < 0.2:
@@ -112,12 +120,12 @@ def _calls(rng, scene, kernels):
 def write(seed):
     rng = random.Random(seed)
     scene = Builder(rng).build()
-    kernels = [f"kernel{number}" for number in range(rng.choice([1, 2, 2]))]
+    kernels = {f"kernel{number}": rng.random() < 0.7 for number in range(rng.choice([1, 2, 2]))}
     facts = {"SEED": seed, "SHIFT": scene.shift, "PERIODS": scene.periods, "REMOVES": scene.removes}
     facts |= {"COUNT": scene.particles, "BAGS": scene.bags}
     lines = ["import types", "import numpy as np", "import snodes as sn", START]
     lines += [f"{name} = {x}" for name, x in facts.items()] + scene.lines + _filler(rng, scene)
-    lines += [line for name in kernels for line in loops.kernel(rng, scene, name)]
+    lines += [line for name, returns in kernels.items() for line in loops.kernel(rng, scene, name, returns)]
     return "\n".join([*lines, *_dumper(scene), *_calls(rng, scene, kernels), ""])
 
 
@@ -125,11 +133,19 @@ def _run(path, is_reference):
     program, found, kept = import_file(path), types.SimpleNamespace(results=[], state={}), {}
     program.BINNED, program.PARTICLES = not is_reference, program.COUNT
 
-    def call(function, *arguments):
+    def call(function, *arguments, times=0, cleared=None):
         if is_reference or function not in kept:
             kept[function] = sn.kernel(function)
+        kernel = kept[function]
+
+        def step():
+            cleared and cleared.deactivate_all()
+            return kernel(*arguments)
+
         try:
-            found.results.append(kept[function](*arguments))
+            for _ in range(times if is_reference else 0):
+                step()
+            found.results.append(sn.capture(step)(0 if is_reference else times) if times else step())
             sn.sync()
         except sn.OutOfRangeError:
             found.results.append("out of range")
@@ -143,6 +159,7 @@ def _run(path, is_reference):
             program.PARTICLES = program.bins.count if is_compacted else program.PARTICLES
 
     program.main(call, rebin)
+    found.results.append(program.totals.to_numpy().tolist())
     call(program.dump, out := np.zeros(program.SIZE))
     found.state = {name: (out[start:stop], inexact) for name, (start, stop, inexact) in program.PARTS.items()}
     if program.COUNT:
@@ -157,8 +174,8 @@ def _run(path, is_reference):
     return found
 
 
-def compare(seed, folder, init):
-    """Raises if the two runs differ. Gives the optimisations that were applied.
+def compare(seed, folder, init, starve):
+    """Raises if the two runs differ. Gives the optimisations that were applied. `starve` makes pools tiny.
 
     An inexact sum s has at most s terms, as each is at least 1. Two orders of adding them differ by less than
     (s + 8) * 2**-23 * s.
@@ -168,6 +185,8 @@ def compare(seed, folder, init):
     expected = _run(path, is_reference=True)
     assert not Optimisations.current.applied
     rng = random.Random(seed)
+    if rng.random() < 0.6:
+        starve()
     init(disable_optimisations=rng.sample(NAMES, rng.choice([0, 0, 0, 1, 3])))
     found = _run(path, is_reference=False)
     assert found.results == expected.results, path

@@ -9,7 +9,7 @@ from snodes.errors import ArgumentError
 
 NAMES = (
     *("bounds", "hoisting", "sharing", "demotion", "reductions", "own_cell", "tiles", "z_order"),
-    *("lanes", "deferral", "chunks", "versions", "merging"),
+    *("lanes", "deferral", "chunks", "versions", "merging", "rehearsals"),
 )
 """`docs/doubting-a-result.md` says what each does."""
 

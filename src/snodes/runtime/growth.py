@@ -23,6 +23,7 @@ import numpy as np
 
 from snodes.errors import OutOfMemoryError
 from snodes.ir.builder import Builder
+from snodes.ir.optimisations import applies, enabled
 from snodes.layout import upkeep
 from snodes.layout.buffers import Buffer, round_up
 from snodes.layout.level import Level, Pool
@@ -61,6 +62,8 @@ class Growth:
         self._machine, self._memory, self._pools, self._settle = machine, machine.memory, pools, settle
         self._widened: dict[Pool, int] = {}
         """Each pool's capacity before."""
+        self._may_leave_traces = not pools.limit and enabled("rehearsals")
+        """Under a limit a launch may never get its room, and must then be undone altogether."""
         self._memory.allocate(_SPARE, 0)
 
     def _needs(
@@ -101,7 +104,7 @@ class Growth:
         demand = program.demand(number, call.inputs)
         if not (needs := self._needs(launch, demand, forecast.bound)):
             return NO_PRECAUTION
-        spoiled = launch.lasting if pools.limit else launch.spoils
+        spoiled = launch.spoils if self._may_leave_traces else launch.lasting
         if spoiled <= forecast.blank and not (has_starved and all(map(pools.can_widen, needs))):
             return Precaution(Way.redo, None, tuple(spoiled))
         if may_look and not (needs := self._prepare(launch, demand, needs, forecast)):
@@ -111,7 +114,7 @@ class Growth:
             self._widened = {pool: pools.capacity(pool) for pool in needs} | self._widened
             if all(pools.widen(pool, int(need)) for pool, need in needs.items()):
                 return Precaution(Way.widen)
-        if launch.rehearsal and not pools.limit:
+        if launch.rehearsal and applies("rehearsals", self._may_leave_traces):
             return Precaution(Way.rehearse, self._prelude(program, launch, launch.rehearsal))
         ordered = tuple(each for each in program.buffers if each in spoiled)
 
@@ -126,7 +129,7 @@ class Growth:
         """Looks where that is free or spares a copy, and grows where that is cheap. Gives what is left."""
         likely = self._needs(launch, demand, lambda pool: forecast.seen.get(pool, 0))
         can_grow = [pool for pool, need in likely.items() if self._is_cheap(pool, need, demand[pool])]
-        would_copy = launch.rehearsal is None or self._pools.limit
+        would_copy = launch.rehearsal is None or not self._may_leave_traces
         if not (self._machine.backend.on_host or can_grow or (would_copy and not likely)):
             return needs
         self._look(needs, forecast)

@@ -18,6 +18,7 @@ from snodes.ir.builder import building
 from snodes.ir.types import DType
 from snodes.layout.buffers import Buffer
 from snodes.layout.level import MOST_CELLS
+from snodes.runtime import bulk
 from snodes.runtime.session import LOCK, session
 from snodes.runtime.tensors import Shared, Tensor, packed_strides, to_host
 from snodes.runtime.trees import release_buffers, when_dropped
@@ -151,11 +152,20 @@ class Ndarray(Shared):
 
     def fill(self, val: Any) -> None:
         """Sets every element."""
-        self.from_numpy(np.broadcast_to(self._scalars(val), self.shape + self.element_shape))
+        if (element := self._scalars(val)).size > bulk.MOST_SCALARS:
+            return self.from_numpy(np.broadcast_to(element, self.shape + self.element_shape))
+        with LOCK:
+            bulk.fill(session(), self, self._address, math.prod(self.shape), element)
 
     def copy_from(self, other: Ndarray) -> None:
         """Takes the values of an ndarray of the same shape."""
-        self.from_numpy(other.to_numpy())
+        if not isinstance(other, Ndarray) or self._layout() != other._layout():
+            return self.from_numpy(other.to_numpy())
+        with LOCK:
+            bulk.copy(session(), self, other)
+
+    def _layout(self) -> tuple[DType, tuple[int, ...]]:
+        return self.dtype, self.shape + self.element_shape
 
     def _locate(self, key: Any) -> int:
         start, index = self._address, tuple(map(operator.index, flat_key(key)))
@@ -183,7 +193,11 @@ class Ndarray(Shared):
 
     def __setitem__(self, key: Any, new: Any) -> None:
         with LOCK:
-            session().upload(self._locate(key), self._scalars(new))
+            address, element = self._locate(key), self._scalars(new)
+            if session().recorder and element.size <= bulk.MOST_SCALARS:
+                bulk.fill(session(), self, address, 1, element)
+            else:
+                session().upload(address, element)
 
 
 def ndarray(dtype: Any, shape: Any) -> Ndarray:

@@ -1,5 +1,9 @@
 """`sn.capture` gives what the plain loop gives."""
 
+import itertools
+import os
+import signal
+import threading
 import types
 
 import numpy as np
@@ -122,7 +126,7 @@ def test_bins_are_updated_in_a_replay(removes):
     assert found == simulate(lambda step, n: [step() for _ in range(n)]) and (found[1] < 300) == removes
 
 
-@pytest.mark.parametrize("failing", [pytest.param(500, marks=pytest.mark.large), 9])
+@pytest.mark.parametrize("failing", [500, pytest.param(9, marks=pytest.mark.core)])
 def test_an_error_names_its_kernel_and_line_and_leaves_the_tree_usable(failing):
     clock, x = sn.field(sn.i32, shape=()), sn.field(sn.i32)
     sn.root.pointer(sn.i, failing).place(x)
@@ -259,3 +263,159 @@ def test_a_replay_is_one_call_of_the_back_end(monkeypatch):
     run = sn.capture(add)
     run(3), run(40)
     assert x[None] == 43 and runs == [1, 40]
+
+
+@pytest.fixture
+def adder():
+    x = sn.field(sn.i32, shape=())
+
+    @sn.kernel
+    def add(amount: int):
+        x[None] += amount
+
+    return x, add
+
+
+def tenth_times():
+    """Functions that are true at every tenth call."""
+    n, box, table, space, counter = 0, [0], {"n": 0}, types.SimpleNamespace(n=0), itertools.count(1)
+    history = []
+
+    def by_variable():
+        nonlocal n
+        n += 1
+        return n % 10 == 0
+
+    def by_list():
+        box[0] += 1
+        return box[0] % 10 == 0
+
+    def by_dict():
+        table["n"] += 1
+        return table["n"] % 10 == 0
+
+    def by_attribute():
+        space.n = (space.n + 1) % 10
+        return not space.n
+
+    def by_length():
+        history.append(None)
+        return len(history) % 10 == 0
+
+    return [by_variable, by_list, by_dict, by_attribute, by_length, lambda: next(counter) % 10 == 0]
+
+
+@pytest.mark.parametrize("number", range(6))
+def test_a_step_that_counts_in_python_is_not_replayed(adder, number):
+    (x, add), is_tenth = adder, tenth_times()[number]
+    run = sn.capture(lambda: (add(1), is_tenth() and add(100)))
+    with pytest.warns(UserWarning, match="runs as a plain loop"):
+        run(5)
+    with pytest.raises(sn.CaptureError, match="calls `add` only sometimes"):
+        run(20)
+    assert x[None] == 110
+
+
+def test_tallies_that_a_step_never_looks_at_do_not_stop_a_replay(adder):
+    (x, add), n, box, table, space = adder, 0, [0], {"n": 0}, types.SimpleNamespace(t=0.0, dt=0.5)
+
+    def step():
+        nonlocal n
+        n += 1
+        box[0] += 1
+        table["n"] += 1
+        space.t += space.dt
+        add(1)
+
+    sn.capture(step)(20)
+    assert (x[None], n, box, table, space.t) == (20, 2, [2], {"n": 2}, 1)
+
+
+@pytest.mark.parametrize("make", [lambda: [1], lambda: {0: 1}, lambda: np.ones(1, int)])
+def test_a_container_that_changes_between_runs_is_seen(adder, make):
+    (x, add), settings = adder, make()
+    run = sn.capture(lambda: add(settings[0]))
+    run(5)
+    settings[0] = 10
+    run(5)
+    assert x[None] == 55
+
+
+@pytest.mark.parametrize("lent", [False, True])
+def test_python_that_writes_the_kernels_memory_is_not_left_out(lent):
+    sn.init(sn.cpu)
+    total, ours = sn.field(sn.i32, shape=()), sn.ndarray(sn.i32, 2)
+    array = np.from_dlpack(ours) if lent else np.zeros(2, np.int32)
+    given = ours if lent else array
+
+    @sn.kernel
+    def add(out: sn.types.ndarray()):
+        out[0] += 1
+        total[None] += out[0]
+
+    def step():
+        array[:] = 0
+        add(given)
+
+    sn.capture(lambda: add(given))(5)
+    assert array[0] == 5 and total[None] == 15
+    with pytest.warns(UserWarning, match="writes the array `array` from Python"):
+        sn.capture(step)(10)
+    assert total[None] == 25
+
+
+@pytest.mark.parametrize("element", [sn.u1, sn.i8, sn.f64, sn.types.vector(3, sn.i16), sn.math.mat2])
+def test_ndarrays_are_filled_copied_and_stored_into_in_a_replay(element):
+    a, b, total = sn.ndarray(element, (3, 5)), sn.ndarray(element, (3, 5)), sn.field(sn.i32, shape=())
+    expected = np.ones((3, 5, *a.element_shape), a.dtype.numpy)
+    expected[2, 3] = 0
+
+    @sn.kernel
+    def spoil(x: sn.types.ndarray(element)):
+        total[None] += 1
+        x[0, 0] = sn.zero(x[0, 0])
+
+    def step():
+        a.fill(1)
+        a[2, 3] = 0
+        b.copy_from(a)
+        spoil(a)
+
+    run = sn.capture(step)
+    run(3)
+    b.fill(0)
+    run(2)
+    assert np.array_equal(b.to_numpy(), expected) and total[None] == 5
+
+
+def test_memory_that_has_gone_is_never_replayed_on(init):
+    builder, array = sn.FieldsBuilder(), sn.ndarray(sn.i32, 4)
+    builder.pointer(sn.i, 4).place(x := sn.field(sn.i32))
+    tree, runs = builder.finalize(), [sn.capture(lambda: x.fill(1)), sn.capture(lambda: array.fill(1))]
+    for run, destroy in zip(runs, (tree.destroy, init), strict=True):
+        run(4)
+        destroy()
+        with pytest.raises(sn.LayoutError, match="destroyed"):
+            run(4)
+
+
+@pytest.mark.parametrize("options", [{"debug": True}, {"memory_limit": 4096}, {"kernel_profiler": True}])
+def test_options_change_no_result(init, options):
+    def simulate(repeat):
+        init(**options)
+        repeat((trail := Trail()).step, 12)
+        return trail.state()
+
+    assert simulate(lambda step, n: sn.capture(step)(n)) == simulate(lambda f, n: [f() for _ in range(n)])
+
+
+@pytest.mark.large
+def test_ctrl_c_stops_a_run_between_two_steps(adder):
+    x, add = adder
+    run = sn.capture(lambda: (add(1), add(-1), add(0)))
+    run(3)
+    threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        run(10**12)
+    run(3)
+    assert x[None] == 0

@@ -5,17 +5,20 @@ from __future__ import annotations
 import operator
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from snodes.errors import ArgumentError, CaptureError, KernelSyntaxError
-from snodes.frontend.guards import MISSING, Check, Guard, all_hold, fingerprint
-from snodes.frontend.reach import Reach
+from snodes.frontend.guards import fingerprint
+from snodes.frontend.warn import warn
 from snodes.ir.builder import building
 from snodes.runtime.device import Device, Source
 from snodes.runtime.program import Inputs, Program
 from snodes.runtime.replay import Replay
 from snodes.runtime.session import LOCK, session
+from snodes.runtime.surroundings import Surroundings
 
 _MOST_TRIALS = 3
 """The first run of a step may differ from the others, as when it is the first to use a tree."""
@@ -27,16 +30,63 @@ class _Noted(NamedTuple):
     source: Source | None
 
 
-class _Recording:
-    def __init__(self) -> None:
+class Recording:
+    """Runs a step, and notes its calls. With `may_read`, what it reads back is known to go unused."""
+
+    def __init__(self, device: Device, step: Callable[[], object], may_read: bool = False) -> None:
+        self.device, self._may_read, began = device, may_read, time.perf_counter()
         self.calls: list[_Noted] = []
+        device.recorder = self
+        try:
+            step()
+        finally:
+            device.recorder = None
+        self._seconds = time.perf_counter() - began
 
     def note(self, program: Program, inputs: Inputs, source: Source | None) -> None:
         self.calls.append(_Noted(program, tuple(inputs), source))
 
     def refuse(self, doing: str) -> None:
-        after = f", after calling `{self.calls[-1].program.name}`" if self.calls else ""
-        raise CaptureError(f"this step {doing}{after}, so it cannot be replayed; do that between runs")
+        if not self._may_read:
+            after = f", after calling `{self.calls[-1].program.name}`" if self.calls else ""
+            raise CaptureError(f"this step {doing}{after}, so it cannot be replayed; do that between runs")
+
+    @cached_property
+    def _distinct(self) -> list[_Noted]:
+        return list({(call.program, call.inputs): call for call in self.calls}.values())
+
+    def is_current(self) -> bool:
+        """Whether the same calls would make the same launches now."""
+        return all(
+            call.program.is_usable() and (call.source is None or call.source.is_current())
+            for call in self._distinct
+        )
+
+    def reaches(self, array: Any) -> bool:
+        """Whether its kernels may use the memory of another library's array."""
+        memory = self.device.memory
+        if not isinstance(array, np.ndarray):
+            return self._shares_memory()
+        start = array.ctypes.data
+        return any(memory.holds(lent, start) for lent in list(memory.loans)) or any(
+            start <= x < start + array.nbytes for call in self._distinct for x in call.inputs
+        )
+
+    def _shares_memory(self) -> bool:
+        return bool(self.device.memory.loans) or any(x.source and x.source.borrows for x in self._distinct)
+
+    @cached_property
+    def _replay(self) -> Replay:
+        return Replay(self.device, [(call.program, call.inputs) for call in self.calls], self._seconds)
+
+    def replay(self, times: int) -> None:
+        self.device.memory.wait_for_borrowers()
+        try:
+            self._replay.run(times)
+        finally:
+            if self._shares_memory():
+                self.device.queue.settle_if_needed()
+                self.device.backend.wait()
 
 
 def _difference(first: Sequence[_Noted], second: Sequence[_Noted]) -> str | None:
@@ -52,25 +102,20 @@ def _difference(first: Sequence[_Noted], second: Sequence[_Noted]) -> str | None
     return None
 
 
-def _guards_on(step: Callable[[], object]) -> list[Check]:
-    """On the names that the step's own Python may read."""
-    reach = Reach([step])
-    readers: list[Callable[[], Any]] = [
-        *reach.variables.values(),
-        *(partial(getattr, x, name, MISSING) for x, name in reach.attributes),
-    ]
-    return [Guard(None, read, read()) for read in readers]
+class _Trial(NamedTuple):
+    """A real call of the step, and how it left things."""
+
+    number: int
+    recording: Recording
+    surroundings: Surroundings
+    is_replayable: bool
+    obstacle: str | None
 
 
 class Captured:
     def __init__(self, step: Callable[[], object]) -> None:
-        self._step = step
-        self._forget(None)
-
-    def _forget(self, device: Device | None) -> None:
-        self._device, self._trials = device, 0
-        self._latest, self._guards = _Recording(), list[Check]()
-        self._replay: Replay | None = None
+        self._step, self._has_warned = step, False
+        self._latest: _Trial | None = None
 
     def __call__(self, times: int = 1) -> None:
         """Runs the step so many times."""
@@ -83,47 +128,40 @@ class Captured:
                 for _ in range(times):
                     self._step()
                 return
-            if self._device is not device or not self._is_current():
-                self._forget(device)
-            while times and self._replay is None:
+            if not self._is_current(device):
+                self._latest = None
+            while times and not (self._latest and self._latest.is_replayable):
                 self._try(device)
                 times -= 1
-            if times and self._replay:
-                self._run(device, self._replay, times)
+            if self._latest and times:
+                self._latest.recording.replay(times)
+            elif self._latest and self._latest.number >= _MOST_TRIALS:
+                self._warn_once(self._latest.obstacle)
 
-    def _is_current(self) -> bool:
-        """Whether the step would make the same calls now."""
-        return all_hold(self._guards) and all(
-            call.program.is_usable() and (call.source is None or call.source.is_current())
-            for call in self._latest.calls
-        )
+    def _is_current(self, device: Device) -> bool:
+        """Whether nothing that the step depends on has changed since its latest call."""
+        if (latest := self._latest) is None or latest.recording.device is not device:
+            return False
+        return latest.surroundings.are_unchanged() and latest.recording.is_current()
 
     def _try(self, device: Device) -> None:
-        before, trials, recording, began = self._latest, self._trials + 1, _Recording(), time.perf_counter()
-        self._forget(device)
-        device.recorder = recording
-        try:
-            self._step()
-        finally:
-            device.recorder = None
-        difference = _difference(before.calls, recording.calls)
-        if difference and trials == _MOST_TRIALS:
+        before, self._latest = self._latest, None
+        recording, number = Recording(device, self._step), before.number + 1 if before else 1
+        difference = before and _difference(before.recording.calls, recording.calls)
+        if difference and number >= _MOST_TRIALS:
             raise CaptureError(
                 f"this step cannot be replayed: {difference}. Values that change belong in fields"
             )
-        self._latest, self._trials, self._guards = recording, trials, _guards_on(self._step)
-        if trials > 1 and not difference:
-            calls = [(call.program, call.inputs) for call in recording.calls]
-            self._replay = Replay(device, calls, time.perf_counter() - began)
+        obstacle = before.surroundings.obstacle() if before else None
+        is_replayable = number > 1 and not difference and not obstacle
+        self._latest = _Trial(
+            number, recording, Surroundings(self._step, recording.reaches), is_replayable, obstacle
+        )
 
-    def _run(self, device: Device, replay: Replay, times: int) -> None:
-        device.memory.wait_for_borrowers()
-        try:
-            replay.run(times)
-        finally:
-            if device.memory.loans or any(call.source and call.source.borrows for call in self._latest.calls):
-                device.queue.settle_if_needed()
-                device.backend.wait()
+    def _warn_once(self, obstacle: str | None) -> None:
+        if obstacle and not self._has_warned:
+            self._has_warned = True
+            warn(f"this step {obstacle}, so it runs as a plain loop. Values that change belong in fields")
 
 
 def capture(step: Callable[[], Any]) -> Callable[..., None]:

@@ -15,6 +15,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from snodes.ir.nodes import TICKS
+from snodes.layout.level import Pool
 from snodes.layout.status import HALT
 from snodes.runtime.backend import Step
 from snodes.runtime.device import Device
@@ -35,6 +36,8 @@ class _Plan(NamedTuple):
     ticks: int
     run: Callable[[int], object]
     epoch: int
+    takes: set[Pool]
+    may_want_room: bool
 
 
 class _Batch(NamedTuple):
@@ -75,6 +78,7 @@ class Replay:
     def __init__(self, device: Device, calls: Sequence[tuple[Program, Inputs]], seconds: float) -> None:
         self._device, self._queue, self._calls = device, device.queue, calls
         self.draws = sum(program.draws for program, _ in calls)
+        self._visited = {x.visits for program, _ in calls for x in program.launches if x.visits}
         self._plan: _Plan | None = None
         self._batch, self._seconds = _LONGEST_BATCH, seconds
 
@@ -115,9 +119,7 @@ class Replay:
 
     def _send_batch(self, repeats: int, draw: int) -> None:
         queue, set_bases = self._queue, self._device.base_mover
-        for pool in {
-            launch.visits for program, _ in self._calls for launch in program.launches if launch.visits
-        }:
+        for pool in self._visited:
             queue.sort_if_due(pool, repeats)
         try:
             plan = self._current_plan()
@@ -129,12 +131,8 @@ class Replay:
         finally:
             queue.growth.narrow()
         queue.forecast.forget()
-        queue.forecast.unsorted.update(
-            pool for each in plan.launches for pool in each.call.program.launches[each.first].takes
-        )
-        queue.note(
-            _Batch(self, plan, clock, draw, repeats), any(each.may_want_room for each in plan.launches)
-        )
+        queue.forecast.unsorted.update(plan.takes)
+        queue.note(_Batch(self, plan, clock, draw, repeats), plan.may_want_room)
 
     def _current_plan(self) -> _Plan:
         memory = self._device.memory
@@ -172,4 +170,6 @@ class Replay:
             steps.append(call.program.frozen(call.time_of(number), call.draw, call.inputs, number))
         steps.append(device.base_mover.frozen(0, 0, (1, ticks, self.draws), 0))
         chain = device.backend.chain(steps, device.reports.address + 8 * HALT)
-        return _Plan(launches, ticks, chain, device.memory.epoch)
+        takes = {pool for each in launches for pool in each.call.program.launches[each.first].takes}
+        may_want_room = any(each.may_want_room for each in launches)
+        return _Plan(launches, ticks, chain, device.memory.epoch, takes, may_want_room)

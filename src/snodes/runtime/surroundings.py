@@ -1,0 +1,133 @@
+"""The Python values that a step may read. A replay runs none of its Python, so they must stay as they are.
+
+A step may change a value that it never looks at, such as a tally. What it does with a value is read from its
+bytecode, by the value's name, and any doubt is settled against replaying.
+"""
+
+from __future__ import annotations
+
+import dis
+import functools
+import random
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
+from types import CodeType, FunctionType
+from typing import Any
+
+import numpy as np
+
+from snodes.frontend.guards import MISSING, Check, Guard, all_hold
+from snodes.frontend.reach import Reach, is_core, is_library
+from snodes.runtime.tensors import is_tensor
+
+_MOST_ITEMS, _DEEPEST = 1000, 3
+"""Of a container whose items are watched."""
+_NAMED = {"LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR", "LOAD_METHOD"}
+_ATTRIBUTES = {"LOAD_ATTR", "LOAD_METHOD"}
+_ADDERS = {"append", "extend", "add"}
+_MEASURES = {"shape", "size", "ndim", "dtype"}
+_STORES = {"STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR"}
+
+
+def _use(name: str, after: Sequence[dis.Instruction]) -> str:
+    """What the instructions after a load do with the value: "updates", "passes" or "consults"."""
+    depth = 1
+    for position, each in enumerate(after):
+        op, before = each.opname, depth
+        depth += dis.stack_effect(each.opcode, each.arg, jump=False)
+        if op in _ATTRIBUTES and before == 1:
+            return (
+                "updates" if each.argval in _ADDERS else "passes" if each.argval in _MEASURES else "consults"
+            )
+        if (op == "COPY" and each.arg == before == 2) or (op == "STORE_SUBSCR" and before == 2):
+            return "updates"
+        if depth > 1 or op in ("KW_NAMES", "EXTENDED_ARG"):
+            continue
+        store = next((x for x in after[position + 1 :] if x.opname != "SWAP"), each)
+        if op == "BINARY_OP" and store.opname in _STORES and store.argval == name:
+            return "updates"
+        return "passes" if "CALL" in op else "consults"
+    return "consults"
+
+
+@functools.lru_cache(maxsize=1024)
+def _uses(code: CodeType) -> set[tuple[str, str]]:
+    instructions = list(dis.get_instructions(code))
+    found = {
+        (each.argval, _use(each.argval, instructions[position + 1 :]))
+        for position, each in enumerate(instructions)
+        if each.opname in _NAMED
+    }
+    found |= {(each.argval, "updates") for each in instructions if each.opname in _STORES}
+    return found.union(*(_uses(each) for each in code.co_consts if isinstance(each, CodeType)))
+
+
+def _is_foreign_array(thing: Any) -> bool:
+    return isinstance(thing, np.ndarray) or (not is_core(type(thing).__module__) and is_tensor(thing))
+
+
+def _contents(thing: Any, depth: int = _DEEPEST) -> Any:
+    """Containers change in place, so they are compared by what they hold."""
+    if not isinstance(thing, dict | list | tuple | set | deque) or not depth:
+        return thing.tolist() if isinstance(thing, np.ndarray) and thing.size <= _MOST_ITEMS else thing
+    if len(thing) > _MOST_ITEMS:
+        return id(thing), len(thing)
+    items = [*thing, *thing.values()] if isinstance(thing, dict) else thing
+    return tuple([_contents(each, depth - 1) for each in items])
+
+
+def _moves_unseen(thing: Any) -> bool:
+    owner = getattr(thing, "__self__", None) if callable(thing) else None
+    sources = random.Random | np.random.Generator | np.random.RandomState
+    is_iterator = isinstance(thing, Iterator) and not hasattr(thing, "write")
+    return thing is random or is_iterator or isinstance(thing, sources) or isinstance(owner, sources)
+
+
+class Surroundings:
+    """As they are now. `is_shared` says whether kernels reach an array's memory."""
+
+    def __init__(self, step: Callable[[], object], is_shared: Callable[[Any], bool]) -> None:
+        reach = Reach([step])
+        self._uses: defaultdict[str, set[str]] = defaultdict(set)
+        cells: dict[Any, str] = {}
+        for each in reach.things.values():
+            if type(each) is FunctionType and not is_library(each.__globals__.get("__name__")):
+                cells.update(zip(map(id, each.__closure__ or ()), each.__code__.co_freevars, strict=True))
+                for name, use in _uses(each.__code__):
+                    self._uses[name].add(use)
+        readers: list[tuple[str, Callable[[], Any]]] = [
+            *(
+                (str(x[-1]) if isinstance(x, tuple) else cells[x], read)
+                for x, read in reach.variables.items()
+            ),
+            *((name, functools.partial(getattr, x, name, MISSING)) for x, name in reach.attributes),
+        ]
+        self._guards: list[Check] = []
+        self._obstacle: str | None = None
+        for name, read in readers:
+            self._watch(name, read, is_shared)
+
+    def _watch(self, name: str, read: Callable[[], Any], is_shared: Callable[[Any], bool]) -> None:
+        def read_contents() -> Any:
+            return _contents(read())
+
+        seen, uses = read(), self._uses[name]
+        if shared := _is_foreign_array(seen) and is_shared(seen):
+            if uses - {"passes"}:
+                self._obstacle = (
+                    f"reads or writes the array `{name}` from Python, and its kernels use that too"
+                )
+        elif uses and _moves_unseen(seen):
+            self._obstacle = f"draws values from `{name}`"
+        reader = read if shared or _contents(seen) is seen else read_contents
+        self._guards.append(Guard(name, reader, reader()))
+
+    def are_unchanged(self) -> bool:
+        return all_hold(self._guards)
+
+    def obstacle(self) -> str | None:
+        """For after the step has run once more: why its next run might differ from that one."""
+        for guard in self._guards:
+            if self._uses[str(guard.key)] != {"updates"} and not all_hold([guard]):
+                return f"changes `{guard.key}`, which it also reads"
+        return self._obstacle

@@ -3,7 +3,7 @@
 The names listed here, and those that the modules among them list, are public. All else may change.
 """
 
-from snodes import math, profiler, sparse, types
+from snodes import graph, math, profiler, sparse, types
 from snodes.checkpoints.loading import load
 from snodes.checkpoints.saving import save
 from snodes.errors import (
@@ -131,7 +131,7 @@ __all__ = [
     "atan2",
     "atomic_add", "atomic_sub", "atomic_mul", "atomic_min", "atomic_max", "atomic_and", "atomic_or",
     "atomic_xor",
-    "random", "randn", "svd", "polar_decompose", "sym_eig", "eig", "solve", "math", "profiler",
+    "random", "randn", "svd", "polar_decompose", "sym_eig", "eig", "solve", "math", "profiler", "graph",
     "SnodesError", "CompilationError", "KernelSyntaxError", "KernelNameError", "KernelTypeError",
     "KernelIndexError", "LayoutError", "RunError", "ArgumentError", "OutOfRangeError",
     "KernelAssertionError", "NonFiniteError",

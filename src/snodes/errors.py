@@ -10,7 +10,7 @@ _NOT_OFFERED = {
     "sparse matrices": "linalg sparse_matrix_builder",
     "windows": "GUI ui tools hex_to_rgb rgb_to_hex",
     "textures": "Texture texture rw_texture Format",
-    "ahead-of-time modules": "aot graph ArgPack argpack",
+    "ahead-of-time modules": "aot ArgPack argpack",
     "graphics back ends": "vulkan metal opengl gles dx11 dx12",
     "access to threads and addresses": "simt global_thread_idx get_addr",
     "functions that are not inlined": "real_func experimental ref",

@@ -1,5 +1,8 @@
 """A launch that finds a pool too small loses nothing, and one that does not costs no wait and no copy."""
 
+from collections import Counter
+from functools import partial
+
 import numpy as np
 import pytest
 from helpers import REPOSITORY, blocks_taken, cells, import_file, raises_by_sync, run_script
@@ -88,6 +91,26 @@ def test_a_loop_that_changes_its_particles_is_rehearsed(grid, ways):
 
     assert move() == COUNT and nonzero(grid) == spread() and (calls.to_numpy() == 1).all()
     assert Way.rehearse in ways and Way.back_up not in ways
+
+
+@pytest.mark.parametrize("block", [(2, 3), (4, 4), (5, 1)])
+def test_a_rehearsal_reaches_every_block_of_a_box(ways, block):
+    x, where = sn.field(sn.i32), sn.Vector.field(2, sn.i32, shape=COUNT)
+    (top := sn.root.pointer(sn.ij, 500)).dense(sn.ij, block).place(x, offset=(-60, -60))
+    where.from_numpy(points := np.random.default_rng(0).integers(-50, 400, (COUNT, 2), np.int32))
+    x[0, 0] = 0
+
+    @sn.kernel
+    def scatter():
+        for p in where:
+            where[p] += 1
+            for offset in sn.static(sn.grouped(sn.ndrange((-1, 3), 6))):
+                x[where[p] + offset] += 1
+
+    scatter()
+    expected = Counter((i + a, j + 1 + b) for i, j in points.tolist() for a in range(4) for b in range(6))
+    assert nonzero(x) == expected and Way.rehearse in ways
+    assert blocks_taken(top) == len({tuple(np.floor_divide(at, block)) for at in [*expected, (0, 0)]})
 
 
 @pytest.mark.core
@@ -197,9 +220,14 @@ def test_a_steady_step_neither_waits_nor_copies(arch, monkeypatch, binned, room_
         step()
         sn.sync()
     device, seen, original = session(), [], growth.Growth.precaution
+
+    def passing_on(name, call, *given):
+        seen.append(name)
+        return call(*given)
+
     for owner, names in ((device.backend, "wait download upload allocate free"), (device.memory, "copy")):
         for name in names.split():
-            monkeypatch.setattr(owner, name, lambda *_, name=name: seen.append(name))
+            monkeypatch.setattr(owner, name, partial(passing_on, name, getattr(owner, name)))
 
     def noting(*given, **named):
         found = original(*given, **named)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 import snodes as sn
 from snodes.analysis import contention, effects, relative
+from snodes.analysis.reruns import Reruns
 from snodes.frontend.context import Compilation
 from snodes.frontend.source import Source
 from snodes.frontend.statements import Interpreter
@@ -27,6 +28,7 @@ from snodes.passes.lower import lower
 from snodes.passes.merge import merge_accesses
 from snodes.passes.randomness import seed_streams
 from snodes.passes.reductions import find_reductions
+from snodes.passes.rehearsal import rehearse
 from snodes.passes.simplify import forward_variables, share_reads
 from snodes.passes.split import split
 from snodes.schedule.decisions import decide, team_size
@@ -111,6 +113,12 @@ def lowered(program):
     task, passive = _scheduled(program, CPU)
     lower(task, Reporter(), passive)
     return verify(task.body, lowered=True)
+
+
+def rehearsed(program):
+    body = demoted(program)
+    reruns = Reruns(body, ())
+    return verify(rehearse(body, reruns.activations, reruns.slice()))
 
 
 def chunked(program):

@@ -253,6 +253,19 @@ def walk(block: Block) -> Iterator[Op]:
             yield from walk(inner)
 
 
+def stretches(block: Block) -> Iterator[Block]:
+    """Runs of ops of which either all run or none does."""
+    stretch: Block = []
+    for op in block:
+        stretch.append(op)
+        for inner in op.blocks:
+            yield from stretches(inner)
+        if op.blocks and any(each.code == "exit" for each in walk([op])):
+            yield stretch
+            stretch = []
+    yield stretch
+
+
 def used(block: Block) -> set[Op]:
     """The ops whose values something in `block` takes."""
     return {arg for op in walk(block) for arg in op.args}

@@ -96,6 +96,11 @@ class Cells(Domain):
         axes = [axis for each in self.level.path for axis in each.sizes]
         return axes == sorted(axes) and not any(each.sparse for each in self.level.path)
 
+    @property
+    def come_together(self) -> bool:
+        """Whether activating one cell of a block activates them all."""
+        return self.level.starts_node and not any(each.sparse for each in self.inner)
+
     def origin(self, slot: Value, where: Scalar = True, unchanging: bool = True) -> Coordinates:
         """The coordinates of a block's first cell."""
         owner = self.region.origin(slot, where, unchanging) if isinstance(self.region, Pool) else {}

@@ -16,6 +16,8 @@ from snodes.layout.status import Reporter, halted_earlier
 from snodes.layout.storage import Place
 from snodes.layout.walk import Walker
 
+_WIDEST_GAP = 8
+
 
 def lower(task: Task, reporter: Reporter, passive: Collection[Level]) -> Walker:
     """Gives the walker, which knows what the task may activate."""
@@ -71,13 +73,15 @@ class _Lowerer(Rewriter):
         return None if result is None else result.op
 
     def _touch(self, place: Place, indices: list[Value]) -> None:
-        """There is nothing to do where the cell before was touched too, and is in the same block."""
+        """There is nothing to do where an earlier cell of the same block was touched too."""
         cells, is_needed = Cells(place.level), place.contains(indices)
         parts = [split_constant(x.op) for x in indices]
-        if place.level.starts_node and not any(level.sparse for level in cells.inner):
-            for axis, (size, (base, step)) in enumerate(zip(cells.extents.values(), parts, strict=True)):
-                if current().has_done((TOUCH, place, *parts[:axis], (base, step - 1), *parts[axis + 1 :])):
-                    is_needed &= (indices[axis] - place.shift[axis]) % size == 0
+        for axis, size in enumerate(cells.extents.values() if cells.come_together else ()):
+            base, step = parts[axis]
+            for gap in range(1, min(size, _WIDEST_GAP)):
+                if current().has_done((TOUCH, place, *parts[:axis], (base, step - gap), *parts[axis + 1 :])):
+                    is_needed &= (indices[axis] - place.shift[axis]) % size < gap
+                    break
         current().once((TOUCH, place, *parts), lambda: None)
         with when(is_needed):
             place.reach(self._walker, indices)

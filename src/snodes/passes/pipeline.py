@@ -99,7 +99,7 @@ def _finish(
         task.body = _checked(hoist_range_checks(task.body), lowered=True)
     merge_accesses(task.body)  # Last, because a wide access is opaque to the other passes.
     _checked(task.body, lowered=True)
-    launch, region = Launch.of(task), loop.access.region if loop and isinstance(loop.attr, Cells) else None
+    launch, region = Launch.of(task), loop.attr.region if loop and isinstance(loop.attr, Cells) else None
     return replace(
         launch,
         takes=MappingProxyType(find_demand(task.body, activations, unlinked)),

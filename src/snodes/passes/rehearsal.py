@@ -11,15 +11,19 @@ other iterations write.
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Collection, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 
 from snodes.analysis.effects import TOUCH, action_of, indices_of, storage_of
 from snodes.ir.builder import Builder, current
-from snodes.ir.nodes import Block, Op, walk
+from snodes.ir.fold import split_constant
+from snodes.ir.nodes import Block, Op, stretches, walk
 from snodes.ir.rewrite import Rewriter, prune
 from snodes.ir.statements import Variable, when
 from snodes.ir.values import Value, constant, select
+from snodes.layout.domains import Cells
 from snodes.layout.level import Level
 from snodes.layout.storage import Place, Storage
 
@@ -39,10 +43,44 @@ def rehearse(body: Block, activations: Mapping[Op, Level], kept: Collection[Op])
     return builder.body
 
 
+def _between_others(body: Block, activations: Collection[Op]) -> set[Op]:
+    """The writes whose block another write reaches too, on one side of it or the other.
+
+    With blocks of four cells, `x[i + 1]` is in the block of `x[i]` or in that of `x[i + 2]`.
+    """
+    needless = set[Op]()
+    for stretch in stretches(body):
+        boxes: dict[tuple[Level, object], dict[Op, tuple[int, ...]]] = defaultdict(dict)
+        for op in stretch:
+            if op in activations and op.code != "change" and isinstance(place := storage_of(op), Place):
+                bases, steps = zip(*map(split_constant, indices_of(op)), strict=True)
+                boxes[place.level, (place.shift, bases)][op] = steps
+        for (level, _), box in boxes.items():
+            if Cells(level).come_together:
+                corners = _corners(set(box.values()), list(Cells(level).extents.values()))
+                needless |= {op for op, steps in box.items() if steps not in corners}
+    return needless
+
+
+def _corners(points: set[tuple[int, ...]], block: Sequence[int]) -> set[tuple[int, ...]]:
+    """Drops each point that is between two others which are at most a block apart."""
+    for axis, size in enumerate(block):
+        lines = defaultdict(list)
+        for point in sorted(points):
+            lines[point[:axis], point[axis + 1 :]].append(point)
+        points = set()
+        for last, *rest in lines.values():
+            points |= {last, *rest[-1:]}
+            for point, following in itertools.pairwise(rest):
+                if following[axis] - last[axis] > size:
+                    points.add(last := point)
+    return points
+
+
 class _Rehearser(Rewriter):
     def __init__(self, body: Block, activations: Mapping[Op, Level], kept: Collection[Op]) -> None:
         super().__init__()
-        self._activations, self._kept = activations, kept
+        self._activations, self._kept = activations.keys() - _between_others(body, activations), kept
         self._written = {storage_of(op) for op in walk(body) if op.code == "write" and op in kept}
         self._variables: dict[Storage, Variable] = {}
         """What the iteration would have written, where it reads that back."""

@@ -20,13 +20,13 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from snodes.analysis.effects import TOUCH, storage_of
 from snodes.analysis.relative import TilePlan
 from snodes.ir.builder import current
-from snodes.ir.nodes import Block, Op, walk
+from snodes.ir.nodes import Block, Op, stretches
 from snodes.ir.schedule import Schedule
 from snodes.ir.statements import Pointer, Variable, barrier, int32, lanes, scratch, when
 from snodes.ir.types import i32, u8, u64
@@ -204,7 +204,7 @@ class SumTile(Tile):
         self._first_of: dict[Op, frozenset[int]] = {}
         """The first access of each such set, and the set's offsets."""
         self._marked_together: set[Op] = set()
-        for stretch in _stretches(body):
+        for stretch in stretches(body):
             fixed = {
                 op: at
                 for op in stretch
@@ -278,16 +278,3 @@ class SumTile(Tile):
                 }
                 for place in self.plan.places:
                     place.update(indices, self._operator, sums.get(place, 0))
-
-
-def _stretches(block: Block) -> Iterator[Block]:
-    """Runs of ops of which either all run or none does."""
-    stretch: Block = []
-    for op in block:
-        stretch.append(op)
-        for inner in op.blocks:
-            yield from _stretches(inner)
-        if op.blocks and any(each.code == "exit" for each in walk([op])):
-            yield stretch
-            stretch = []
-    yield stretch

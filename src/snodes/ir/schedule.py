@@ -30,6 +30,8 @@ class Schedule(NamedTuple):
     largest_group: int = 4096
     blocks_ahead: int = 24
     """In lockstep, how far ahead of the loop blocks are prefetched."""
+    enough_batches: int = 0
+    """With fewer blocks of bins than this, several teams share each one, so that the machine has work."""
 
     # Tiles.
     tiled_block_cells: range = range(16, 4097)

@@ -160,7 +160,9 @@ class Sorter:
             self.domain.batches,
             self.domain.batches.start,
         )
-        size = (cast(self._pool.extent(), i64) + particles // _PARTICLES_A_PART + 2) * Binned.BATCH_BYTES
+        enough = self._device.backend.schedule.enough_batches
+        size = cast(self._pool.extent(), i64) + particles // _PARTICLES_A_PART + enough + 2
+        size *= Binned.BATCH_BYTES
         too_many = Message(("the particles are spread over too many blocks of cells",), OutOfMemoryError)
         blocks = select(space.holds(size), self._pool.extent(), int32(0))
         with IndexBox().and_once(blocks, lambda: space.ask_for(size)) as number:
@@ -170,6 +172,7 @@ class Sorter:
                 partial(self._counts, number + 1), partial(totals.placed.update, [], "add"), self._set_range
             )
             parts = (most + (_PARTICLES_A_PART - 1)) // _PARTICLES_A_PART
+            parts = maximum(parts, minimum(most, enough // maximum(blocks, 1))) if enough else parts
             before = totals.batches.update([], "add", parts)
             with serial(0, parts) as part:
                 for word, x in enumerate((number + 1, part, parts)):

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from snodes.errors import ArgumentError, KernelTypeError
 from snodes.frontend.assignment import load
@@ -71,6 +73,10 @@ class Compiled:
     def __call__(self, given: Sequence[Any]) -> Any:
         """The caller holds the lock."""
         device, program, packing = self._device, self.program, Packing(self.program.writes)
+        if device.recorder and not device.backend.on_host:
+            self._refuse_copies(
+                n for n, x in zip(self.names, given, strict=True) if isinstance(x, np.ndarray)
+            )
         for position, pack in self._packers:
             pack(given[position], packing)
         for compute in self._hidden:
@@ -91,15 +97,14 @@ class Compiled:
         result = assemble(self._returns, scalars)
         return bool(result) if getattr(self._returns, "kind", None) == "bool" else result
 
-    def _source(self, given: Sequence[Any], packing: Packing) -> _Source:
+    def _refuse_copies(self, names: Iterable[str]) -> None:
         assert self._device.recorder is not None
-        for staged in packing.staged.values():
-            if not self._is_users:
-                self._device.recorder.refuse(f"moves data to or from the host in `{self.program.name}`")
-            if staged.is_copy:
-                self._device.recorder.refuse(
-                    f"copies the argument `{staged.name}` of `{self.program.name}` from or to the host"
-                )
+        for name in names:
+            doing = f"copies the argument `{name}` of" if self._is_users else "moves data in"
+            self._device.recorder.refuse(f"{doing} `{self.program.name}` from or to the host")
+
+    def _source(self, given: Sequence[Any], packing: Packing) -> _Source:
+        self._refuse_copies(x.name for x in packing.staged.values() if x.is_copy or not self._is_users)
         return _Source(self, list(given), packing)
 
     def hidden_values(self) -> list[Number]:

@@ -22,7 +22,7 @@ HOST, CUDA, ROCM = (1, 0), 2, 10
 def address_of(array: NDArray[Any]) -> int:
     """`array.ctypes` costs as much as a launch."""
     if array.flags.writeable and array.size:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+        return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
     return int(array.ctypes.data)
 
 

@@ -106,6 +106,19 @@ def test_fields_of_any_layout_are_templates_or_attributes(grid):
     assert found == {(5, 5): 4} | {(5 * n, 0): 1 for n in range(1, 5)}
 
 
+def test_a_template_that_changes_in_place_is_seen():
+    x, amounts = sn.field(sn.i32, shape=()), [1]
+
+    @sn.kernel
+    def add(each: sn.template()):
+        x[None] += each[0]
+
+    graph = graph_of((add, amounts))
+    for amounts[0] in (1, 1, 1, 10, 10, 10):
+        graph.run({})
+    assert x[None] == 33
+
+
 def test_an_error_names_its_kernel_and_a_graph_outlives_init(init):
     graph = graph_of((shift, OLD, NEW, BY))
     given = {"old": sn.ndarray(sn.i32, 2), "new": sn.ndarray(sn.i32, 1), "by": 1}

@@ -9,13 +9,15 @@ from typing import Any, NamedTuple
 
 from snodes.errors import ArgumentError, KernelSyntaxError, KernelTypeError, LayoutError, NotOfferedError
 from snodes.frontend.compound import MatrixType, Type, as_type, leaves
-from snodes.frontend.guards import fingerprint
+from snodes.frontend.guards import all_hold, fingerprint
 from snodes.frontend.source import is_template
 from snodes.frontend.warn import warn
+from snodes.frontend.wholes import is_compound
 from snodes.ir.builder import building
 from snodes.ir.types import DType
 from snodes.runtime.arguments import NdarrayType
 from snodes.runtime.capture import Recording
+from snodes.runtime.compiled import Compiled
 from snodes.runtime.device import Device
 from snodes.runtime.kernel import Kernel
 from snodes.runtime.ndarray import Ndarray
@@ -169,6 +171,11 @@ class GraphBuilder:
         return Graph(self._whole._dispatches())
 
 
+def _can_change(given: Any) -> bool:
+    """Whether it is a template that kernels tell apart by what it holds."""
+    return isinstance(given, list | tuple) or is_compound(given)
+
+
 class Graph:
     """What `GraphBuilder.compile` gives."""
 
@@ -176,7 +183,11 @@ class Graph:
         self._dispatches = dispatches
         found = {(x.name, x._form): x for each in dispatches for x in each.given if isinstance(x, Arg)}
         self._arguments = list(found.values())
+        self._mutable = [x for each in dispatches for x in each.given if _can_change(x)]
+        self._templates: Any = None
         self._device: Device | None = None
+        self._compiled: dict[int, Compiled] = {}
+        """By a dispatch's position. Its `Arg`s fix the types, so a kernel need not look them up again."""
         self._known: dict[Hashable, Recording | None] = {}
         """For each set of arguments, the latest last."""
         self._misses = 0
@@ -193,10 +204,11 @@ class Graph:
         except KeyError as error:
             raise ArgumentError(f"this graph needs a value for `{error.args[0]}`") from None
         with LOCK:
-            if (device := session()).recorder:  # It is a part of a captured step.
+            device, templates = session(), self._mutable and fingerprint(self._mutable, [])
+            if self._device is not device or templates != self._templates:
+                self._device, self._templates, self._known, self._compiled = device, templates, {}, {}
+            if device.recorder:  # It is a part of a captured step.
                 return self._call(args)
-            if self._device is not device:
-                self._device, self._known = device, {}
             self._misses = 0 if key in self._known else self._misses + 1
             recording = self._known.pop(key, None)
             if len(self._known) == _MOST_SETS:
@@ -210,5 +222,11 @@ class Graph:
                 self._known[key] = Recording(device, lambda: self._call(args), may_read=True)
 
     def _call(self, args: Mapping[str, Any]) -> None:
-        for kernel, given in self._dispatches:
-            kernel(*[args[x.name] if type(x) is Arg else x for x in given])
+        for position, (kernel, given) in enumerate(self._dispatches):
+            values = [args[x.name] if type(x) is Arg else x for x in given]
+            compiled = self._compiled.get(position)
+            if compiled and all_hold(compiled.guards) and compiled.program.is_usable():
+                compiled(values)
+            else:
+                kernel(*values)
+                self._compiled[position] = kernel._version(tuple(values), {})

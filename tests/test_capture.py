@@ -419,3 +419,13 @@ def test_ctrl_c_stops_a_run_between_two_steps(adder):
         run(10**12)
     run(3)
     assert x[None] == 0
+
+
+def test_memory_that_a_step_does_not_use_may_come_and_go(adder, monkeypatch):
+    (x, add), backend, chains = adder, session().backend, []
+    chain, run = backend.chain, sn.capture(lambda: add(1))
+    monkeypatch.setattr(backend, "chain", lambda *given: (chains.append(1), chain(*given))[1])
+    for _ in range(4):
+        run(3)
+        sn.ndarray(sn.i32, 4)
+    assert x[None] == 12 and len(chains) == 1

@@ -14,7 +14,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from snodes.ir.nodes import TICKS
+from snodes.ir.nodes import TICKS, Parameter
+from snodes.ir.types import Number
 from snodes.layout.level import Pool
 from snodes.layout.status import HALT
 from snodes.runtime.backend import Step
@@ -35,7 +36,8 @@ class _Plan(NamedTuple):
     launches: list[Launches]
     ticks: int
     run: Callable[[int], object]
-    epoch: int
+    values: dict[Parameter, Number]
+    """The addresses and capacities that are frozen into it."""
     takes: set[Pool]
     may_want_room: bool
 
@@ -80,6 +82,7 @@ class Replay:
         self.draws = sum(program.draws for program, _ in calls)
         self._visited = {x.visits for program, _ in calls for x in program.launches if x.visits}
         self._plan: _Plan | None = None
+        self._epoch = -1
         self._batch, self._seconds = _LONGEST_BATCH, seconds
 
     def run(self, repeats: int) -> None:
@@ -136,10 +139,14 @@ class Replay:
 
     def _current_plan(self) -> _Plan:
         memory = self._device.memory
-        while self._plan is None or self._plan.epoch != memory.epoch:  # A precaution may itself move memory.
+        if self._plan and self._epoch != memory.epoch:  # Most changes are to memory that it does not use.
+            is_valid = all(memory.values.get(name) == x for name, x in self._plan.values.items())
+            self._plan = self._plan if is_valid else None
+        while self._plan is None:
             epoch, launches = memory.epoch, self._decide()
-            if epoch == memory.epoch:
+            if epoch == memory.epoch:  # A precaution may itself move memory.
                 self._plan = self._freeze(launches)
+        self._epoch = memory.epoch
         return self._plan
 
     def _decide(self) -> list[Launches]:
@@ -172,4 +179,10 @@ class Replay:
         chain = device.backend.chain(steps, device.reports.address + 8 * HALT)
         takes = {pool for each in launches for pool in each.call.program.launches[each.first].takes}
         may_want_room = any(each.may_want_room for each in launches)
-        return _Plan(launches, ticks, chain, device.memory.epoch, takes, may_want_room)
+        return _Plan(launches, ticks, chain, self._settled_values(launches), takes, may_want_room)
+
+    def _settled_values(self, launches: list[Launches]) -> dict[Parameter, Number]:
+        settled, inputs = self._device.memory.values, {x.call.program: x.call.inputs for x in launches}
+        inputs |= {x.precaution.prelude: x.call.inputs for x in launches if x.precaution.prelude}
+        names = [name for program, given in inputs.items() for name in program.values(given)]
+        return {name: settled[name] for name in names if name in settled}

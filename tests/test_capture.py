@@ -1,5 +1,6 @@
 """`sn.capture` gives what the plain loop gives."""
 
+import functools
 import itertools
 import os
 import signal
@@ -51,7 +52,13 @@ class Trail:
         return [cells(each) for each in (self.x, self.clock, self.trail, self.log, self.now)]
 
 
-@pytest.mark.parametrize("pieces", [[1000], pytest.param([1, 1, 1, 0, 3, 494, 500], marks=pytest.mark.large)])
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        pytest.param([1000], marks=pytest.mark.core),
+        pytest.param([1, 1, 1, 0, 3, 494, 500], marks=pytest.mark.large),
+    ],
+)
 def test_a_thousand_steps_in_which_pools_grow_a_hundredfold(init, monkeypatch, pieces):
     monkeypatch.setattr(pools, "_FIRST_BLOCKS", 2)
     monkeypatch.setattr(growth, "_NEGLIGIBLE", 0)
@@ -302,10 +309,15 @@ def tenth_times():
         history.append(None)
         return len(history) % 10 == 0
 
-    return [by_variable, by_list, by_dict, by_attribute, by_length, lambda: next(counter) % 10 == 0]
+    def by_argument(given):
+        given[0] += 1
+        return given[0] % 10 == 0
+
+    others = functools.partial(by_argument, [0]), lambda: next(counter) % 10 == 0
+    return [by_variable, by_list, by_dict, by_attribute, by_length, *others]
 
 
-@pytest.mark.parametrize("number", range(6))
+@pytest.mark.parametrize("number", range(7))
 def test_a_step_that_counts_in_python_is_not_replayed(adder, number):
     (x, add), is_tenth = adder, tenth_times()[number]
     run = sn.capture(lambda: (add(1), is_tenth() and add(100)))
@@ -314,6 +326,46 @@ def test_a_step_that_counts_in_python_is_not_replayed(adder, number):
     with pytest.raises(sn.CaptureError, match="calls `add` only sometimes"):
         run(20)
     assert x[None] == 110
+
+
+def test_a_tally_that_a_kernel_reads_is_not_left_behind():
+    x, n = sn.field(sn.i32, shape=()), 0
+
+    @sn.func
+    def tens():
+        return n // 10
+
+    @sn.kernel
+    def add():
+        x[None] += tens()
+
+    def step():
+        nonlocal n
+        n += 1
+        add()
+
+    with pytest.raises(sn.CaptureError, match="changes `n`"):
+        sn.capture(step)(30)
+    assert (n, x[None]) == (10, 1)
+
+
+def test_on_the_host_random_numbers_go_on_from_an_error():
+    def simulate(repeat):
+        sn.init(sn.cpu)
+        x, clock = sn.field(sn.f32, shape=9), sn.field(sn.i32, shape=())
+
+        @sn.kernel
+        def draw():
+            clock[None] += 1
+            x[clock[None]] = sn.random()
+
+        with pytest.raises(IndexError):
+            repeat(draw, 100)
+        clock[None] = 0
+        draw()
+        return x[1]
+
+    assert simulate(lambda step, n: sn.capture(step)(n)) == simulate(lambda f, n: [f() for _ in range(n)])
 
 
 def test_tallies_that_a_step_never_looks_at_do_not_stop_a_replay(adder):
@@ -334,7 +386,8 @@ def test_tallies_that_a_step_never_looks_at_do_not_stop_a_replay(adder):
 @pytest.mark.parametrize("make", [lambda: [1], lambda: {0: 1}, lambda: np.ones(1, int)])
 def test_a_container_that_changes_between_runs_is_seen(adder, make):
     (x, add), settings = adder, make()
-    run = sn.capture(lambda: add(settings[0]))
+    inner = sn.capture(lambda: add(settings[0]))
+    run = sn.capture(lambda: inner())
     run(5)
     settings[0] = 10
     run(5)

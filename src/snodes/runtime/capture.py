@@ -148,11 +148,12 @@ class Captured:
         before, self._latest = self._latest, None
         recording, number = Recording(device, self._step), before.number + 1 if before else 1
         difference = before and _difference(before.recording.calls, recording.calls)
-        if difference and number >= _MOST_TRIALS:
-            raise CaptureError(
-                f"this step cannot be replayed: {difference}. Values that change belong in fields"
-            )
         obstacle = before.surroundings.obstacle() if before else None
+        if difference and number >= _MOST_TRIALS:
+            cause = f". The step {obstacle}" if obstacle else ""
+            raise CaptureError(
+                f"this step cannot be replayed: {difference}{cause}. Values that change belong in fields"
+            )
         is_replayable = number > 1 and not difference and not obstacle
         self._latest = _Trial(
             number, recording, Surroundings(self._step, recording.reaches), is_replayable, obstacle

@@ -83,6 +83,8 @@ class Replay:
         self._visited = {x.visits for program, _ in calls for x in program.launches if x.visits}
         self._plan: _Plan | None = None
         self._epoch = -1
+        self._sent: list[_Batch] = []
+        """On the host, since errors were last collected."""
         self._batch, self._seconds = _LONGEST_BATCH, seconds
 
     def run(self, repeats: int) -> None:
@@ -94,14 +96,20 @@ class Replay:
                 device.run(program, inputs)
             return
 
-        def collect() -> bool:
-            queue.collect()
-            return True
-
         draw, queue.draw = queue.draw, (queue.draw + repeats * self.draws) % 2**64
-        self.send(repeats, draw, collect)
+        self.send(repeats, draw, self._collect)
         if device.backend.on_host or device.options.debug:
-            collect()
+            self._collect()
+
+    def _collect(self) -> bool:
+        """On the host a plain loop stops at an error, and so leaves the later random numbers undrawn."""
+        queue, head = self._queue, self._device.reports.head
+        if head is not None and head[HALT] and (halt := queue.settle().item(HALT)):
+            for batch in (each for each in self._sent if each.holds(halt)):
+                queue.draw = batch.from_time(halt)[0].call.draw
+        self._sent.clear()
+        queue.collect()
+        return True
 
     def slow_down(self) -> None:
         """Whatever follows a halt is sent in vain, and one halt is often followed by more."""
@@ -135,7 +143,9 @@ class Replay:
             queue.growth.narrow()
         queue.forecast.forget()
         queue.forecast.unsorted.update(plan.takes)
-        queue.note(_Batch(self, plan, clock, draw, repeats), plan.may_want_room)
+        queue.note(batch := _Batch(self, plan, clock, draw, repeats), plan.may_want_room)
+        if self._device.backend.on_host:
+            self._sent.append(batch)
 
     def _current_plan(self) -> _Plan:
         memory = self._device.memory

@@ -83,27 +83,53 @@ def _moves_unseen(thing: Any) -> bool:
     return thing is random or is_iterator or isinstance(thing, sources) or isinstance(owner, sources)
 
 
+def _reach(step: Callable[[], object], *links: str) -> Reach:
+    """It goes on through these attributes of the library's own objects, which lead to users' functions."""
+    roots = {id(step): step}
+    while True:
+        reach = Reach(roots.values())
+        ours = [getattr(x, "__dict__", {}) for x in reach.things.values() if is_core(type(x).__module__)]
+        found = {id(held[link]): held[link] for held in ours for link in links if link in held}
+        if found.keys() <= roots.keys():
+            return reach
+        roots |= found
+
+
+def _functions(reach: Reach) -> list[FunctionType]:
+    return [
+        each
+        for each in reach.things.values()
+        if type(each) is FunctionType and not is_library(each.__globals__.get("__name__"))
+    ]
+
+
+def _bound_arguments(function: functools.partial[Any]) -> Any:
+    return function.args, function.keywords
+
+
 class Surroundings:
     """As they are now. `is_shared` says whether kernels reach an array's memory."""
 
     def __init__(self, step: Callable[[], object], is_shared: Callable[[Any], bool]) -> None:
-        reach = Reach([step])
+        self._step, reach = step, _reach(step, "_step")
         self._uses: defaultdict[str, set[str]] = defaultdict(set)
         cells: dict[Any, str] = {}
-        for each in reach.things.values():
-            if type(each) is FunctionType and not is_library(each.__globals__.get("__name__")):
-                cells.update(zip(map(id, each.__closure__ or ()), each.__code__.co_freevars, strict=True))
-                for name, use in _uses(each.__code__):
-                    self._uses[name].add(use)
+        for each in _functions(reach):
+            cells.update(zip(map(id, each.__closure__ or ()), each.__code__.co_freevars, strict=True))
+            for name, use in _uses(each.__code__):
+                self._uses[name].add(use)
+        partials = [x for x in reach.things.values() if isinstance(x, functools.partial)]
         readers: list[tuple[str, Callable[[], Any]]] = [
             *(
                 (str(x[-1]) if isinstance(x, tuple) else cells[x], read)
                 for x, read in reach.variables.items()
             ),
             *((name, functools.partial(getattr, x, name, MISSING)) for x, name in reach.attributes),
+            *(("partial.args", functools.partial(_bound_arguments, x)) for x in partials),
         ]
         self._guards: list[Check] = []
-        self._obstacle: str | None = None
+        uses_numpys = id(np) in reach.things and self._uses["random"]
+        self._obstacle = "draws values from `np.random`" if uses_numpys else None
         for name, read in readers:
             self._watch(name, read, is_shared)
 
@@ -127,7 +153,10 @@ class Surroundings:
 
     def obstacle(self) -> str | None:
         """For after the step has run once more: why its next run might differ from that one."""
-        for guard in self._guards:
-            if self._uses[str(guard.key)] != {"updates"} and not all_hold([guard]):
-                return f"changes `{guard.key}`, which it also reads"
+        changed = [str(guard.key) for guard in self._guards if not all_hold([guard])]
+        with_kernels = _functions(_reach(self._step, "_step", "__wrapped__")) if changed else []
+        read = {name for x in with_kernels for name, use in _uses(x.__code__) if use != "updates"}
+        for name in changed:
+            if name in read or not self._uses[name]:
+                return f"changes `{name}`, which it also reads"
         return self._obstacle

@@ -16,7 +16,7 @@ from snodes.runtime.backend import Launcher, Step, address_of
 from snodes_gpu.driver import Driver, Kernel
 from snodes_gpu.printer import print_module
 
-SCHEDULE = Schedule(team=128, lockstep=False, scratch_bytes=40 << 10, enough_batches=256)
+SCHEDULE = Schedule(team=128, lockstep=False, scratch_bytes=40 << 10, enough_batches=256, scan_run=32)
 _THREADS_A_PROCESSOR = 8192
 """Several times what fits at once, so that the hardware evens out groups of unequal cost."""
 _LONGEST_GRAPH = 256

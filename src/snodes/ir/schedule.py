@@ -32,6 +32,8 @@ class Schedule(NamedTuple):
     """In lockstep, how far ahead of the loop blocks are prefetched."""
     enough_batches: int = 0
     """With fewer blocks of bins than this, several teams share each one, so that the machine has work."""
+    scan_run: int = 8
+    """How many counts a thread loads before it waits for any, as it scans a block of bins."""
 
     # Tiles.
     tiled_block_cells: range = range(16, 4097)

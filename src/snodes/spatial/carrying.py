@@ -11,7 +11,7 @@ from snodes.fields.field import Field
 from snodes.fields.nodes import SNode
 from snodes.ir.statements import Pointer, int32
 from snodes.ir.types import UNSIGNED, i64
-from snodes.ir.values import Value, cast, narrow
+from snodes.ir.values import Value, cast
 from snodes.layout.domains import Cells, IndexBox
 from snodes.layout.kinds.dynamic import lists_holding
 from snodes.layout.level import Level
@@ -58,7 +58,6 @@ class Carrier:
 
     def reorder(self, sorter: Sorter, count: Value, finish: Callable[[], None]) -> None:
         """Emits the loops that move the first `count` entries' particles. The last does `finish` once."""
-        count = narrow(count, 0, self._length + 1)
         for levels in self._moves:
             level, is_last = levels[0], levels is self._moves[-1]
             is_array = Cells(level).is_box and len(level.path) == 1 and not level.children

@@ -17,7 +17,7 @@ from snodes.fields import topology
 from snodes.frontend.context import report
 from snodes.ir.statements import Pointer, Variable, int32, serial, when
 from snodes.ir.types import i32, i64
-from snodes.ir.values import Scalar, Value, cast, constant, maximum, minimum, narrow, select
+from snodes.ir.values import Scalar, Value, cast, constant, maximum, minimum, select
 from snodes.layout.actions import NodeAction
 from snodes.layout.buffers import Buffer
 from snodes.layout.domains import Binned, IndexBox
@@ -98,7 +98,8 @@ class Sorter:
         self._device.upload(self._address(total), np.array([number], np.int32))
 
     def _particles(self, total: SharedCell) -> Value:
-        return narrow(total.read([], unchanging=True), 0, self.domain.most_particles + 1)
+        """The limits cost nothing, and tell the host how few teams a launch needs."""
+        return minimum(maximum(total.read([], unchanging=True), 0), self.domain.most_particles)
 
     def total(self) -> Value:
         """For launches after the one that enters the particles."""
@@ -143,11 +144,12 @@ class Sorter:
     @contextmanager
     def _counts(self, slot: Value) -> Iterator[list[tuple[Pointer, Value]]]:
         """Loops over a block's cells and their counts, several at a time so that the loads overlap."""
-        size, run = self.level.cell_bytes, math.gcd(self.level.count, 8)
+        size, run = self.level.cell_bytes, math.gcd(self.level.count, self._device.backend.schedule.scan_run)
         with serial(0, self.level.count // run) as turn:
             start = self._pool.block(slot).at(turn, run * size)
             cells = [start + n * size for n in range(run)]
-            yield [(cell, (cell + Binned.STOP).load(i32, region=self)) for cell in cells]
+            # Whole cells are aligned, so their loads merge.
+            yield [(cell, int32(cell.load(i64, region=self) >> 8 * Binned.STOP)) for cell in cells]
 
     def _set_range(self, cell: Pointer, start: Value, stop: Value) -> None:
         (cell + Binned.START).store(start, region=self)

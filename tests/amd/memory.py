@@ -8,6 +8,8 @@ import numpy as np
 from amd.wave import LANE_NUMBERS, LANES, Fault, register, scalar_reader, vector_reader, vector_writer
 
 _CACHING = ("glc", "slc", "sc0", "sc1", "nt")
+_FENCES = {f"buffer_{name}" for name in ("wbl2", "inv", "invl2", "wbinvl1", "wbinvl1_vol")}
+"""They write caches back or empty them, and there are none here."""
 _SIZES = {"byte": 1, "short": 2, "dword": 4} | {f"dwordx{n}": 4 * n for n in (2, 3, 4, 8, 16)}
 _SIZES |= {f"{letter}{8 * n}": n for letter in "bui" for n in (1, 2, 4, 8, 12, 16)}
 ATOMICS = {
@@ -155,6 +157,8 @@ def decode(instruction):
     instruction.allow("offset", "offset0", "offset1", "offen", *_CACHING)
     family, _, name = instruction.name.partition("_")
     operands, offset = instruction.operands, int(instruction.options.get("offset", "0"), 0)
+    if instruction.name in _FENCES:
+        return lambda _: None
     if family == "ds":
         return _shared(instruction)
     if found := re.fullmatch(r"load_([us]?)(byte|short|dword\w*)", name):

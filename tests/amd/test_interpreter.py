@@ -137,3 +137,8 @@ def test_a_seed_decides_the_interleaving_and_a_barrier_orders_it():
 def test_what_must_not_happen_is_a_fault(lines, message):
     with pytest.raises(Fault, match=message):
         execute(lines, np.zeros(16, "u4"))
+
+
+def test_a_fence_changes_nothing():
+    fences = "buffer_wbl2 sc1; buffer_inv sc1; buffer_wbl2; buffer_invl2; buffer_wbinvl1_vol"
+    assert (compute(f"v_mov_b32_e32 v8, v2; {fences}", A.dtype, A) == A).all()

@@ -1,6 +1,6 @@
 """Turns a task's parallel loop into groups and lanes, and its block-relative accesses into direct ones.
 
-With `x` and `y` side by side in blocks of 64 cells, `for i in x: y[i] = x[i]` goes
+On a CPU, with `x` and `y` side by side in blocks of 64 cells, `for i in x: y[i] = x[i]` goes
 
     from   each(the cells of x):            to   for group in groups(the pool's extent):
                i = index(0)                          if block number group + 1 was live:

@@ -1,16 +1,16 @@
 """Tiles: a team's private copy of the cells around one block, to gather from or to accumulate into.
 
-Take blocks of 8 cells, and a loop that is at the block of the cells 16 to 23.
+Take blocks of 16 cells, and a loop that is at the block of the cells 32 to 47.
 
-`y[i] = x[i - 1] + x[i + 1]` *gathers*. Three walks find the blocks, the team copies 10 cells from them, and
-each read becomes a load from the tile. That is legal because the task never writes `x`.
+`y[i] = x[i - 1] + x[i] + x[i + 1]` *gathers*. Three walks find the blocks, the team copies 18 cells from
+them, and each read becomes a load from the tile. That is legal because the task never writes `x`.
 
-    x       ... 15 | 16 17 18 19 20 21 22 23 | 24 ...
-    tile         0    1  2  3  4  5  6  7  8    9        x[i + 1] is tile[i - 16 + 2]
+    x       ... 31 | 32 33 ... 46 47 | 48 ...
+    tile         0    1  2 ... 15 16   17        x[i + 1] is tile[i - 32 + 2]
 
-`y[i - 1] += a; y[i + 1] += b` *accumulates*. The tile starts as zeros, and the body adds to it and marks what
-it touched. Then the *flush* adds each marked cell to `y`, so it activates just the cells that the body would
-have, even where a sum is zero. That is legal because the task does nothing to `y` but add, and never looks.
+`y[i + d] += a` for `d` from -1 to 1 *accumulates*. The tile starts as zeros, and the body adds to it and
+marks what it touched. Then the *flush* adds each marked cell to `y`, so it activates just the cells that the
+body would have, even where a sum is zero. That is legal because the task only adds to `y`, and never looks.
 
 A tile holds several fields of one level, which are its *channels*.
 """

@@ -32,7 +32,8 @@ class Forecast:
     def follow(self, launch: Launch, demand: Mapping[Pool, float] | None = None) -> None:
         self.blank -= launch.writes
         if demand:
-            self.occupancy |= {pool: self.bound(pool) + blocks for pool, blocks in demand.items()}
+            for pool, blocks in demand.items():
+                self.occupancy[pool] = self.occupancy.get(pool, math.inf) + blocks
             self.unsorted.update(demand)
         if launch.blanks:
             self.blank |= launch.blanks

@@ -48,10 +48,7 @@ class Launches(NamedTuple):
 
     @property
     def may_want_room(self) -> bool:
-        return bool(self.call.program.launches[self.first].asks) or self.precaution.way not in (
-            Way.none,
-            Way.widen,
-        )
+        return self.call.program.asks or self.precaution.way not in (Way.none, Way.widen)
 
     def holds(self, time: int) -> bool:
         return self.first <= (time - self.call.clock) // TICKS < self.stop
@@ -125,9 +122,10 @@ class Queue:
     def send(self, call: Call, first: int, stop: int) -> None:
         """Launches that need no decision go to the back end together."""
         forecast, program = self.forecast, call.program
+        settles = self._head is not None or self.trace.is_on  # Launches that a halt skips must not be timed.
         for number in range(first, stop):
             launch = program.launches[number]
-            if not (launch.takes or launch.asks or launch.visits):
+            if not (launch.takes or launch.visits or (settles and launch.asks)):
                 forecast.follow(launch)
                 continue
             if first < number:
@@ -136,10 +134,12 @@ class Queue:
                 self.sort_if_due(launch.visits)
             self._send_one(call, number)
             first = number + 1
-            if self._head is not None or self.trace.is_on:  # Launches that a halt skips must not be timed.
+            if settles:
                 self.settle_if_needed()
         if first < stop:
             self._start(Launches(call, first, stop))
+            if settles and program.asks:
+                self.settle_if_needed()
 
     def sort_if_due(self, pool: Pool, visits: int = 1) -> None:
         if sorter := self.ordering.sorter_if_due(pool, self.forecast, visits):
@@ -177,12 +177,13 @@ class Queue:
     def settle(self, results: int = 0) -> Words:
         """Waits until all has run, or met an error. Gives the status, and the first shared cells."""
         words = self._reports.read(results)
-        if self._journal:
+        if not words[WANTING]:
+            self._journal = []
+        elif self._journal:
             with uninterrupted:
                 journal, self._journal = self._journal, []
-                if words[WANTING]:
-                    self._recover(journal, words.item(HALT))
-                    words = self._reports.read(results)
+                self._recover(journal, words.item(HALT))
+                words = self._reports.read(results)
         while self._when_settled and not self._recoveries:
             self._when_settled.pop()()
         return words

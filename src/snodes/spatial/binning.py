@@ -41,6 +41,7 @@ class Binning:
         self.destroy = when_dropped(self, release_buffers, self.true_cells)
         self.agreed: bool | None = None
         """Whether the next update reorders, where several ranks have settled that."""
+        self._list: Dynamic | None = next(iter(lists_holding([locator.x.snode._level])), None)
         self._count: int | None = 0
         self._is_sorted, self._errors_seen = False, self._device.queue.errors
 
@@ -63,9 +64,6 @@ class Binning:
             not self.sorter.read(totals.was_moved) or self.sorter.read(totals.disorder_left) > self.count // 2
         )
 
-    def _list(self) -> Dynamic | None:
-        return next(iter(lists_holding([self.locator.x.snode._level])), None)
-
     def _count_error(self) -> str:
         return f"`count` must be an integer from 0 to {self.locator.length}, or a 0-D field of one, not "
 
@@ -81,20 +79,17 @@ class Binning:
     def particles(self, count: Any) -> int:
         """The number that `count` stands for."""
         if count is None:
-            return int(self.locator.x[()].length()) if self._list() else self.locator.length
+            return int(self.locator.x[()].length()) if self._list else self.locator.length
         return self._checked(count[None] if isinstance(count, Field) and count.shape == () else count)
 
     def update(self, count: Any, keep: Field | None) -> None:
         is_field = isinstance(count, Field) and count.shape == () and len(count._components) == 1
-        if (is_field and count._components[0].dtype.is_integer) or (count is None and self._list()):
+        if (is_field and count._components[0].dtype.is_integer) or (count is None and self._list):
             source, total = count, _UNSETTLED
         else:
             source, total = self, self.particles(count)
-        key = (
-            "update",
-            total == _UNSETTLED,
-            *(x._places()[0] if isinstance(x, Field) else None for x in (source, keep)),
-        )
+        counter = source._places()[0] if isinstance(source, Field) else None
+        key = ("update", total == _UNSETTLED, counter, None if keep is None else keep._places()[0])
         with LOCK, uninterrupted:
             agreed, self.agreed = _UNSETTLED if self.agreed is None else int(self.agreed), None
             self._count, self._is_sorted = None, False
@@ -106,7 +101,7 @@ class Binning:
         """No launch changes it before the last that needs it."""
         if isinstance(source, Field):
             return cast(source._places()[0].read([], unchanging=True), i64)
-        head = self._list()
+        head = self._list
         return Value(current().pure("query", i32, (), Length(head, ()))) if source is None and head else given
 
     def _emit_update(self, source: Any, keep: Field | None, given: Value, agreed: Value) -> None:

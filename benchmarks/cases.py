@@ -28,6 +28,7 @@ SIZES = {
     "copy": {"megabytes": (256, 2048), "wide": (False, True)},
 }
 BINNED = {"binned": True}
+CAPTURED = BINNED | {"captured": True}
 FLUID = (
     {"kinetic": 0.0970013, "fall": -0.002156, "spin": -0.0162453},
     {"kinetic": 0.609684, "spin": -0.101675},
@@ -63,6 +64,7 @@ SPEED = [
     Case("neighbours binned", "neighbours", BINNED, (4, 8), right=DENSITY),
     Case("1000 launches", "launch", {}, (5, 4), right=({"value": 11001},) * 2),
     Case("mpm binned, 4096 particles", "mpm", BINNED | {"side": 8, "repeat": 20}, (3, 3)),
+    Case("mpm binned, 4096 particles, captured", "mpm", CAPTURED | {"side": 8, "repeat": 20}, (3, 7)),
     *(
         Case(f"stencil, {name}", "stencil", {"radius": (200, 400)} | options, like="stencil", steps=5)
         for name, options in STENCILS.items()

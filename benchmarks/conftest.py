@@ -57,7 +57,7 @@ def peer(request, run):
         if request.config.getoption("no_peer") or case.options.get("root") == "hash":
             return None
         try:
-            return run(case, "taichi", binned=False, **changes)
+            return run(case, "taichi", binned=False, captured=False, **changes)
         except measuring.WorkerFailed as error:
             TABLES["Where Taichi failed"].append(
                 {"Case": case.name, "Its last words": str(error).strip()[-90:]}

@@ -30,15 +30,19 @@ def main():
     if engine == "taichi" and arch != "cpu":
         settings["device_memory_GB"] = 16
     sn.init(arch=getattr(sn, "amdgpu" if arch == "hip" else arch), **settings)
-    repeat = options.pop("repeat", 1)
+    repeat, is_captured = options.pop("repeat", 1), options.pop("captured", False)
     workload = getattr(solvers if hasattr(solvers, name) else workloads, name)(sn, **options)
     workload.step()
     sn.sync()
     print(json.dumps(time.perf_counter() - began), file=replies)
+    replay = sn.capture(workload.step) if is_captured else None
     while input() == "step":
         began = time.perf_counter()
-        for _ in range(repeat):
-            workload.step()
+        if replay:
+            replay(repeat)
+        else:
+            for _ in range(repeat):
+                workload.step()
         sn.sync()
         print(json.dumps((time.perf_counter() - began) / repeat), file=replies)
     memory = 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])

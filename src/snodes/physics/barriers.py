@@ -12,7 +12,8 @@ from typing import Any
 
 import snodes as sn
 from snodes.distributed import Partition
-from snodes.physics.checks import Template
+from snodes.physics.checks import Calls, Template
+from snodes.physics.clocks import Clock
 from snodes.physics.colliders import Collider
 from snodes.physics.facets import SKIN
 from snodes.physics.particles import Particles
@@ -29,6 +30,7 @@ class Barriers:
         self._dx, self._dimensions, self._side = dx, dimensions, side
         self._thin: tuple[tuple[Collider, Any], ...] = ()
         """Each with its marks: at each node, a row for each side with the sum of its normals."""
+        self._tables: list[Any] = []
         self._all: tuple[Collider, ...] = ()
 
     def follow(self, colliders: tuple[Collider, ...]) -> None:
@@ -36,24 +38,26 @@ class Barriers:
         if colliders[-1].surface.is_thin:
             marks = sn.Matrix.field(2, self._dimensions, float)
             axes, builder = sn.axes(*range(self._dimensions)), sn.FieldsBuilder()
-            builder.hash(axes).dense(axes, self._side).place(marks)
+            self._tables.append(table := builder.hash(axes))
+            table.dense(axes, self._side).place(marks)
             builder.finalize()
             self._thin += ((colliders[-1], marks),)
         self._all = colliders if self._thin else ()
         for collider in self._all:
             collider.surface.seal()
 
-    def mark(self, particles: Particles, partition: Partition, time: float) -> None:
-        for collider, marks in self._thin:
-            marks.parent(2).deactivate_all()
-            self._mark(particles, collider, marks, time)
-            partition.add_ghosts(marks)
+    def marking(self, particles: Particles, partition: Partition, clock: Clock) -> Calls:
+        calls: Calls = []
+        for (collider, marks), table in zip(self._thin, self._tables, strict=True):
+            calls += [(table.deactivate_all,), (self._mark, particles, collider, marks, clock)]
+            calls += [(partition.add_ghosts, marks)] * (partition.size > 1)
+        return calls
 
     @sn.kernel
-    def _mark(self, particles: Template, collider: Template, marks: Template, time: float) -> None:
+    def _mark(self, particles: Template, collider: Template, marks: Template, clock: Template) -> None:
         n = sn.static(self._dimensions)
         for p in range(particles.bins.count):
-            x, moved = particles.field.position[p], collider.moved(time)
+            x, moved = particles.field.position[p], collider.moved(clock.step.start[None])
             corner = sn.floor(x / self._dx - 0.5, int)
             is_near, view = collider.surface.look(x - moved, corner * self._dx - moved)
             if is_near:

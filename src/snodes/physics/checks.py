@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 import snodes as sn
 
 Array = NDArray[Any]
+Calls = list[tuple[Any, ...]]
+"""Each is a function, then its arguments."""
 Vector = tuple[float, ...]
 ArrayArgument = Annotated[Any, sn.types.ndarray()]
 Template = Annotated[Any, sn.template()]

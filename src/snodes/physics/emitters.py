@@ -31,10 +31,15 @@ class Emitter:
         """Where particles may yet appear."""
         return np.asarray(self._layer[: None if time <= self._stop else 0])
 
+    def next_time(self) -> float:
+        """When the next layer leaves the nozzle."""
+        time = self._start + (self.layers + 0.5) * self._interval
+        return time if time <= self._stop else math.inf
+
     def due(self, time: float) -> list[Array]:
         """The layers that have left the nozzle since the last call, where they are at `time`."""
         found = []
-        while (left := self._start + (self.layers + 0.5) * self._interval) <= min(time, self._stop):
+        while (left := self.next_time()) <= time:
             found.append(self._layer + (time - left) * self.velocity)
             self.layers += 1
         return found

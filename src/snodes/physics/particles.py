@@ -8,7 +8,7 @@ import numpy as np
 
 import snodes as sn
 from snodes.distributed import Partition
-from snodes.physics.checks import Array, ArrayArgument, Template
+from snodes.physics.checks import Array, ArrayArgument, Calls, Template
 from snodes.physics.origins import extent, joined
 
 _LEAST_ROOM = 1 << 16
@@ -93,6 +93,8 @@ class Particles:
         self._waiting: list[_Batch] = []
         self._order: Array | None = None
         self.count = self.total = self.arrivals = self._sorts = 0
+        self.to_sort: Any = sn.field(sn.i32, shape=())
+        """The `count`, on the device."""
         self._allocate(1)
         self.is_sorted = False
         self.root: int | None = None
@@ -212,8 +214,21 @@ class Particles:
             self._admit()
         if self._partition:
             self._spread(self._partition)
-        self.bins.update(self.count, keep=self.field.serial if removing else None)
-        self.count, self.is_sorted, self._order = self.bins.count, True, None
+        self.to_sort[None] = self.count
+        self.bins.update(self.to_sort, self.field.serial if removing else None)
+        self.count, self.is_sorted, self._order = self.bins.count if removing else self.count, True, None
+
+    def sorting(self, removing: bool = False) -> Calls:
+        """The part of a sort that can be replayed. Call `catch_up` afterwards."""
+        return [(self.bins.update, self.to_sort, self.field.serial if removing else None)]
+
+    def catch_up(self, removed: int = 0) -> None:
+        """For after steps, which may have reordered the particles, and marked some of this rank's to go."""
+        self._order = None
+        if self._partition:
+            self.total -= self._partition.reduce(removed)
+        else:
+            self.count, self.total = self.count - removed, self.total - removed
 
     @sn.func
     def is_own(self, p: Any) -> Any:

@@ -50,15 +50,16 @@ class Rates:
         )
         self.found = self._kind.field(shape=1)
 
-    def find(self, fluid: Any, walls: Any) -> None:
-        """Fills `found`, in the particles' present order."""
+    def make_room(self, fluid: Any) -> None:
         if self.found.shape != fluid.field.shape:
             self.found = self._kind.field(shape=fluid.field.shape)
-        self._find(fluid, walls)
 
     @sn.kernel
-    def _find(self, fluid: Template, walls: Template) -> None:
+    def find(self, fluid: Template, walls: Template, clock: Template) -> None:
+        """Fills `found`, in the particles' present order."""
         for p, cell in fluid.bins:
+            if not clock.step.is_live[None]:
+                continue
             own, sums = fluid.field[p], self._sums()
             if fluid.is_own(p):  # A ghost only marks the walls that it wets.
                 self._sum_over_liquid(fluid, own, cell, sums)

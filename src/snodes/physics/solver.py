@@ -9,17 +9,21 @@ import numpy as np
 import snodes as sn
 from snodes.distributed import Partition
 from snodes.physics import checks, restarts, shapes
-from snodes.physics.checks import Array, Vector
+from snodes.physics.checks import Array, Calls, Vector
+from snodes.physics.clocks import EMPTY, NEVER, Clock, Orders, Pace, Reading, has_ended
 from snodes.physics.gravity import Gravity
 from snodes.physics.inventory import Inventory
 from snodes.physics.origins import Origin, extent, joined
 from snodes.physics.particles import Particles
+from snodes.physics.stepping import Replayer, Stepper, make
 
 _GRAVITY = 9.81
 _MOST_STEPS = 1e10
 _STEPS_A_SURVEY = 1024
 """How often the origin looks where the particles have gone. None moves a spacing in a step."""
 _MOST_CHANGES = 8
+_LONGEST_BATCH = 256
+"""How many steps are sent before Python looks at the clock."""
 
 
 class Solver:
@@ -40,7 +44,6 @@ class Solver:
         kinds = shapes.Box, shapes.Sphere
         self._within: Any = None if within is None else shapes.checked("within", within, kinds, dimensions)
         self._origin = Origin(spacing, self.dimensions)
-        self._local_within: Any = self._within
         self._inventory = Inventory()
         self._inventory.add("solver", cfl=self._cfl, within=self._within)
         self._vector = sn.types.vector(self.dimensions, float)
@@ -49,6 +52,9 @@ class Solver:
         self._partition = Partition(self.dimensions, self._side)
         self._failure = ""
         self.time, self.steps = 0.0, 0
+        self._fastest = self._last_step = 0.0
+        self._clock = Clock()
+        self._stepper, self._replay = Stepper(self._clock, self._partition, self._within), Replayer()
 
     @property
     def count(self) -> int:
@@ -76,20 +82,28 @@ class Solver:
     def step(self) -> float:
         """Takes one step, as long as the CFL condition allows. Gives its length in seconds."""
         self._prepare()
-        if (dt := self._longest_step()) == math.inf:
+        if (pace := self._pace()) is EMPTY:
             raise sn.ArgumentError("there is nothing to simulate yet")
-        self._take(dt)
-        return dt
+        self._take(1, NEVER, pace)
+        return self._last_step
 
     def run(self, seconds: float) -> None:
         """Advances the time by exactly this much."""
         end = self.time + checks.number("seconds", seconds, closed=True)
-        while (left := end - self.time) > 1e-12 * end:
+        while not has_ended(self.time, end):
             self._prepare()
-            if (steps := left / self._longest_step()) > _MOST_STEPS:
+            longest = (pace := self._pace()).longest_step(self._fastest)
+            if (steps := (end - self.time) / longest) > _MOST_STEPS:
                 raise sn.ArgumentError(f"that would take {steps:.1g} steps; check the units")
-            self._take(left / max(math.ceil(steps - 1e-9), 1))
+            self._take(self._batch(min(steps, (self._next_arrival() - self.time) / longest)), end, pace)
         self.time = end
+
+    def _batch(self, expected: float) -> int:
+        """How many steps to send. They may grow longer, so it is a few less than are expected."""
+        if self._partition.size > 1:
+            return 1
+        steps = math.ceil(expected - 1e-9)
+        return max(min(steps - steps // 16, _LONGEST_BATCH, int(-self.steps - 1) % _STEPS_A_SURVEY + 1), 1)
 
     def get(self, name: str, ids: Any = None) -> Array:
         """One quantity of every particle, in the order in which they were added.
@@ -166,9 +180,9 @@ class Solver:
 
     def _place(self) -> None:
         """Puts the rest of the scene into local coordinates."""
-        self._local_within = self._within
+        self._stepper.within = self._within
         if self._within and self._origin.at.any():
-            self._local_within = self._within._moved(-self._origin.at)
+            self._stepper.within = self._within._moved(-self._origin.at)
 
     def _sources(self) -> list[Array]:
         """Points in the world where particles will appear."""
@@ -192,17 +206,42 @@ class Solver:
         if not self._particles.is_sorted:
             self._particles.sort()
 
-    def _take(self, dt: float) -> None:
+    def _take(self, steps: int, end: float, pace: Pace) -> None:
+        """Takes at least one step and at most so many, and then does what only Python can."""
         self._gravity.strongest = max(self._gravity.strongest, self._gravity.strength)
-        if not self._advance(dt):
-            self._failure = self._explain_failure()
+        calls = self._stepper.calls(self._moves(), self._particles)
+        pause = min(max(self._next_arrival(), math.nextafter(self.time, math.inf)), NEVER)
+        reading = Reading(self.time, self.steps, self._fastest, self._last_step, self._particles.total, 0)
+        self._clock.set(reading, Orders(end, pause, self._epoch(), pace))
+        if self._partition.size > 1:
+            make(calls)
+            self._catch_up(self._clock.read())
+        else:
+            self._replay_steps(calls, steps)
+        if self._failure:
             raise sn.RunError(self._failure)
-        self.time, self.steps = self.time + dt, self.steps + 1
-        if self._within is not None:
-            self._particles.total -= self._partition.reduce(self._remove_strays())
-        self._particles.sort(removing=self._within is not None)
+        self._add_arrivals()
+        if self._partition.size > 1 or not self._particles.is_sorted:
+            self._particles.sort(removing=self._within is not None)
         if self.steps % _STEPS_A_SURVEY == 0:
             self._survey()
+
+    def _replay_steps(self, calls: Calls, steps: int) -> None:
+        """The steps before an error or a Ctrl-C count. On a GPU, the error comes as the clock is read."""
+        try:
+            self._replay(calls, steps)
+            reading = self._clock.read()
+        except BaseException:
+            self._catch_up(self._clock.read())
+            raise
+        self._catch_up(reading)
+
+    def _catch_up(self, reading: Reading) -> None:
+        self.time, self.steps = reading.time, int(reading.steps)
+        self._fastest, self._last_step = reading.fastest, reading.last_step
+        self._particles.catch_up(self._particles.total - int(reading.particles))
+        if reading.has_failed:
+            self._failure = self._explain_failure()
 
     def _explain_failure(self) -> str:
         speeds, advice = self._diagnose()
@@ -214,15 +253,16 @@ class Solver:
             f"{self._particles.get('serial')[worst] - 1} at ({place}) {fault}. {advice}"
         )
 
-    @sn.kernel
-    def _remove_strays(self) -> int:
-        removed = 0
-        for p in range(self._particles.bins.count):
-            outside, _ = self._local_within._surface(self._particles.field.position[p])
-            if outside > 0:
-                self._particles.field.serial[p] = 0
-                removed += self._particles.is_own(p)
-        return removed
+    def _epoch(self) -> float:
+        """The time that kernels count from."""
+        return 0.0
+
+    def _next_arrival(self) -> float:
+        """The time at which particles are next due to appear."""
+        return math.inf
+
+    def _add_arrivals(self) -> None:
+        """Those that are due by now."""
 
     def _state(self) -> dict[str, Any]:
         """The numbers that a checkpoint keeps."""
@@ -231,11 +271,11 @@ class Solver:
     def _restore(self, state: dict[str, Any]) -> None:
         raise NotImplementedError
 
-    def _longest_step(self) -> float:
+    def _pace(self) -> Pace:
         raise NotImplementedError
 
-    def _advance(self, dt: float) -> bool:
-        """Moves the particles. Gives whether all are still sound."""
+    def _moves(self) -> Calls:
+        """Gets ready to step, and gives the calls that move the particles."""
         raise NotImplementedError
 
     def _diagnose(self) -> tuple[Array, str]:

@@ -9,7 +9,9 @@ import numpy as np
 import snodes as sn
 from snodes.io import Mesh
 from snodes.physics import checks, shapes
-from snodes.physics.checks import Array, ArrayArgument, Vector
+from snodes.physics.checks import Array, ArrayArgument, Calls, Vector
+from snodes.physics.clocks import EMPTY, Pace, Reading
+from snodes.physics.integration import Integrator
 from snodes.physics.linings import lined
 from snodes.physics.overlaps import are_covered
 from snodes.physics.particles import Particles
@@ -57,7 +59,6 @@ class SPH(Solver):
         h = self.spacing * checks.number("smoothing", smoothing, 1, 5, closed=True)
         self._smoothing = Smoothing(self.spacing, h, self._periods(periodic))
         self._origin.periods = self._smoothing.periods
-        self._fastest = self._last_step = 0.0
         self._at_rest: list[range] = []
         """The ids of the liquids that were given no pressure, before the first step."""
         vector = self._vector
@@ -85,6 +86,7 @@ class SPH(Solver):
         self._walls = Walls(self._smoothing, self._gravity, self._density, grips=self._viscosity > 0)
         self._probes = Probes(self._smoothing, self._particles, self._walls, self._partition)
         self._particles.on_rebalance = functools.partial(self._walls.agree, self._partition)
+        self._integrator = Integrator(self._particles, self._walls, self._rates, self._clock)
 
     def _periods(self, given: Any) -> tuple[float | None, ...]:
         lengths = [None] * self.dimensions if given is None else given
@@ -213,7 +215,7 @@ class SPH(Solver):
 
     def _prepare(self) -> None:
         if self._is_new:
-            self._walls.advance(self.time, 0, self._smoothing.h / self._sound)
+            self._walls.start(self.time, self._smoothing.h / self._sound)
         super()._prepare()
 
     def _place(self) -> None:
@@ -256,46 +258,22 @@ class SPH(Solver):
         self._fastest, self._last_step, self._is_new = state["fastest"], state["last_step"], state["is_new"]
         self._walls.particles.sort()
 
-    def _longest_step(self) -> float:
+    def _pace(self) -> Pace:
         h = self._smoothing.h
-        rates = (
-            self._sound + self._fastest,
-            3 * self._viscosity / h,
-            math.sqrt(h * self._gravity.strength),
-        )
-        return self._cfl * h / max(rates) if self.count else math.inf
+        least = max(3 * self._viscosity / h, math.sqrt(h * self._gravity.strength))
+        limit = math.nextafter(self._sound, 0)
+        return Pace(self._cfl * h, self._sound, least, limit, 0) if self.count else EMPTY
 
-    def _advance(self, dt: float) -> bool:
-        if self._walls.particles.count:
-            self._walls.feel(self._particles, self._is_new)
+    def _moves(self) -> Calls:
+        if self._is_new and self._walls.particles.count:
+            self._walls.feel(self._particles, True)
         self._is_new = False
-        self._rates.find(self._particles, self._walls.particles)
-        self._walls.advance(self.time, dt, dt)
-        self._fastest, self._last_step = (
-            self._partition.reduce(self._integrate(dt, self._last_step), "max"),
-            dt,
-        )
-        return bool(self._fastest < self._sound)
+        self._rates.make_room(self._particles)
+        return self._integrator.moves()
 
-    @sn.kernel
-    def _integrate(self, dt: float, last: float) -> float:
-        """Corrects the last step to the trapezoid rule, and predicts this one. Gives the greatest speed."""
-        data, fastest = sn.static(self._particles.field), 0.0
-        for p in range(self._particles.bins.count):
-            if not self._particles.is_own(p):
-                continue
-            rates = self._rates.found[p]
-            v = data.velocity[p] + last / 2 * (rates.acceleration - data.acceleration[p])
-            pressure = (
-                data.pressure[p] + last / 2 * (rates.pressure - data.pressure_rate[p]) + dt * rates.pressure
-            )
-            x = data.position[p] + dt * (v + dt / 2 * rates.acceleration + rates.shift)
-            v += dt * rates.acceleration
-            data.position[p], data.pressure[p] = self._smoothing.wrapped(x), pressure
-            data.velocity[p], data.exposure[p] = v, rates.exposure
-            data.acceleration[p], data.pressure_rate[p] = rates.acceleration, rates.pressure
-            sn.atomic_max(fastest, sn.select(v.norm() + abs(pressure) < math.inf, v.norm(), math.inf))
-        return fastest
+    def _catch_up(self, reading: Reading) -> None:
+        self._walls.particles.catch_up()
+        super()._catch_up(reading)
 
     def _diagnose(self) -> tuple[Array, str]:
         speeds = np.linalg.norm(self.get("velocity").astype(float), axis=1)

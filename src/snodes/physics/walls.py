@@ -6,7 +6,8 @@ import numpy as np
 
 import snodes as sn
 from snodes.distributed import Partition
-from snodes.physics.checks import Array, Template
+from snodes.physics.checks import Array, Calls, Template
+from snodes.physics.clocks import Clock
 from snodes.physics.gravity import Gravity
 from snodes.physics.particles import Particles
 from snodes.physics.smoothing import Smoothing
@@ -65,28 +66,43 @@ class Walls:
         if partition.size > 1 and self.particles.total:
             self.particles.put("is_wet", partition.reduce(self.particles.get("is_wet"), "max"))
 
-    def advance(self, time: float, dt: float, step: float) -> None:
-        """Moves the walls on from `time` by `dt`. Their acceleration is a difference over `step`."""
+    def start(self, time: float, step: float) -> None:
+        """Gives new walls their velocity. Their acceleration is a difference over `step`."""
         if not self.particles.is_sorted:
             self.particles.sort()
         if self.motions:
-            self._move(time, dt, step)
-        if dt and not all(motion.slides for motion in self.motions):
-            self.particles.sort()
+            self._start(time, step)
+
+    def moves(self, clock: Clock) -> Calls:
+        if not self.motions:
+            return []
+        stays = all(motion.slides for motion in self.motions)
+        return [(self._advance, clock), *([] if stays else self.particles.sorting())]
 
     @sn.kernel
-    def _move(self, time: float, dt: float, step: float) -> None:
-        data = sn.static(self.particles.field)
+    def _start(self, time: float, step: float) -> None:
         for w in range(self.particles.bins.count):
-            for number, motion in sn.static(enumerate(self.motions, 1)):
-                if data.motion[w] == number:
-                    x = data.position[w]
-                    if sn.static(not motion.slides):
-                        x += dt * motion.at(x + dt / 2 * motion.at(x, time), time + dt / 2)
-                        data.position[w] = self._smoothing.wrapped(x)
-                    v = motion.at(x, time + dt)
-                    later = motion.at(x + step * v * (not motion.slides), time + dt + step)
-                    data.velocity[w], data.acceleration[w] = v, (later - v) / step
+            self._move(w, time, 0.0, step)
+
+    @sn.kernel
+    def _advance(self, clock: Template) -> None:
+        for w in range(self.particles.bins.count):
+            step = clock.step[None]
+            if step.is_live:
+                self._move(w, step.start, step.dt, step.dt)
+
+    @sn.func
+    def _move(self, w: Any, time: Any, dt: Any, step: Any) -> None:
+        data = sn.static(self.particles.field)
+        for number, motion in sn.static(enumerate(self.motions, 1)):
+            if data.motion[w] == number:
+                x = data.position[w]
+                if sn.static(not motion.slides):
+                    x += dt * motion.at(x + dt / 2 * motion.at(x, time), time + dt / 2)
+                    data.position[w] = self._smoothing.wrapped(x)
+                v = motion.at(x, time + dt)
+                later = motion.at(x + step * v * (not motion.slides), time + dt + step)
+                data.velocity[w], data.acceleration[w] = v, (later - v) / step
 
     @sn.kernel
     def feel(self, fluid: Template, everywhere: int) -> None:

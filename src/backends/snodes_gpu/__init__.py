@@ -14,6 +14,7 @@ from snodes.ir.nodes import TICKS, Parameter, Task
 from snodes.ir.schedule import Schedule
 from snodes.runtime.backend import Launcher, Step, address_of
 from snodes_gpu.driver import Driver, Kernel
+from snodes_gpu.pinned import PIECE_BYTES, Copier
 from snodes_gpu.printer import print_module
 
 SCHEDULE = Schedule(team=128, lockstep=False, scratch_bytes=40 << 10, enough_batches=256, scan_run=32)
@@ -58,7 +59,7 @@ class GpuBackend:
     on_host = False
 
     def __init__(self, driver: Driver) -> None:
-        self._driver, self.device = driver, driver.device
+        self._driver, self._copier, self.device = driver, Copier(driver), driver.device
         self.identity, self.description, self.total_memory = driver.identity, driver.name, driver.total_memory
 
     def source(self, tasks: Sequence[Task], parameters: Sequence[Parameter]) -> str:
@@ -112,7 +113,9 @@ class GpuBackend:
         self._driver.free(address)
 
     def upload(self, address: int, array: NDArray[Any]) -> None:
-        self._driver.upload(address, address_of(array), array.nbytes)
+        mover = self._copier if array.nbytes > PIECE_BYTES else self._driver
+        mover.upload(address, address_of(array), array.nbytes)
 
     def download(self, address: int, array: NDArray[Any]) -> None:
-        self._driver.download(address_of(array), address, array.nbytes)
+        mover = self._copier if array.nbytes > PIECE_BYTES else self._driver
+        mover.download(address_of(array), address, array.nbytes)

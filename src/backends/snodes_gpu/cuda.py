@@ -148,10 +148,19 @@ class CudaDriver:
         self.wait()
         _check(cuda.cuMemFree(address))
 
+    def allocate_pinned(self, size: int) -> int:
+        self._enter()
+        return int(_check(cuda.cuMemHostAlloc(size, 0)))
+
+    def free_pinned(self, address: int) -> None:
+        self._enter()
+        _check(cuda.cuMemFreeHost(address))
+
     def upload(self, address: int, source: int, size: int) -> None:
         self._enter()
         _check(cuda.cuMemcpyHtoD(address, source, size))
 
     def download(self, destination: int, address: int, size: int) -> None:
         self._enter()
-        _check(cuda.cuMemcpyDtoH(destination, address, size))
+        if (returned := cuda.cuMemcpyDtoH(destination, address, size))[0]:
+            _check(returned)

@@ -67,6 +67,12 @@ class Driver(Protocol):
 
     def free(self, address: int) -> None: ...
 
-    def upload(self, address: int, source: int, size: int) -> None: ...
+    def allocate_pinned(self, size: int) -> int:
+        """Memory of the host's that the GPU can copy to and from directly."""
+
+    def free_pinned(self, address: int) -> None: ...
+
+    def upload(self, address: int, source: int, size: int) -> None:
+        """Any thread may copy, and the source may change as soon as this returns."""
 
     def download(self, destination: int, address: int, size: int) -> None: ...

@@ -163,6 +163,12 @@ class HipDriver:
         self.wait()
         _call(hip.hipFree, address)
 
+    def allocate_pinned(self, size: int) -> int:
+        return int(self._on_device(hip.hipHostMalloc, size, 0))
+
+    def free_pinned(self, address: int) -> None:
+        self._on_device(hip.hipHostFree, address)
+
     def upload(self, address: int, source: int, size: int) -> None:
         self._on_device(hip.hipMemcpyHtoD, address, source, size)
 

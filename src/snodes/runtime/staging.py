@@ -107,6 +107,10 @@ class Staged:
 
     def _copy_back(self, given: NDArray[Any]) -> None:
         """Entries that the kernel left alone keep whatever they had."""
+        is_alike = given.flags.c_contiguous and given.dtype == self._dtype.numpy
+        if self._before is None and is_alike and isinstance(self.memory, Ndarray):
+            session().download(self.memory._address, given)
+            return
         result, bits = _on_host(self.memory), f"u{self._dtype.size}"
         if self._before is None:
             given[...] = result

@@ -4,31 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from copy import deepcopy
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from snodes.errors import ArgumentError, KernelIndexError, KernelTypeError, LayoutError, NotOfferedError
 from snodes.fields import coo, copying, transfer
+from snodes.fields.access import Access, store
 from snodes.fields.activity import is_active
 from snodes.fields.elements import Elements
 from snodes.fields.lists import List
 from snodes.fields.scopes import in_either_scope, python_indices
 from snodes.frontend.arrays import flat_key
 from snodes.frontend.assignment import assign, scalars_of
-from snodes.frontend.compound import MatrixType, StructType, assemble, flatten, write_through
+from snodes.frontend.compound import MatrixType, StructType, write_through
 from snodes.frontend.context import compilation
 from snodes.frontend.matrix import KernelAttributeError
-from snodes.frontend.references import as_index
 from snodes.frontend.warn import warn
 from snodes.interop import views
 from snodes.interop.accessors import Accessor
 from snodes.ir.builder import building
+from snodes.ir.types import DType
 from snodes.layout.buffers import Buffer
 from snodes.layout.kinds.dynamic import Dynamic
 from snodes.runtime.ndarray import host_view
-from snodes.runtime.session import LOCK
+from snodes.runtime.session import LOCK, sync
 from snodes.runtime.tensors import Shared, Tensor
 
 
@@ -122,36 +123,48 @@ class Field(Elements, Shared):
             raise KernelIndexError(f"{self._name} takes {rank} indices, not {len(indices)}")
         return indices
 
+    @cached_property
+    def _access(self) -> Access:
+        return Access(self)
+
     def __getitem__(self, key: Any) -> Any:
+        if building():
+            return self._find(key)
+        with LOCK:
+            access = self._access
+            if (indices := access.indices(key)) is None:
+                element = self._find(key)
+                if isinstance(element, List):
+                    return element
+                indices = python_indices(flat_key(key))
+            else:
+                element = access.read(self, indices)
+        if type(self._type) is not DType:
+            write_through(self._type, element, partial(self._set_scalar, indices))
+        return element
+
+    def _find(self, key: Any) -> Any:
+        """An element or a list, in either scope."""
         indices, places = flat_key(key), self._places()
         head = places[0].level.head
         if isinstance(head, Dynamic) and len(indices) == len(head.axes):
             if any(place.level.head is not head for place in places):
                 raise LayoutError(f"the components of {self._name} are in different lists")
             return List(head, indices, places[0].shift, self._routines, self._type, places)
-        if building():
-            return self._at(list(map(as_index, self._key(key))))
-        indices = python_indices(self._key(key))
-        with LOCK:
-            scalars = transfer.peek(places, indices)
-        if scalars is None:
-            element = in_either_scope(self._routines, "get", self._at, indices, returns=self._type)
-        else:
-            element = assemble(self._type, iter(scalars))
-        write_through(
-            self._type, element, lambda position, new: self._leaf(position).__setitem__(indices, new)
-        )
-        return element
+        return in_either_scope(self._routines, "get", self._at, self._key(key), returns=self._type)
+
+    def _set_scalar(self, indices: list[int], position: int, new: Any) -> None:
+        self._leaf(position)[tuple(indices)] = new
 
     def __setitem__(self, key: Any, new: Any) -> None:
-        indices = self._key(key)
         if not building():
             with LOCK:
-                if transfer.poke(self._places(), python_indices(indices), flatten(self._type, new)):
-                    return
-        in_either_scope(
-            self._routines, "set", lambda at, x: assign(self._at(at), x), indices, (self._type, new)
-        )
+                access = self._access
+                if (indices := access.indices(key)) is not None and not access.device.recorder:
+                    return access.write(self, indices, new)
+        in_either_scope(self._routines, "set", partial(store, self), self._key(key), (self._type, new))
+        if not building() and indices is None:
+            sync()  # The index is out of range, and the error should come from this line.
 
     def __iter__(self) -> Iterator[Any]:
         raise KernelTypeError(

@@ -11,7 +11,8 @@ from snodes.frontend.compound import Type, convert
 from snodes.frontend.references import as_index
 from snodes.ir.builder import building
 from snodes.ir.types import i64
-from snodes.runtime.compiled import Routines
+from snodes.runtime.compiled import Compiled, Routines
+from snodes.runtime.session import LOCK
 
 
 def python_indices(key: Sequence[Any]) -> list[int]:
@@ -32,9 +33,25 @@ def in_either_scope(
     """Calls `body` with a list of indices, and then each further value in its type."""
     if building():
         return body(list(map(as_index, key)), *(convert(kind, x) for kind, x in more))
+    given = [*python_indices(key), *(convert(kind, x) for kind, x in more)]
+    with LOCK:
+        return routine(routines, name, body, key, *more, returns=returns)(given)
+
+
+def routine(
+    routines: Routines,
+    name: Any,
+    body: Callable[..., Any],
+    key: Sequence[Any],
+    *more: tuple[Type, Any],
+    returns: Type | None = None,
+) -> Compiled:
+    """What `in_either_scope` calls from Python. Its inputs are the indices, and then the further scalars."""
     rank = len(key)
-    arguments = [(i64, x) for x in python_indices(key)] + [(kind, convert(kind, x)) for kind, x in more]
-    name = (*name, rank) if isinstance(name, tuple) else (name, rank)
-    return routines.run(
-        name, lambda *given: body(list(given[:rank]), *given[rank:]), *arguments, returns=returns
+    return routines.find(
+        (*name, rank) if isinstance(name, tuple) else (name, rank),
+        lambda *given: body(list(given[:rank]), *given[rank:]),
+        *[(i64, x) for x in key],
+        *more,
+        returns=returns,
     )

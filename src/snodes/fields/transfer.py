@@ -37,30 +37,6 @@ def _address(place: Place, indices: Sequence[int]) -> int | None:
     return None if offset is None else session().memory.address(place.level.home.data) + offset
 
 
-def _addresses(places: Sequence[Place], indices: Sequence[int]) -> list[int] | None:
-    found = [_address(place, indices) for place in places]
-    return None if None in found else found  # type: ignore[return-value]
-
-
-def peek(places: Sequence[Place], indices: Sequence[int]) -> list[Any] | None:
-    """An element's scalars, where no kernel is needed to find them."""
-    if (addresses := _addresses(places, indices)) is None:
-        return None
-    scalars = [np.empty((), place.dtype.numpy) for place in places]
-    for address, scalar in zip(addresses, scalars, strict=True):
-        session().download(address, scalar)
-    return [scalar.item() for scalar in scalars]
-
-
-def poke(places: Sequence[Place], indices: Sequence[int], scalars: Sequence[Any]) -> bool:
-    """Stores an element where no kernel is needed to find it. A step that is being captured needs one."""
-    if session().recorder or (addresses := _addresses(places, indices)) is None:
-        return False
-    for address, place, scalar in zip(addresses, places, scalars, strict=True):
-        session().upload(address, np.array(scalar, place.dtype.numpy))
-    return True
-
-
 def by_member(field: Elements, function: Callable[[Elements], Any]) -> Any:
     if not isinstance(field._type, StructType):
         return function(field)

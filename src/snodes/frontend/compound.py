@@ -7,6 +7,8 @@ import inspect
 import math
 import typing
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import islice
 from typing import Any, TypeAlias
 
 from snodes.errors import ArgumentError, KernelTypeError
@@ -57,6 +59,8 @@ def assemble(kind: Type, source: Iterator[Any]) -> Any:
     """A value made of the next scalars."""
     if isinstance(kind, DType):
         return next(source)
+    if type(kind) is MatrixType:
+        return build(kind.shape, [*islice(source, kind.n * kind.m)])
     return kind.join([assemble(part, source) for part in kind.parts()])
 
 
@@ -73,9 +77,16 @@ def convert(kind: Type, whole: Any) -> Any:
     return assemble(kind, iter(flatten(kind, whole)))
 
 
+def _store_entry(kind: MatrixType, store: Callable[[int, Any], None], first: int, at: int, new: Any) -> None:
+    store(first + at, scalars.cast(new, kind.dtype))
+
+
 def write_through(kind: Type, whole: Any, store: Callable[[int, Any], None], first: int = 0) -> None:
     """Makes each later change to `whole` in Python call `store` with a scalar's position and value."""
     if isinstance(kind, DType):
+        return
+    if type(kind) is MatrixType:
+        whole.__dict__["_on_change"] = partial(_store_entry, kind, store, first)
         return
     parts, starts = kind.parts(), [first]
     for part, each in zip(parts, kind.split(whole), strict=True):

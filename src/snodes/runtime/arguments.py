@@ -22,7 +22,7 @@ from snodes.layout.level import MOST_CELLS
 from snodes.layout.storage import Array
 from snodes.runtime.ndarray import Ndarray
 from snodes.runtime.staging import Staged
-from snodes.runtime.tensors import Tensor, borrow, is_tensor
+from snodes.runtime.tensors import Shared, Tensor, borrow, is_tensor
 
 
 class Packing:
@@ -53,6 +53,9 @@ class Argument:
         self.name = name
 
     def key(self, given: Any, objects: list[Any]) -> Any:
+        if isinstance(given, Shared):  # The usual case, and what `fingerprint` would come to at last.
+            objects.append(given)
+            return id(given)
         return fingerprint(given, objects)
 
     def declare(self, given: Any) -> Declared:

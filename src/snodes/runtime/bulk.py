@@ -14,7 +14,7 @@ from snodes.ir.types import UNSIGNED, i64, pointer, u64
 from snodes.ir.values import Value
 from snodes.layout import upkeep
 from snodes.passes.launches import LaunchList
-from snodes.runtime.device import Device
+from snodes.runtime.device import Device, Source
 from snodes.runtime.program import Inputs, Program
 
 MOST_SCALARS = 256
@@ -23,7 +23,7 @@ _TO, _FROM, _COUNT = Parameter("to", pointer), Parameter("from", pointer), Param
 _programs: weakref.WeakKeyDictionary[Device, dict[Hashable, Program]] = weakref.WeakKeyDictionary()
 
 
-class _Arrays:
+class Arrays:
     """The ndarrays of one call, which a captured step keeps alive."""
 
     borrows = False
@@ -52,7 +52,8 @@ def _program(device: Device, name: str, more: Sequence[Parameter], do: Callable[
     return programs[key]
 
 
-def _run(device: Device, program: Program, inputs: Inputs, source: _Arrays) -> None:
+def run(device: Device, program: Program, inputs: Inputs, source: Source | None) -> None:
+    """For a program that is given addresses, which may be of memory that is lent."""
     device.memory.wait_for_borrowers()
     device.run(program, inputs, source)
     if device.memory.loans:
@@ -60,8 +61,8 @@ def _run(device: Device, program: Program, inputs: Inputs, source: _Arrays) -> N
         device.memory.wait_for_borrowers()
 
 
-def fill(device: Device, array: Any, address: int, count: int, element: NDArray[Any]) -> None:
-    """Stores the element so many times, from an address in the ndarray."""
+def fill(device: Device, array: Any, count: int, element: NDArray[Any]) -> None:
+    """Stores the element so many times, from the start of the ndarray."""
     word = UNSIGNED[8 * element.itemsize]
     scalars = [Parameter(f"scalar{n}", word) for n in range(element.size)]
 
@@ -70,8 +71,8 @@ def fill(device: Device, array: Any, address: int, count: int, element: NDArray[
         for position, scalar in enumerate(scalars):
             (start + position * word.size).store(parameter(scalar), region=_TO)
 
-    inputs = [address, count, *element.reshape(-1).view(word.numpy).tolist()]
-    _run(device, _program(device, "fill", scalars, store), inputs, _Arrays(array))
+    inputs = [array._address, count, *element.reshape(-1).view(word.numpy).tolist()]
+    run(device, _program(device, "fill", scalars, store), inputs, Arrays(array))
 
 
 def copy(device: Device, destination: Any, source: Any) -> None:
@@ -82,4 +83,4 @@ def copy(device: Device, destination: Any, source: Any) -> None:
         Pointer(_TO.op).at(number, 8).store(word, region=_TO)
 
     inputs = [destination._address, -(-source._nbytes // 8), source._address]
-    _run(device, _program(device, "copy_from", [_FROM], move), inputs, _Arrays(destination, source))
+    run(device, _program(device, "copy_from", [_FROM], move), inputs, Arrays(destination, source))

@@ -16,13 +16,13 @@ from snodes.frontend.context import Compilation
 from snodes.frontend.guards import all_hold, fingerprint
 from snodes.frontend.watch import History, Watcher
 from snodes.ir.builder import building
-from snodes.ir.types import DType, Number, in_memory
+from snodes.ir.types import DType, Number, in_memory, u1
 from snodes.layout.storage import SharedCell
 from snodes.passes.finiteness import check_finiteness
 from snodes.passes.pipeline import plan_kernel
 from snodes.runtime.arguments import Argument, Declared, Packing, argument
 from snodes.runtime.ndarray import Ndarray
-from snodes.runtime.program import Program
+from snodes.runtime.program import Program, packer
 from snodes.runtime.session import LOCK, session
 
 
@@ -41,6 +41,7 @@ class Compiled:
         here = session()
         self._returns, self._is_users = returns, history is not None
         self._results: list[DType] = [] if returns is None else list(map(in_memory, leaves(returns)))
+        self._cells = packer(self._results)
 
         def build(watcher: Watcher) -> tuple[Compilation, list[Declared]]:
             with Compilation(here.options.debug, watcher) as builder:
@@ -90,12 +91,15 @@ class Compiled:
         finally:
             for step in packing.afterwards:
                 step()
-        if self._returns is None:
-            return None
-        words = device.results(len(self._results), program.name)
-        scalars = (words[n : n + 1].view(dtype.numpy)[0].item() for n, dtype in enumerate(self._results))
-        result = assemble(self._returns, scalars)
-        return bool(result) if getattr(self._returns, "kind", None) == "bool" else result
+        return None if self._returns is None else self.result()
+
+    def result(self) -> Any:
+        """What the latest launch of its program returned."""
+        kind, scalars = self._returns, self._device.results(self._cells, self.program.name)
+        if type(kind) is DType:
+            return bool(scalars[0]) if kind is u1 else scalars[0]
+        assert kind is not None
+        return assemble(kind, iter(scalars))
 
     def _refuse_copies(self, names: Iterable[str]) -> None:
         assert self._device.recorder is not None
@@ -171,21 +175,22 @@ class Routines:
         self._name = name
         self._compiled: dict[Hashable, Compiled] = {}
 
-    def run(
-        self,
-        key: Any,
-        body: Callable[..., Any],
-        *arguments: tuple[Any, Any],
-        returns: Type | None = None,
-    ) -> Any:
+    def find(
+        self, key: Any, body: Callable[..., Any], *arguments: tuple[Any, Any], returns: Type | None = None
+    ) -> Compiled:
         """Each argument is an annotation and a value. `key` is a name, or a tuple that starts with one."""
         if building():
             raise KernelTypeError("this works only from Python, not inside a kernel")
-        given = [x for _, x in arguments]
+        compiled = self._compiled.get(key)
+        if compiled is None or not compiled.program.is_usable():
+            kinds = [argument(f"argument{n}", annotation) for n, (annotation, _) in enumerate(arguments)]
+            name = f"{self._name}.{key[0] if isinstance(key, tuple) else key}"
+            compiled = self._compiled[key] = Compiled(name, body, kinds, [x for _, x in arguments], returns)
+        return compiled
+
+    def run(
+        self, key: Any, body: Callable[..., Any], *arguments: tuple[Any, Any], returns: Type | None = None
+    ) -> Any:
+        """Calls what `find` gives."""
         with LOCK:
-            compiled = self._compiled.get(key)
-            if compiled is None or not compiled.program.is_usable():
-                kinds = [argument(f"argument{n}", annotation) for n, (annotation, _) in enumerate(arguments)]
-                name = f"{self._name}.{key[0] if isinstance(key, tuple) else key}"
-                compiled = self._compiled[key] = Compiled(name, body, kinds, given, returns)
-            return compiled(given)
+            return self.find(key, body, *arguments, returns=returns)([x for _, x in arguments])

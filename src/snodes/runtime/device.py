@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from struct import Struct
 from typing import Any, ClassVar, Protocol
 
 from numpy.typing import NDArray
@@ -28,7 +29,7 @@ from snodes.runtime.memory import Memory
 from snodes.runtime.pools import Pools
 from snodes.runtime.program import Inputs, Machine, Program
 from snodes.runtime.queue import Queue
-from snodes.runtime.reports import Reports, Words
+from snodes.runtime.reports import Reports
 from snodes.runtime.trace import Trace
 
 
@@ -102,11 +103,16 @@ class Device:
         if self.options.debug and self.queue.is_unchecked:
             self.queue.collect()
 
-    def results(self, count: int, kernel: str) -> Words:
+    def results(self, cells: Struct, kernel: str) -> tuple[Any, ...]:
+        """The first shared cells, once the latest launch is over."""
         if self.recorder:
             self.recorder.refuse(f"reads the result of `{kernel}`")
-        with self.trace.wait(f"the result of {kernel}"):
-            return self.queue.collect(count)
+        if self.trace.is_on:
+            with self.trace.wait(f"the result of {kernel}"):
+                return cells.unpack_from(self.queue.collect(cells.size // 8).data)
+        return cells.unpack_from(
+            self.reports.results if self.backend.on_host else self.queue.collect(cells.size // 8).data
+        )
 
     def sync(self) -> None:
         self.memory.wait_for_borrowers()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from snodes.ir.types import DType
 from snodes.layout.buffers import Buffer
 from snodes.layout.level import MOST_CELLS
 from snodes.runtime import bulk
+from snodes.runtime.direct import Scalars, scalars_for
 from snodes.runtime.session import LOCK, session
 from snodes.runtime.tensors import Shared, Tensor, packed_strides, to_host
 from snodes.runtime.trees import release_buffers, when_dropped
@@ -120,9 +122,9 @@ class Ndarray(Shared):
         return self._buffer in session().memory.sizes
 
     def _start(self) -> int:
-        if not self._is_alive:
+        if self._buffer not in (memory := session().memory).sizes:
             raise LayoutError("this ndarray was destroyed by `reset` or `init`")
-        return session().memory.address(self._buffer)
+        return memory.address(self._buffer)
 
     def _as_tensor(self) -> tuple[Buffer, Tensor]:
         shape = self.shape + self.element_shape
@@ -155,7 +157,7 @@ class Ndarray(Shared):
         if (element := self._scalars(val)).size > bulk.MOST_SCALARS:
             return self.from_numpy(np.broadcast_to(element, self.shape + self.element_shape))
         with LOCK:
-            bulk.fill(session(), self, self._address, math.prod(self.shape), element)
+            bulk.fill(session(), self, math.prod(self.shape), element)
 
     def copy_from(self, other: Ndarray) -> None:
         """Takes the values of an ndarray of the same shape."""
@@ -167,37 +169,44 @@ class Ndarray(Shared):
     def _layout(self) -> tuple[DType, tuple[int, ...]]:
         return self.dtype, self.shape + self.element_shape
 
-    def _locate(self, key: Any) -> int:
-        start, index = self._address, tuple(map(operator.index, flat_key(key)))
-        if len(index) != len(self.shape) or not all(
-            0 <= x < size for x, size in zip(index, self.shape, strict=True)
-        ):
-            raise OutOfRangeError(f"index {list(index)} is outside an array of shape {self.shape}")
-        flat = int(np.ravel_multi_index(index, self.shape)) if index else 0
-        return start + flat * math.prod(self.element_shape) * self.dtype.size
+    @cached_property
+    def _mover(self) -> Scalars:
+        return Scalars(session(), [self.dtype] * math.prod(self.element_shape))
+
+    def _locate(self, key: Any) -> range:
+        """The addresses of an element's scalars."""
+        start, shape, flat, size = self._address, self.shape, 0, self.dtype.size
+        try:
+            index = [*map(operator.index, key)] if type(key) is tuple else [operator.index(key)]
+        except TypeError:
+            index = [*map(operator.index, flat_key(key))]
+        is_inside = len(index) == len(shape)
+        for x, extent in zip(index, shape, strict=False):
+            flat, is_inside = flat * extent + x, is_inside and 0 <= x < extent
+        if not is_inside:
+            raise OutOfRangeError(f"index {index} is outside an array of shape {shape}")
+        width = math.prod(self.element_shape) * size
+        return range(start + flat * width, start + (flat + 1) * width, size)
 
     def __getitem__(self, key: Any) -> Any:
-        scalars = np.empty(math.prod(self.element_shape), self.dtype.numpy)
-
-        def store(position: int, new: Any) -> None:
-            with LOCK:
-                session().upload(
-                    self._locate(key) + position * self.dtype.size, np.array(new, self.dtype.numpy)
-                )
-
         with LOCK:
-            session().download(self._locate(key), scalars)
-        element = assemble(self._element, iter(scalars.tolist()))
-        write_through(self._element, element, store)
+            addresses = self._locate(key)
+            scalars = self._mover.read(addresses)
+        if type(self._element) is DType:
+            return scalars[0]
+        element = assemble(self._element, iter(scalars))
+        write_through(self._element, element, partial(self._set_scalar, addresses))
         return element
+
+    def _set_scalar(self, addresses: range, position: int, new: Any) -> None:
+        with LOCK:
+            self._start()
+            Scalars(session(), [self.dtype]).write([addresses[position]], [new], bulk.Arrays(self))
 
     def __setitem__(self, key: Any, new: Any) -> None:
         with LOCK:
-            address, element = self._locate(key), self._scalars(new)
-            if session().recorder and element.size <= bulk.MOST_SCALARS:
-                bulk.fill(session(), self, address, 1, element)
-            else:
-                session().upload(address, element)
+            addresses = self._locate(key)
+            self._mover.write(addresses, scalars_for(self._element, new), bulk.Arrays(self))
 
 
 def ndarray(dtype: Any, shape: Any) -> Ndarray:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from snodes.analysis.demand import Values, most_turns
 from snodes.errors import LayoutError
 from snodes.ir.nodes import TICKS, Parameter, Task, parameters, walk
-from snodes.ir.types import Number, u1
+from snodes.ir.types import DType, Number, u1
 from snodes.layout.buffers import Buffer
 from snodes.layout.level import Pool
 from snodes.layout.status import CLOCK, DRAW, FIRST_MESSAGE, LOG, LOG_WORDS
@@ -34,10 +34,9 @@ class Machine(NamedTuple):
     trace: Trace
 
 
-def _packer(slots: Sequence[Parameter]) -> struct.Struct:
-    return struct.Struct(
-        "=" + "".join(f"{'B' if p.type is u1 else p.type.code}{8 - p.type.size}x" for p in slots)
-    )
+def packer(dtypes: Iterable[DType]) -> struct.Struct:
+    """For scalars that have eight bytes each."""
+    return struct.Struct("=" + "".join(f"{'B' if x is u1 else x.code}{8 - x.size}x" for x in dtypes))
 
 
 def _most_groups(task: Task, values: Values) -> int:
@@ -65,8 +64,8 @@ class Program:
         """The programs that prepare its launches, once they have been needed."""
         changing = [CLOCK, DRAW, *inputs]
         self._settled = [each for each in used if each not in changing]
-        self._pack_inputs, self._settled_at = _packer(changing).pack_into, 8 * len(changing)
-        self._pack_settled = _packer(self._settled).pack_into
+        self._pack_inputs, self._settled_at = packer(x.type for x in changing).pack_into, 8 * len(changing)
+        self._pack_settled = packer(x.type for x in self._settled).pack_into
         self._arguments = (ctypes.c_int64 * (len(changing) + len(self._settled)))()
         self._first_message = machine.reports.register(name, launches.messages)
         with machine.trace.span("compile", name, stage="machine code") as details:

@@ -42,6 +42,10 @@ class Reports:
         memory.values[SHARED], memory.sizes[SHARED] = self.address + 8 * STATUS_WORDS, SHARED_BYTES
         self.head = (ctypes.c_int64 * STATUS_WORDS).from_address(self.address) if backend.on_host else None
         """On the host, the status itself."""
+        self.results = (ctypes.c_char * (SHARED_BYTES - FIRST_CELL)).from_address(
+            self.address + 8 * FIRST_RESULT
+        )
+        """On the host, the shared cells themselves."""
 
     def register(self, kernel: str, messages: Sequence[Message]) -> int:
         """The number of the first of a program's messages."""

@@ -13,7 +13,7 @@ from snodes.physics import MPM, SPH, Box, Elastic, Plane, Water, stepping
 from snodes.physics.clocks import Clock
 from snodes.physics.solver import Solver
 
-pytestmark = pytest.mark.usefixtures("arch")
+pytestmark = [pytest.mark.usefixtures("arch"), pytest.mark.filterwarnings("error::UserWarning")]
 SQUARE = Box((0, 0), (0.1, 0.1))
 
 

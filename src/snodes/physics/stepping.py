@@ -54,8 +54,14 @@ def make(calls: Calls) -> None:
         function(*arguments)
 
 
-def _try(calls: Calls, trials: list[None]) -> None:
-    trials.append(None)
+class _Tally:
+    """`capture` lets a step add to an attribute that it never looks at."""
+
+    trials = 0
+
+
+def _try(calls: Calls, tally: _Tally) -> None:
+    tally.trials += 1
     make(calls)
 
 
@@ -69,7 +75,7 @@ class Replayer:
 
     def __init__(self) -> None:
         self._calls: Calls = []
-        self._trials: list[None] = []
+        self._tally = _Tally()
         self._credit = float(_MOST_CREDIT)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Replayer":
@@ -78,12 +84,12 @@ class Replayer:
 
     def __call__(self, calls: Calls, times: int) -> None:
         if calls != self._calls:
-            self._calls, self._replay = calls, sn.capture(partial(_try, calls, self._trials))
+            self._calls, self._replay = calls, sn.capture(partial(_try, calls, self._tally))
         if self._credit < 0 and times < 2 * _TRIAL:
             make(calls * times)
             self._credit += times / 16
             self._credit += 2 * _TRIAL * (self._credit >= 0)  # Enough to capture once more.
             return
+        before = self._tally.trials
         self._replay(times)
-        self._credit = min(self._credit + times, _MOST_CREDIT) - _TRIAL * len(self._trials)
-        self._trials.clear()
+        self._credit = min(self._credit + times, _MOST_CREDIT) - _TRIAL * (self._tally.trials - before)

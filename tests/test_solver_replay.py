@@ -154,3 +154,20 @@ def test_a_solver_that_has_replayed_can_be_copied_and_is_freed_when_dropped(scen
     gc.collect()
     del solver
     assert particles() is None
+
+
+def test_the_clock_goes_on_once_every_body_has_gone():
+    stepped = block(within=Box((-1, 0), (1, 1)))
+    lengths = [stepped.step() for _ in range(60)]
+    assert (stepped.count, stepped.steps, stepped.time) == (0, 60, pytest.approx(sum(lengths)))
+    solver = block(within=Box((-1, 0), (1, 1)))
+    solver.add_emitter((0, 0.5), 0.1, Elastic(), (0, -1), start=0.4, stop=0.6)
+    solver.run(0.55)
+    assert solver.count == 12 and solver.get("id").min() == 4
+
+
+def test_a_run_can_end_before_time_zero():
+    solver = block()
+    solver.time = -1.0
+    solver.run(0.02)
+    assert solver.time == -0.98 and solver.get("velocity")[:, 1] == pytest.approx(-9.81 * 0.02, rel=1e-4)

@@ -37,11 +37,15 @@ EMPTY = Pace(NEVER, 0, 1, NEVER, 0)
 
 
 class Orders(NamedTuple):
-    """Steps land exactly on `end`, and are idle after it or `pause`. Kernels count time from `epoch`."""
+    """Steps land exactly on `end`. Kernels count time from `epoch`.
+
+    Steps are idle after `end` or `pause`, or with under `fewest` particles.
+    """
 
     end: float
     pause: float
     epoch: float
+    fewest: float
     pace: Pace
 
 
@@ -55,14 +59,14 @@ class Reading(NamedTuple):
 
 
 def has_ended(time: float, end: float) -> bool:
-    return end - time <= _SLACK * end
+    return end - time <= _SLACK * abs(end)
 
 
 class Clock:
     """`step` tells kernels of the step under way. They store the greatest speed that they find in it."""
 
     def __init__(self) -> None:
-        names = (*Reading._fields, *Orders._fields[:-1], *Pace._fields, "fewest", "dt")
+        names = (*Reading._fields, *Orders._fields[:-1], *Pace._fields, "dt")
         self._state: Any = sn.types.struct(**dict.fromkeys(names, sn.f64)).field(shape=())
         self.step: Any = sn.types.struct(
             is_live=sn.i32, dt=float, last=float, start=float, stop=float, fastest=sn.f64
@@ -81,10 +85,9 @@ class Clock:
         return reading
 
     @sn.kernel
-    def _set(self, numbers: sn.types.vector(14, sn.f64)) -> None:  # type: ignore[valid-type]
+    def _set(self, numbers: sn.types.vector(15, sn.f64)) -> None:  # type: ignore[valid-type]
         for n, name in sn.static(enumerate((*Reading._fields, *Orders._fields[:-1], *Pace._fields))):
             getattr(self._state, name)[None] = numbers[n]
-        self._state.fewest[None] = sn.min(self._state.particles[None], 1)
 
     @sn.kernel
     def _read(self) -> sn.types.vector(6, sn.f64):  # type: ignore[valid-type]
@@ -98,7 +101,7 @@ class Clock:
         left, dt = now.end - now.time, now.length / sn.max(now.fastest + now.sound, now.least)
         if now.end < NEVER:
             dt = left / sn.max(sn.ceil(left / dt - 1e-9), 1)
-        is_due = left > _SLACK * now.end and now.time < now.pause
+        is_due = left > _SLACK * abs(now.end) and now.time < now.pause
         step.is_live[None] = is_due and now.has_failed == 0 and now.particles >= now.fewest
         state.dt[None], step.dt[None], step.last[None] = dt, float(dt), float(now.last_step)
         step.start[None], step.stop[None] = float(now.time - now.epoch), float(now.time - now.epoch + dt)

@@ -212,7 +212,7 @@ class Solver:
         calls = self._stepper.calls(self._moves(), self._particles)
         pause = min(max(self._next_arrival(), math.nextafter(self.time, math.inf)), NEVER)
         reading = Reading(self.time, self.steps, self._fastest, self._last_step, self._particles.total, 0)
-        self._clock.set(reading, Orders(end, pause, self._epoch(), pace))
+        self._clock.set(reading, Orders(end, pause, self._epoch(), min(self.count, 1), pace))
         if self._partition.size > 1:
             make(calls)
             self._catch_up(self._clock.read())

@@ -54,14 +54,13 @@ def make(calls: Calls) -> None:
         function(*arguments)
 
 
-class _Tally:
-    """`capture` lets a step add to an attribute that it never looks at."""
-
-    trials = 0
+class _Flag:
+    is_raised = False
 
 
-def _try(calls: Calls, tally: _Tally) -> None:
-    tally.trials += 1
+def _try(calls: Calls, tried: _Flag) -> None:
+    """It only stores the flag. `capture` would watch a tally, which is read too."""
+    tried.is_raised = True
     make(calls)
 
 
@@ -75,7 +74,7 @@ class Replayer:
 
     def __init__(self) -> None:
         self._calls: Calls = []
-        self._tally = _Tally()
+        self._tried = _Flag()
         self._credit = float(_MOST_CREDIT)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Replayer":
@@ -84,12 +83,13 @@ class Replayer:
 
     def __call__(self, calls: Calls, times: int) -> None:
         if calls != self._calls:
-            self._calls, self._replay = calls, sn.capture(partial(_try, calls, self._tally))
+            self._calls, self._replay = calls, sn.capture(partial(_try, calls, self._tried))
         if self._credit < 0 and times < 2 * _TRIAL:
             make(calls * times)
             self._credit += times / 16
             self._credit += 2 * _TRIAL * (self._credit >= 0)  # Enough to capture once more.
             return
-        before = self._tally.trials
+        self._tried.is_raised = False
         self._replay(times)
-        self._credit = min(self._credit + times, _MOST_CREDIT) - _TRIAL * (self._tally.trials - before)
+        trials = min(times, 2) * self._tried.is_raised
+        self._credit = min(self._credit + times, _MOST_CREDIT) - _TRIAL * trials

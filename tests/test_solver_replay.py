@@ -30,7 +30,7 @@ def drop(**options):
 
 
 def fountain():
-    solver = MPM(0.05, 2, within=Box((-1, -0.1), (1, 1)))
+    solver = MPM(0.05, 2, within=Box((-1, -0.03), (1, 1)))
     solver.add_emitter((0, 0.1), 0.05, Water(), (0.5, -2), start=0.01, stop=0.1)
     solver.add_collider(Box((-0.1, 0), (0.05, 0.01)), velocity=(0.1, 0.1))
     return solver
@@ -71,9 +71,9 @@ def test_a_run_looks_at_the_clock_once_in_many_steps(scene, monkeypatch):
 
 
 def test_short_runs_with_an_emitter_and_changing_gravity_capture_once(monkeypatch):
-    solver = fountain()
+    solver, plain = fountain(), counted(monkeypatch, stepping, "make")
     solver.run(0.03)
-    plain = counted(monkeypatch, stepping, "make")
+    plain.clear()
     for frame in range(12):
         solver.gravity = (frame / 10, -9.81)
         solver.run(0.004)
@@ -149,7 +149,9 @@ def test_a_run_ends_in_one_step_once_all_the_liquid_has_gone():
 def test_a_solver_that_has_replayed_can_be_copied_and_is_freed_when_dropped(scene):
     solver = scene()
     solver.run(0.02)
-    assert np.array_equal(copy.deepcopy(solver).get("position"), solver.get("position"))
+    twin = copy.deepcopy(solver)
+    twin.run(0.02), solver.run(0.02)
+    np.testing.assert_allclose(twin.get("position"), solver.get("position"), atol=1e-6)
     particles = weakref.ref(solver._particles)
     gc.collect()
     del solver

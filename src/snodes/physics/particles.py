@@ -101,6 +101,10 @@ class Particles:
         """The one rank that `get` gives anything to, or None for all."""
         self.on_rebalance: Callable[[], None] = lambda: None
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy's bins are empty."""
+        return vars(self) | {"is_sorted": False}
+
     def _allocate(self, room: int) -> sn.Bins:
         field, builder = self._kind.field(), sn.FieldsBuilder()
         nodes = [builder.dense(sn.i, room) for _ in self._groups]

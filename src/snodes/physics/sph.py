@@ -214,6 +214,8 @@ class SPH(Solver):
         return np.asarray(pressure * (1 + pressure / (self._density * self._sound**2)) ** 2)
 
     def _prepare(self) -> None:
+        if not self._walls.particles.is_sorted:
+            self._walls.particles.sort()
         if self._is_new:
             self._walls.start(self.time, self._smoothing.h / self._sound)
         super()._prepare()

@@ -68,8 +68,6 @@ class Walls:
 
     def start(self, time: float, step: float) -> None:
         """Gives new walls their velocity. Their acceleration is a difference over `step`."""
-        if not self.particles.is_sorted:
-            self.particles.sort()
         if self.motions:
             self._start(time, step)
 

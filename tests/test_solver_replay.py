@@ -73,11 +73,11 @@ def test_a_run_looks_at_the_clock_once_in_many_steps(scene, monkeypatch):
 def test_short_runs_with_an_emitter_and_changing_gravity_capture_once(monkeypatch):
     solver, plain = fountain(), counted(monkeypatch, stepping, "make")
     solver.run(0.03)
-    plain.clear()
+    before = len(plain)
     for frame in range(12):
         solver.gravity = (frame / 10, -9.81)
         solver.run(0.004)
-    assert solver.count > 12 and not plain
+    assert solver.count > 12 and len(plain) == before
 
 
 def test_a_wall_that_changes_before_every_step_is_followed_and_seldom_captured(monkeypatch):

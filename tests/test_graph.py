@@ -168,3 +168,21 @@ def test_mistakes_are_named():
     for error, message, make in MISTAKES:
         with pytest.raises(error, match=message):
             make()
+
+
+def test_numpy_values_are_told_apart_by_what_they_hold():
+    x, y = sn.field(sn.i32, shape=3), sn.field(sn.f64, shape=())
+
+    @sn.kernel
+    def put(pair: sn.math.ivec2, value: sn.f64):
+        x[pair[0]] += pair[1]
+        y[None] = value
+
+    builder, pair = GraphBuilder(), np.array([0, 1])
+    builder.dispatch(put, Arg(MATRIX, "pair", sn.math.ivec2), Arg(SCALAR, "value", sn.f64))
+    graph = builder.compile()
+    for pair[0] in (0, 0, 1, 1, 2):
+        graph.run({"pair": pair, "value": 0.0})
+    for value in (1.0, 1.0, 1 + 1e-10):
+        graph.run({"pair": [0, 0], "value": np.array(value)})
+    assert x.to_numpy().tolist() == [2, 2, 1] and y[None] == 1 + 1e-10

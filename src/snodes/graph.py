@@ -7,6 +7,8 @@ from collections.abc import Hashable, Mapping, Sequence
 from types import MethodType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from snodes.errors import ArgumentError, KernelSyntaxError, KernelTypeError, LayoutError, NotOfferedError
 from snodes.frontend.compound import MatrixType, Type, as_type, leaves
 from snodes.frontend.guards import all_hold, fingerprint
@@ -15,6 +17,7 @@ from snodes.frontend.warn import warn
 from snodes.frontend.wholes import is_compound
 from snodes.ir.builder import building
 from snodes.ir.types import DType
+from snodes.ir.values import NUMBERS
 from snodes.runtime.arguments import NdarrayType
 from snodes.runtime.capture import Recording
 from snodes.runtime.compiled import Compiled
@@ -37,6 +40,15 @@ class ArgKind(enum.Enum):
 
 def _form(kind: Type) -> tuple[DType, tuple[int, ...]]:
     return leaves(kind)[0], getattr(kind, "shape", ())
+
+
+def _value_key(given: Any) -> Any:
+    """What cannot be compared by value equals nothing else, and so is never replayed."""
+    if isinstance(given, NUMBERS) or is_compound(given):
+        return fingerprint(given, [])
+    if isinstance(given, np.ndarray):
+        return given.dtype, _value_key(given.tolist())
+    return tuple(map(_value_key, given)) if isinstance(given, list | tuple) else object()
 
 
 class Arg:
@@ -92,7 +104,7 @@ class Arg:
     def _key(self, given: Any) -> Any:
         """Equal for values that give the same launches."""
         if self.ndim is None:
-            return fingerprint(given, []) if isinstance(self._type, MatrixType) else repr(given)
+            return _value_key(given)
         if (
             not isinstance(given, Ndarray)
             or (given.dtype, given.element_shape, len(given.shape)) != self._form

@@ -314,10 +314,17 @@ def tenth_times():
         return given[0] % 10 == 0
 
     others = functools.partial(by_argument, [0]), lambda: next(counter) % 10 == 0
-    return [by_variable, by_list, by_dict, by_attribute, by_length, *others]
+    held, tick = {"count": itertools.count(1)}, itertools.count(1).__next__
+    unnamed = (
+        functools.partial(lambda given: next(given) % 10 == 0, itertools.count(1)),
+        lambda given=counter: next(given) % 10 == 0,
+        lambda: next(held["count"]) % 10 == 0,
+        lambda: tick() % 10 == 0,
+    )
+    return [by_variable, by_list, by_dict, by_attribute, by_length, *others, *unnamed]
 
 
-@pytest.mark.parametrize("number", range(7))
+@pytest.mark.parametrize("number", range(11))
 def test_a_step_that_counts_in_python_is_not_replayed(adder, number):
     (x, add), is_tenth = adder, tenth_times()[number]
     run = sn.capture(lambda: (add(1), is_tenth() and add(100)))
@@ -326,6 +333,28 @@ def test_a_step_that_counts_in_python_is_not_replayed(adder, number):
     with pytest.raises(sn.CaptureError, match="calls `add` only sometimes"):
         run(20)
     assert x[None] == 110
+
+
+def test_a_change_deep_in_containers_is_seen(adder):
+    (x, add), scene, sizes = adder, {"bodies": [[{"parts": [[1]]}]]}, bytearray([0])
+    scene["bodies"].append(scene)
+    run = sn.capture(lambda: add(scene["bodies"][0][0]["parts"][0][0] + sizes[0]))
+    run(5)
+    scene["bodies"][0][0]["parts"][0][0] = 10
+    run(5)
+    sizes[0] = 90
+    run(5)
+    assert x[None] == 555
+
+
+def test_a_step_may_assert_under_pytest(adder):
+    x, add = adder
+
+    def step():
+        assert add(1) is None
+
+    sn.capture(step)(5)
+    assert x[None] == 5
 
 
 def test_a_tally_that_a_kernel_reads_is_not_left_behind():

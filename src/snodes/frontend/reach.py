@@ -75,7 +75,8 @@ def _scan(code: CodeType) -> _Code:
     for each in dis.get_instructions(code):
         found.operations.add(each.opname)
         if each.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-            found.globals.add(each.argval)
+            if each.argval.isidentifier():  # pytest rewrites an `assert` to use others, which lead far.
+                found.globals.add(each.argval)
         elif each.opname in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM"):
             found.attributes.add(each.argval)
         elif each.opname == "IMPORT_NAME":

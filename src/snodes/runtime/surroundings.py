@@ -6,6 +6,7 @@ bytecode, by the value's name, and any doubt is settled against replaying.
 
 from __future__ import annotations
 
+import array
 import dis
 import functools
 import random
@@ -17,11 +18,13 @@ from typing import Any
 import numpy as np
 
 from snodes.frontend.guards import MISSING, Check, Guard, all_hold
+from snodes.frontend.holding import always
 from snodes.frontend.reach import Reach, is_core, is_library
 from snodes.runtime.tensors import is_tensor
 
 _MOST_ITEMS, _DEEPEST = 1000, 3
-"""Of a container whose items are watched."""
+"""Of a container whose items are watched together. One that lies deeper is watched by itself."""
+_CONTAINERS = dict, list, tuple, set, deque, bytearray, array.array
 _NAMED = {"LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR", "LOAD_METHOD"}
 _ATTRIBUTES = {"LOAD_ATTR", "LOAD_METHOD"}
 _ADDERS = {"append", "extend", "add"}
@@ -66,21 +69,24 @@ def _is_foreign_array(thing: Any) -> bool:
     return isinstance(thing, np.ndarray) or (not is_core(type(thing).__module__) and is_tensor(thing))
 
 
-def _contents(thing: Any, depth: int = _DEEPEST) -> Any:
-    """Containers change in place, so they are compared by what they hold."""
-    if not isinstance(thing, dict | list | tuple | set | deque) or not depth:
+def _contents(thing: Any, deeper: list[Any], depth: int = _DEEPEST) -> Any:
+    """Containers change in place, so they are compared by what they hold. It adds to those `deeper`."""
+    if not isinstance(thing, _CONTAINERS):
         return thing.tolist() if isinstance(thing, np.ndarray) and thing.size <= _MOST_ITEMS else thing
+    if not depth:
+        deeper.append(thing)
+        return id(thing)
     if len(thing) > _MOST_ITEMS:
         return id(thing), len(thing)
     items = [*thing, *thing.values()] if isinstance(thing, dict) else thing
-    return tuple([_contents(each, depth - 1) for each in items])
+    return tuple([_contents(each, deeper, depth - 1) for each in items])
 
 
 def _moves_unseen(thing: Any) -> bool:
-    owner = getattr(thing, "__self__", None) if callable(thing) else None
+    owner = getattr(thing, "__self__", thing) if callable(thing) else thing
     sources = random.Random | np.random.Generator | np.random.RandomState
-    is_iterator = isinstance(thing, Iterator) and not hasattr(thing, "write")
-    return thing is random or is_iterator or isinstance(thing, sources) or isinstance(owner, sources)
+    is_iterator = isinstance(owner, Iterator) and not hasattr(owner, "write")
+    return thing is random or is_iterator or isinstance(owner, sources)
 
 
 def _reach(step: Callable[[], object], *links: str) -> Reach:
@@ -130,13 +136,22 @@ class Surroundings:
         self._guards: list[Check] = []
         uses_numpys = id(np) in reach.things and self._uses["random"]
         self._obstacle = "draws values from `np.random`" if uses_numpys else None
-        for name, read in readers:
-            self._watch(name, read, is_shared)
+        for source in filter(_moves_unseen, reach.things.values()):  # Such as an argument, or a list's item.
+            self._obstacle = f"draws values from a `{type(getattr(source, '__self__', source)).__name__}`"
+        watched = set[int]()
+        while readers:
+            name, read = readers.pop()
+            for inner in self._watch(name, read, is_shared):
+                readers += [(name, always(inner))] * (id(inner) not in watched)
+                watched.add(id(inner))
 
-    def _watch(self, name: str, read: Callable[[], Any], is_shared: Callable[[Any], bool]) -> None:
+    def _watch(self, name: str, read: Callable[[], Any], is_shared: Callable[[Any], bool]) -> list[Any]:
+        """Gives the containers that lie too deep in it."""
+
         def read_contents() -> Any:
-            return _contents(read())
+            return _contents(read(), [])
 
+        deeper: list[Any] = []
         seen, uses = read(), self._uses[name]
         if shared := _is_foreign_array(seen) and is_shared(seen):
             if uses - {"passes"}:
@@ -145,8 +160,9 @@ class Surroundings:
                 )
         elif uses and _moves_unseen(seen):
             self._obstacle = f"draws values from `{name}`"
-        reader = read if shared or _contents(seen) is seen else read_contents
+        reader = read if shared or _contents(seen, deeper) is seen else read_contents
         self._guards.append(Guard(name, reader, reader()))
+        return deeper
 
     def are_unchanged(self) -> bool:
         return all_hold(self._guards)

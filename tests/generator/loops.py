@@ -122,7 +122,10 @@ class Loop:
     def amount(self, field, value=None):
         value = value or self.value(1)
         if field.inexact:
-            return f"sn.sqrt(sn.cast({value} % 7 + 1, sn.{field.dtype}))"
+            x = f"sn.cast({value} % 7 + 1, sn.{field.dtype})"
+            return self.pick(
+                f"sn.sqrt({x})", f"(5 / {x} + 3 / {x})", f"sn.exp({x} / 8)", f"(2 + sn.sin({x}))"
+            )
         if field.dtype[0] == "f":
             return f"sn.cast({value} % 8 - 3, sn.{field.dtype}) / 4"
         return f"sn.cast({value}, sn.{field.dtype})"

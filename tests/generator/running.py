@@ -178,7 +178,7 @@ def compare(seed, folder, init, starve):
     """Raises if the two runs differ. Gives the optimisations that were applied. `starve` makes pools tiny.
 
     An inexact sum s has at most s terms, as each is at least 1. Two orders of adding them differ by less than
-    (s + 8) * 2**-23 * s.
+    (s + 8) * 2**-23 * s, of which the 8 is for the terms' own last places.
     """
     (path := folder / f"program{seed}.py").write_text(write(seed))
     init(disable_optimisations="all")
@@ -187,7 +187,7 @@ def compare(seed, folder, init, starve):
     rng = random.Random(seed)
     if rng.random() < 0.6:
         starve()
-    init(disable_optimisations=rng.sample(NAMES, rng.choice([0, 0, 0, 1, 3])))
+    init(disable_optimisations=rng.sample(NAMES, rng.choice([0, 0, 0, 1, 3])), fast_math=rng.random() < 0.6)
     found = _run(path, is_reference=False)
     assert found.results == expected.results, path
     for name, (right, is_inexact) in expected.state.items():

@@ -109,7 +109,7 @@ class Builder:
             name, width = f"f{len(self.scene.fields)}_{dtype}", self.rng.choice([0, 0, 0, 0, 2, 3])
             made = f"sn.Vector.field({width}, sn.{dtype})" if width else f"sn.field(sn.{dtype})"
             self.scene.lines += [f"{name} = {made}", f"{node.name}.place({name}, offset={offset})"]
-            inexact = dtype[0] == "f" and self.rng.random() < 0.1
+            inexact = dtype[0] == "f" and self.rng.random() < 0.2
             self.scene.fields.append(Field(name, dtype, width, node, offset, inexact))
 
     def offset(self):

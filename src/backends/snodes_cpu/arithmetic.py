@@ -2,7 +2,9 @@
 
 from snodes.ir.intrinsics import INTRINSICS, spelling
 from snodes.ir.nodes import Op
-from snodes.ir.types import DType, f64
+from snodes.ir.optimisations import applies
+from snodes.ir.types import DType, Number, f32, f64, i32, u1
+from snodes_cpu.elementary import POLYNOMIALS, polynomial
 from snodes_cpu.writer import Writer, literal, scalar_type, suffix, vector_type
 
 
@@ -23,6 +25,9 @@ def compute(out: Writer, op: Op) -> str:
     def kind(dtype: DType) -> str:
         return vector_type(dtype, width) if width else scalar_type(dtype)
 
+    def number(dtype: DType, x: Number) -> str:
+        return f"splat ({scalar_type(dtype)} {literal(dtype, x)})" if width else literal(dtype, x)
+
     def convert(x: str, source: DType, result: DType) -> str:
         new = out.let(f"{_cast_instruction(source, result)} {kind(source)} {x} to {kind(result)}")
         return out.let(f"freeze {kind(result)} {new}") if source.is_float and not result.is_float else new
@@ -35,8 +40,18 @@ def compute(out: Writer, op: Op) -> str:
         return convert(operands[0], dtype, op.type)
     if op.code == "bitcast":
         return out.let(f"bitcast {kind(dtype)} {operands[0]} to {kind(op.type)}")
-    one = literal(dtype, 1.0 if dtype.is_float else 1)
-    one = f"splat ({scalar_type(dtype)} {one})" if width else one
+    if op.code == "saturate":
+        found = convert(operands[0], dtype, op.type)
+        for test, limit, value in (("oge", 2.0**31, i32.high), ("olt", -(2.0**31), i32.low), ("uno", 0.0, 0)):
+            holds = out.let(f"fcmp {test} {kind(dtype)} {operands[0]}, {number(dtype, limit)}")
+            choices = f"{kind(i32)} {number(i32, value)}, {kind(i32)} {found}"
+            found = out.let(f"select {kind(u1)} {holds}, {choices}")
+        return found
+    if dtype is f32 and applies("polynomials", op.code in POLYNOMIALS):
+        return polynomial(out, op.code, operands[0], width)
+    one = number(dtype, 1.0 if dtype.is_float else 1)
+    if op.code == "reciprocal":
+        return out.let(f"fdiv {kind(dtype)} {one}, {operands[0]}")
     if op.code == "rsqrt":
         root = out.intrinsic(f"sqrt.{suffix(dtype, width)}", kind(dtype), (kind(dtype), operands[0]))
         return out.let(f"fdiv {kind(dtype)} {one}, {root}")

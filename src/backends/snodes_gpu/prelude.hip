@@ -31,12 +31,22 @@ template <class T> INLINE T rounded_product(T a, T b) {
 #pragma clang fp contract(off)
   return a * b;
 }
+INLINE f32 quick_sqrt(f32 x) { return __builtin_amdgcn_sqrtf(x); }
+INLINE f32 reciprocal(f32 x) { return __builtin_amdgcn_rcpf(x); }
+INLINE i32 saturate(f32 x) {
+  return x >= 2147483648.0f ? 2147483647 : x <= -2147483648.0f ? -2147483647 - 1 : x == x ? (i32)x : 0;
+}
 #else
 template <class T> INLINE T load_coherent(T* from) { return *(volatile T*)from; }
 INLINE u1 any_in_lockstep(u1 condition) { return __any_sync(__activemask(), condition); }
 INLINE f32 rounded_product(f32 a, f32 b) { return __fmul_rn(a, b); }
 INLINE f64 rounded_product(f64 a, f64 b) { return __dmul_rn(a, b); }
+INLINE f32 quick_sqrt(f32 x) { asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
+INLINE f32 reciprocal(f32 x) { asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
+INLINE i32 saturate(f32 x) { return __float2int_rz(x); }
 #endif
+INLINE f64 quick_sqrt(f64 x) { return sqrt(x); }
+INLINE f64 reciprocal(f64 x) { return 1 / x; }
 
 INLINE i32 compare_and_swap(i32* at, i32 expected, i32 wanted) { return atomicCAS(at, expected, wanted); }
 INLINE u32 compare_and_swap(u32* at, u32 expected, u32 wanted) { return atomicCAS(at, expected, wanted); }

@@ -87,7 +87,7 @@ def simpler(emit: Emit, code: str, type: DType, args: tuple[Op, ...], attr: obje
         if a.code == "const" and code in _COMMUTATIVE:
             return emit(code, type, (b, a))
         return _float_rule(emit, code, a, b) if a.type.is_float else _integer_rule(emit, code, a, b)
-    if code in ("convert", "bitcast"):
+    if code in ("convert", "saturate", "bitcast"):
         return _conversion_rule(code, type, args[0])
     if code in ("offset", "advance"):
         assert isinstance(attr, int)
@@ -100,7 +100,7 @@ def _conversion_rule(code: str, type: DType, a: Op) -> Op | None:
         return a
     if a.code != "const":
         return None
-    if code == "convert":
+    if code != "bitcast":
         return const(type, a.attr)
     value = np.array(a.attr, a.type.numpy).view(type.numpy).item()
     return None if value != value else const(type, value)  # Python would not keep a NaN's payload

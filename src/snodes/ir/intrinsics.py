@@ -106,6 +106,9 @@ INTRINSICS: dict[str, Intrinsic] = {
     "round": _library("round", lambda x: np.trunc(x + np.copysign(np.nextafter(0.5, 0), x))),
     "sqrt": _library("sqrt", np.sqrt),
     "rsqrt": _library("rsqrt", lambda x: 1 / np.sqrt(x)),
+    # These two may be off in the last place.
+    "quick_sqrt": Intrinsic(1, np.sqrt, {"f": "@sqrt"}, {"f": "quick_sqrt({0})"}),
+    "reciprocal": Intrinsic(1, lambda x: 1 / x, {"f": "fdiv"}, {"f": "reciprocal({0})"}),
     "exp": _library("exp", np.exp),
     "log": _library("log", np.log),
     "sin": _library("sin", np.sin),

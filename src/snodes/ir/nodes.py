@@ -182,6 +182,7 @@ MACHINE_OPS = {
     "param": Form(0, attr=Parameter),
     "argument": Form(0),  # of a Function
     "convert": Form(1),  # a float that is out of an integer's range gives an unspecified value
+    "saturate": Form(1),  # f32 to i32, as `values.cast` defines it; one instruction on some machines
     "bitcast": Form(1),
     "var": Form(1),  # initial value
     "get": Form(1),  # var

@@ -10,6 +10,7 @@ from snodes.errors import ArgumentError
 NAMES = (
     *("bounds", "hoisting", "sharing", "demotion", "reductions", "own_cell", "tiles", "z_order"),
     *("lanes", "deferral", "chunks", "versions", "merging", "rehearsals"),
+    *("fast_math", "polynomials"),
 )
 """`docs/doubting-a-result.md` says what each does."""
 
@@ -19,12 +20,12 @@ class Optimisations:
 
     current: ClassVar[Optimisations]
 
-    def __init__(self, disabled: str | Iterable[str] = ()) -> None:
+    def __init__(self, disabled: str | Iterable[str] = (), fast_math: bool = False) -> None:
         given = disabled.replace(",", " ").split() if isinstance(disabled, str) else disabled
         names = list(given) if isinstance(given, Iterable) else [given]
         if unknown := [name for name in names if name not in (*NAMES, "all")]:
             raise ArgumentError(f"{unknown[0]!r} is not an optimisation; choose from all, {', '.join(NAMES)}")
-        self.disabled = frozenset(NAMES if "all" in names else names)
+        self.disabled = frozenset(NAMES if "all" in names else names + ["fast_math"] * (not fast_math))
         self.applied: set[str] = set()
 
 

@@ -12,6 +12,8 @@ class Schedule(NamedTuple):
     """Whether a team is the lanes of one thread, so that its size is fixed and its atomics are free."""
     scratch_bytes: int
     """The memory that a team has for tiles."""
+    estimates: bool = False
+    """Whether an f32 reciprocal or root that is off in the last place is much cheaper than the right one."""
 
     # Teams of threads.
     stencil_team: int = 64

@@ -12,7 +12,7 @@ from snodes.errors import KernelTypeError
 from snodes.ir.builder import current
 from snodes.ir.intrinsics import INTRINSICS, spelling
 from snodes.ir.nodes import Op, const
-from snodes.ir.types import UNSIGNED, Defaults, DType, Number, i64, promote, u1, u64
+from snodes.ir.types import UNSIGNED, Defaults, DType, Number, f32, i32, i64, promote, u1, u64
 
 Scalar: TypeAlias = "Value | int | float"
 NUMBERS = (int, float, np.number, np.bool_)
@@ -74,6 +74,8 @@ def cast(x: Scalar, dtype: DType) -> Value:
         return x
     if dtype is u1:
         return apply("ne", x, constant(source, 0))
+    if (source, dtype) == (f32, i32):
+        return Value(current().pure("saturate", dtype, (x.op,)))
     result = Value(current().pure("convert", dtype, (x.op,)))
     if source.is_float and dtype.is_integer:
         result = select(x >= constant(source, dtype.high + 1), constant(dtype, dtype.high), result)

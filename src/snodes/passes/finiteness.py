@@ -37,7 +37,7 @@ def _conversions_to_indices(body: Block) -> set[Op]:
         if (op := pending.pop()) not in seen and op.type.is_integer and op.code not in ACCESSES:
             seen.add(op)
             pending += [*op.args, *sets.get(op, ())]
-    return {op for op in seen if op.code == "convert" and op.args[0].type.is_float}
+    return {op for op in seen if op.code in ("convert", "saturate") and op.args[0].type.is_float}
 
 
 class _Checker(Rewriter):

@@ -21,6 +21,7 @@ from snodes.layout.status import Reporter
 from snodes.passes.checks import hoist_range_checks
 from snodes.passes.chunks import split_chunk_loops
 from snodes.passes.demote import demote_atomics
+from snodes.passes.fast_math import loosen_arithmetic
 from snodes.passes.launches import Launch, LaunchList
 from snodes.passes.lower import lower
 from snodes.passes.merge import merge_accesses
@@ -50,6 +51,7 @@ def plan_kernel(
     for number, piece in enumerate(split(body, results)):
         piece = _checked(seed_streams(_checked(piece), number))
         piece = _checked(share_reads(piece))  # Before demotion, which compares indices by identity.
+        piece = _checked(loosen_arithmetic(piece, schedule))  # After sharing shows equal divisors.
         piece = _checked(demote_atomics(piece))  # Before the slice, which can follow a read and a write.
         launches += _plan_task(piece, schedule, reporter, passive)
     return LaunchList(tuple(launches), tuple(reporter.messages))

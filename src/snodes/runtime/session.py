@@ -117,6 +117,7 @@ def init(
     device: int = 0,
     non_finite: str | None = None,
     disable_optimisations: str | Iterable[str] = (),
+    fast_math: bool = False,
     **ignored: Any,
 ) -> None:
     """Starts afresh. `SNODES_ARCH` overrides `arch`, and `memory_limit` caps the pools, in bytes."""
@@ -130,7 +131,9 @@ def init(
     seed, arches = operator.index(random_seed), _chosen(arch)
     if not isinstance(device, int) or device < 0:
         raise ArgumentError(f"`device` must be a GPU's number, from 0, not {device!r}")
-    optimisations = Optimisations(os.environ.get("SNODES_DISABLE_OPTIMISATIONS") or disable_optimisations)
+    optimisations = Optimisations(
+        os.environ.get("SNODES_DISABLE_OPTIMISATIONS") or disable_optimisations, bool(fast_math)
+    )
     if (non_finite := non_finite or ("warn" if debug else "ignore")) not in ("warn", "error", "ignore"):
         raise ArgumentError(f'`non_finite` must be "warn", "error" or "ignore", not {non_finite!r}')
     cache = default_folder() if offline_cache else None

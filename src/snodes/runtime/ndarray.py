@@ -28,7 +28,7 @@ from snodes.runtime.trees import release_buffers, when_dropped
 
 def clean(array: Any, dtype: DType) -> NDArray[Any]:
     """The same values, aligned and in C order. Conversion follows `cast`."""
-    if np.ma.is_masked(array):
+    if type(array) is not np.ndarray and np.ma.is_masked(array):  # Importing `np.ma` takes a while.
         raise ArgumentError("this array has masked entries; choose their value with `.filled(...)`")
     array = to_host(array)
     try:

@@ -149,11 +149,11 @@ class Sorter:
             start = self._pool.block(slot).at(turn, run * size)
             cells = [start + n * size for n in range(run)]
             # Whole cells are aligned, so their loads merge.
-            yield [(cell, int32(cell.load(i64, region=self) >> 8 * Binned.STOP)) for cell in cells]
+            yield [(cell, int32(cell.load(i64, region=self.level) >> 8 * Binned.STOP)) for cell in cells]
 
     def _set_range(self, cell: Pointer, start: Value, stop: Value) -> None:
-        (cell + Binned.START).store(start, region=self)
-        (cell + Binned.STOP).store(stop, region=self)
+        (cell + Binned.START).store(start, region=self.level)
+        (cell + Binned.STOP).store(stop, region=self.level)
 
     def scan_and_place(self, particles: Value) -> None:
         cells, totals, space, batches = (

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -75,5 +76,6 @@ def start_script(path, text, **environment):
 
 
 def run_script(path, text, **environment):
-    """Gives what it printed, and what it complained of."""
-    return start_script(path, text, **environment).communicate()
+    """Gives what it printed, and what it complained of. A slow compilation is no complaint."""
+    printed, complaints = start_script(path, text, **environment).communicate()
+    return printed, re.sub(r"snodes: compiling `.*`\.\.\.\n", "", complaints)

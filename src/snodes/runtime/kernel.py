@@ -22,6 +22,7 @@ from snodes.ir.printer import show
 from snodes.runtime.arguments import Argument, argument
 from snodes.runtime.compiled import Compiled
 from snodes.runtime.device import Device
+from snodes.runtime.progress import compiling
 from snodes.runtime.session import LOCK, session
 
 _MOST_VERSIONS = 16
@@ -146,14 +147,8 @@ class Kernel:
             )
         compiled = versions.find()
         if compiled is None:
-            compiled = Compiled(
-                self._source.name,
-                self._body,
-                self._arguments,
-                given,
-                self._returns,
-                versions.history,
-            )
+            with compiling(name := self._source.name):
+                compiled = Compiled(name, self._body, self._arguments, given, self._returns, versions.history)
             versions.compiled = [compiled, *versions.compiled[: _MOST_VERSIONS - 1]]
         return compiled
 

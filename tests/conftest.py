@@ -12,6 +12,7 @@ import snodes as sn
 from amd import device
 from snodes.ir.optimisations import NAMES
 from snodes.passes import pipeline
+from snodes.runtime import digests
 
 pipeline.verifying = True
 os.environ.setdefault("SNODES_CACHE_DIR", tempfile.mkdtemp(prefix="snodes-tests-"))
@@ -95,6 +96,13 @@ def pytest_sessionfinish(session):
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
     if device.current and reporter and reporter.stats.get("skipped"):
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture(autouse=True)
+def _no_plans_of_a_patched_library(request):
+    """The cache knows the library by its files, and so cannot tell that a test has replaced a pass."""
+    if "monkeypatch" in request.fixturenames:
+        request.getfixturevalue("monkeypatch").setattr(digests, "of_package", lambda name: None)
 
 
 @pytest.fixture

@@ -54,6 +54,9 @@ class CpuBackend:
     def source(self, tasks: Sequence[Task], parameters: Sequence[Parameter]) -> str:
         return print_module(tasks, parameters)
 
+    def shares_out(self, task: Task) -> bool:
+        return may_be_shared(task)
+
     def compile(self, source: str) -> bytes:
         return compiler.compile_text(source)
 
@@ -61,7 +64,7 @@ class CpuBackend:
         return compiler.load(binary)
 
     def bind(self, steps: Sequence[Step]) -> Launcher:
-        self._may_share = self._may_share or any(may_be_shared(step.task) for step in steps)
+        self._may_share = self._may_share or any(step.groups > 1 for step in steps)
         start, run = ctypes.addressof(table := _table(steps)), self.run
 
         def launch(first: int, stop: int, _keeps: object = (table, steps)) -> None:

@@ -67,6 +67,9 @@ class GpuBackend:
     def source(self, tasks: Sequence[Task], parameters: Sequence[Parameter]) -> str:
         return print_module(tasks, parameters)
 
+    def shares_out(self, task: Task) -> bool:
+        return True
+
     def compile(self, source: str) -> bytes:
         return self._driver.compile(source)
 

@@ -56,6 +56,9 @@ class Backend(Protocol):
 
     def source(self, tasks: Sequence[Task], parameters: Sequence[Parameter]) -> str: ...
 
+    def shares_out(self, task: Task) -> bool:
+        """Whether its groups may ever be worth more than one team."""
+
     def compile(self, source: str) -> bytes: ...
 
     def load(self, binary: bytes) -> object:

@@ -1,7 +1,7 @@
-"""Machine code on disk, found by a digest of the source and of everything else that it depends on.
+"""Machine code and plans on disk, each found by a digest of everything that it depends on.
 
-An entry is the SHA-256 of the code, then the code. A damaged entry is compiled again, and a folder that
-is full or cannot be written is only read.
+An entry is the SHA-256 of its key and contents, then the contents. A damaged entry is compiled again, and a
+folder that is full or cannot be written is only read.
 """
 
 import contextlib
@@ -22,31 +22,37 @@ def default_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "snodes"
 
 
+def _checksum(key: str, contents: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + contents).digest()
+
+
 class Cache:
     def __init__(self, backend: Backend, folder: Path | None) -> None:
         # For a user with no home, as in some containers, "~" stays, and would become a folder of that name.
         self._backend, self._folder = backend, None if str(folder).startswith("~/") else folder
-        self._trimmed, self.misses = False, 0
+        self._trimmed, self.misses, self.is_on = False, 0, self._folder is not None
 
     def key(self, source: str) -> str:
         return hashlib.sha256(f"{self._backend.identity}\0{source}".encode()).hexdigest()
 
     def compile(self, source: str) -> bytes:
-        if self._folder is None:
-            return self._compile(source)
-        path = self._folder / f"{self.key(source)}.code"
-        with contextlib.suppress(OSError):
-            entry = path.read_bytes()
-            if hashlib.sha256(entry[_DIGEST_BYTES:]).digest() == entry[:_DIGEST_BYTES]:
-                return entry[_DIGEST_BYTES:]
-        binary = self._compile(source)
-        with contextlib.suppress(OSError):
-            self._store(path, hashlib.sha256(binary).digest() + binary)
+        if (binary := self.find(key := self.key(source))) is None:
+            self.misses += 1
+            self.store(key, binary := self._backend.compile(source))
         return binary
 
-    def _compile(self, source: str) -> bytes:
-        self.misses += 1
-        return self._backend.compile(source)
+    def find(self, key: str) -> bytes | None:
+        if self._folder is not None:
+            with contextlib.suppress(OSError):
+                entry = (self._folder / f"{key}.code").read_bytes()
+                if _checksum(key, entry[_DIGEST_BYTES:]) == entry[:_DIGEST_BYTES]:
+                    return entry[_DIGEST_BYTES:]
+        return None
+
+    def store(self, key: str, contents: bytes) -> None:
+        if self._folder is not None:
+            with contextlib.suppress(OSError):
+                self._store(self._folder / f"{key}.code", _checksum(key, contents) + contents)
 
     def _store(self, path: Path, entry: bytes) -> None:
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -23,6 +24,7 @@ from snodes.passes.pipeline import plan_kernel
 from snodes.runtime.arguments import Argument, Declared, Packing, argument
 from snodes.runtime.ndarray import Ndarray
 from snodes.runtime.program import Program, packer
+from snodes.runtime.progress import compiling
 from snodes.runtime.session import LOCK, session
 
 
@@ -66,9 +68,11 @@ class Compiled:
         """The globals and attributes whose numbers are passed at each call."""
         self._packers = [(position, pack) for position, (_, _, pack) in enumerate(declared) if pack]
         inputs = [*(slot for _, slots, _ in declared for slot in slots), *builder.watcher.hidden]
-        with here.trace.span("compile", name, stage="passes"):
-            launches = self.plan_for(here.backend.schedule)
-        self._device, self.program = here, here.program(name, launches, inputs)
+        options = replace(here.options, cache=None, seed=0, profiles=False, optimisations=None)  # type: ignore[arg-type]
+        self._planner = here.machine.linker.keyed(
+            partial(self.plan_for, here.backend.schedule), inputs, options
+        )
+        self._device, self.program = here, here.program(name, self._planner, inputs)
         self._for_overlaps: Program | None = None
 
     def __call__(self, given: Sequence[Any]) -> Any:
@@ -116,10 +120,11 @@ class Compiled:
 
     def _program_for_overlaps(self, packing: Packing) -> Program:
         if self._for_overlaps is None:
+            self._planner()  # Whatever the first program still needs of the passes must not see this change.
             for array, _ in packing.arrays:
                 array.may_overlap = True
-            launches = self.plan_for(self._device.backend.schedule)
-            self._for_overlaps = self._device.program(self.program.name, launches, self.program.inputs)
+            planner = partial(self.plan_for, self._device.backend.schedule)
+            self._for_overlaps = self._device.program(self.program.name, planner, self.program.inputs)
         return self._for_overlaps
 
     def _mind_loans(self, packing: Packing) -> None:
@@ -185,7 +190,10 @@ class Routines:
         if compiled is None or not compiled.program.is_usable():
             kinds = [argument(f"argument{n}", annotation) for n, (annotation, _) in enumerate(arguments)]
             name = f"{self._name}.{key[0] if isinstance(key, tuple) else key}"
-            compiled = self._compiled[key] = Compiled(name, body, kinds, [x for _, x in arguments], returns)
+            with compiling(name):
+                compiled = self._compiled[key] = Compiled(
+                    name, body, kinds, [x for _, x in arguments], returns
+                )
         return compiled
 
     def run(

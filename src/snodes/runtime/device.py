@@ -26,6 +26,7 @@ from snodes.passes.launches import Launch, LaunchList
 from snodes.runtime.backend import Backend
 from snodes.runtime.linker import Linker
 from snodes.runtime.memory import Memory
+from snodes.runtime.plans import Planner
 from snodes.runtime.pools import Pools
 from snodes.runtime.program import Inputs, Machine, Program
 from snodes.runtime.queue import Queue
@@ -71,17 +72,17 @@ class Device:
 
     def __init__(self, arch: str, backend: Backend, options: Options) -> None:
         self.arch, self.backend, self.options = arch, backend, options
-        linker = Linker(backend, options.cache)
+        self.trace = Trace(backend, options.profiles)
+        linker = Linker(backend, options.cache, self.trace)
         self.memory = Memory(backend, linker)
         self.reports = Reports(backend, self.memory)
-        self.trace = Trace(backend, options.profiles)
         self.machine = Machine(backend, linker, self.memory, self.reports, self.trace)
         self.pools = Pools(self.machine, options.memory_limit)
         self.queue = Queue(self.machine, self.pools, options.seed)
         self.recorder: Recorder | None = None
         self._clearers: dict[Lifetime, dict[Level, Program]] = {}
 
-    def program(self, name: str, launches: LaunchList, inputs: Sequence[Parameter] = ()) -> Program:
+    def program(self, name: str, launches: LaunchList | Planner, inputs: Sequence[Parameter] = ()) -> Program:
         return Program(self.machine, name, launches, inputs)
 
     @cached_property

@@ -141,9 +141,7 @@ class Growth:
 
     def _prelude(self, program: Program, key: object, plan: Callable[[], LaunchList]) -> Program:
         if key not in program.preludes:
-            with self._machine.trace.span("compile", program.name, stage="passes"):
-                launches = plan()
-            program.preludes[key] = Program(self._machine, program.name, launches, program.inputs)
+            program.preludes[key] = Program(self._machine, program.name, plan, program.inputs)
         return program.preludes[key]
 
     def widen_all(self, pools: Iterable[Pool]) -> None:

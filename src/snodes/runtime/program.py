@@ -9,15 +9,16 @@ from typing import NamedTuple
 
 from snodes.analysis.demand import Values, most_turns
 from snodes.errors import LayoutError
-from snodes.ir.nodes import TICKS, Parameter, Task, parameters, walk
+from snodes.ir.nodes import TICKS, Parameter
 from snodes.ir.types import DType, Number, u1
 from snodes.layout.buffers import Buffer
 from snodes.layout.level import Pool
 from snodes.layout.status import CLOCK, DRAW, FIRST_MESSAGE, LOG, LOG_WORDS
 from snodes.passes.launches import LaunchList
 from snodes.runtime.backend import Backend, Step
-from snodes.runtime.linker import Linker
+from snodes.runtime.linker import Linker, slots
 from snodes.runtime.memory import Memory
+from snodes.runtime.plans import Planner
 from snodes.runtime.reports import Reports
 from snodes.runtime.trace import Trace
 
@@ -39,19 +40,19 @@ def packer(dtypes: Iterable[DType]) -> struct.Struct:
     return struct.Struct("=" + "".join(f"{'B' if x is u1 else x.code}{8 - x.size}x" for x in dtypes))
 
 
-def _most_groups(task: Task, values: Values) -> int:
-    return int(most_turns([op for op in walk(task.body) if op.code == "groups"], values))
-
-
 class Program:
     """`inputs` get their values at each call. The other parameters are *settled*, in `Memory`."""
 
     def __init__(
-        self, machine: Machine, name: str, launches: LaunchList, inputs: Sequence[Parameter] = ()
+        self, machine: Machine, name: str, planner: LaunchList | Planner, inputs: Sequence[Parameter] = ()
     ) -> None:
+        changing = [CLOCK, DRAW, *inputs]
+        plan, self._module = machine.linker.build(
+            name, planner if callable(planner) else lambda: planner, changing
+        )
+        launches, used, self._groups = plan.launches, plan.used, plan.groups
         self.name, self.launches, self.inputs = name, launches.launches, tuple(inputs)
         self._machine, self._memory = machine, machine.memory
-        used = parameters([op for task in launches.tasks for op in task.body])
         self.draws, self.ticks = DRAW in used, TICKS * len(self.launches)
         self.buffers = dict.fromkeys(each for each in used if isinstance(each, Buffer))
         self.writes = frozenset(each for launch in self.launches for each in launch.writes)
@@ -62,16 +63,11 @@ class Program:
         """Whether it is one call of the back end, with nothing to decide or to note."""
         self.preludes: dict[object, Program] = {}
         """The programs that prepare its launches, once they have been needed."""
-        changing = [CLOCK, DRAW, *inputs]
-        self._settled = [each for each in used if each not in changing]
+        self._settled = slots(changing, used)[len(changing) :]
         self._pack_inputs, self._settled_at = packer(x.type for x in changing).pack_into, 8 * len(changing)
         self._pack_settled = packer(x.type for x in self._settled).pack_into
         self._arguments = (ctypes.c_int64 * (len(changing) + len(self._settled)))()
         self._first_message = machine.reports.register(name, launches.messages)
-        with machine.trace.span("compile", name, stage="machine code") as details:
-            before = machine.linker.compilations
-            self._module = machine.linker.link(launches.tasks, changing + self._settled)
-            details["cached"] = machine.linker.compilations == before
         self._epoch = -1
         self._values: dict[Parameter, Number] | None = None
         limits = {
@@ -107,8 +103,9 @@ class Program:
 
     def _step(self, number: int, values: Values, arguments: ctypes.Array[ctypes.c_int64]) -> Step:
         task = self.launches[number].task
-        groups = 0 if self._machine.backend.on_host else _most_groups(task, values)
-        return Step(self._module, number, task, groups, arguments)
+        # The host binds a program only once, so its count must hold whatever the values become.
+        groups = most_turns(self._groups[number], {} if self._machine.backend.on_host else values)
+        return Step(self._module, number, task, int(groups), arguments)
 
     def values(self, inputs: Inputs) -> dict[Parameter, Number]:
         if self._epoch != self._memory.epoch:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from snodes.analysis.anchors import Terms, as_sum, limits
 from snodes.analysis.effects import ACCESSES, indices_of, storage_of
 from snodes.ir.nodes import Block, Op, TileBase, walk
 from snodes.ir.types import i32
@@ -18,29 +19,19 @@ class Delta(NamedTuple):
     """An index less the loop's cell: a constant plus signed terms, with bounds on the whole."""
 
     constant: int
-    terms: tuple[tuple[int, Op], ...]
+    terms: Terms
     low: int
     high: int
 
 
 def delta(index: Op, cell: Op) -> Delta | None:
     """`index - cell`, if `index` is a short sum that holds `cell` exactly once."""
-    terms: list[tuple[int, Op]] = []
-    constant, pending = 0, [(1, index)]
-    while pending and len(pending) + len(terms) < 16:
-        sign, op = pending.pop()
-        if op.code == "const":
-            constant += sign * op.attr
-        elif op.code in ("add", "sub"):
-            pending += [(sign, op.args[0]), (sign if op.code == "add" else -sign, op.args[1])]
-        else:
-            terms.append((sign, op))
-    if pending or index.type is not i32 or (1, cell) not in terms:
+    constant, terms = as_sum(index, through=("hint",))
+    if index.type is not i32 or (1, cell) not in terms:
         return None
-    terms.remove((1, cell))
-    low = constant + sum(op.low if sign > 0 else -op.high for sign, op in terms)
-    high = constant + sum(op.high if sign > 0 else -op.low for sign, op in terms)
-    return Delta(constant, tuple(terms), low, high)
+    at = terms.index((1, cell))
+    terms = terms[:at] + terms[at + 1 :]
+    return Delta(constant, terms, *limits(constant, terms))
 
 
 def relative_accesses(body: Block, cell: Sequence[Op]) -> dict[Op, list[Delta]]:

@@ -152,7 +152,7 @@ class Walker:
             slot = Variable(found.slot)
             with when(~found.active):
                 is_item = not level.starts_node and (shrinking or level.head not in trusted)
-                slot.set(self._activate(Activation(level, is_item), indices, tuple(shift)))
+                slot.set(self.activate(level, indices, shift, is_item))
             if not shrinking:
                 self.something_changed()
             steps = level.steps(goal)
@@ -165,8 +165,11 @@ class Walker:
             self.something_changed()
         return result
 
-    def _activate(self, activation: Activation, indices: Sequence[Value], shift: tuple[int, ...]) -> Value:
-        level = activation.level
+    def activate(
+        self, level: Level, indices: Sequence[Value], shift: Sequence[int], fills_gap: bool = False
+    ) -> Value:
+        """The slow path. Gives the block's slot, or -1 after an error."""
+        activation = Activation(level, fills_gap)
 
         def slow_path(outside: Value, no_room: Value, *indices: Value) -> Value:
             goal = shifted(level, indices, shift)
@@ -179,7 +182,7 @@ class Walker:
             return slot.get()
 
         types = [i32, i32, *(x.dtype for x in indices)]
-        key = (activation, shift, *types)
+        key = (activation, *shift, *types)
         if key not in self._slow_paths:
             self._slow_paths[key] = outline(types, slow_path)
             self.activations[self._slow_paths[key]] = activation

@@ -1,20 +1,23 @@
 """Replaces what is left of fields, nodes and messages with walks, loads and stores."""
 
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from functools import partial
 
 from snodes.analysis.effects import TOUCH, Effects, action_of, storage_of
 from snodes.ir.builder import Builder, current
 from snodes.ir.fold import split_constant
-from snodes.ir.nodes import LOOPS, Op, Task
+from snodes.ir.nodes import LOOPS, Op, Task, walk
 from snodes.ir.optimisations import applies, enabled
 from snodes.ir.rewrite import Rewriter, prune
-from snodes.ir.statements import when
+from snodes.ir.statements import Pointer, when
 from snodes.ir.values import Value
 from snodes.layout.domains import Cells
 from snodes.layout.level import Level
 from snodes.layout.status import Reporter, halted_earlier
 from snodes.layout.storage import Place
 from snodes.layout.walk import Walker
+from snodes.passes.cursors import Cursor, plan_cursors
 
 _WIDEST_GAP = 8
 
@@ -27,36 +30,55 @@ def lower(task: Task, reporter: Reporter, passive: Collection[Level]) -> Walker:
         walker = Walker(reporter, effects.changing, effects.shrinking | effects.half_passive, passive)
     else:
         walker = Walker(reporter, effects.trees, effects.trees, passive)
+    cursors = plan_cursors(task.body, effects, passive)
+    task.notes += dict.fromkeys(cursor.describe() for cursor in cursors)
     with Builder() as builder, when(~halted_earlier()):
-        _Lowerer(walker, effects).block(task.body)
+        _Lowerer(walker, effects, cursors).block(task.body)
     task.body = builder.body
     prune(task.body)
     return walker
 
 
 class _Lowerer(Rewriter):
-    def __init__(self, walker: Walker, effects: Effects) -> None:
+    def __init__(self, walker: Walker, effects: Effects, cursors: Collection[Cursor]) -> None:
         super().__init__()
         self._walker, self._effects = walker, effects
+        self._cursor_of = {op: cursor for cursor in cursors for op in cursor.accesses}
+        self._before: dict[Op | None, list[Callable[[], None]]] = defaultdict(list)
+        for cursor in cursors:
+            self._before[cursor.kept_through].append(cursor.declare)
+            self._before[cursor.found_before].append(partial(cursor.move, walker, self.operand))
+
+    def may_set(self, loop: Op) -> set[Op] | None:
+        has_cursor = any(op in self._cursor_of for op in walk([loop]))
+        return None if has_cursor else super().may_set(loop)
+
+    def _cell(self, op: Op, indices: list[Value]) -> tuple[Pointer, Value]:
+        walker, cursor = self._walker, self._cursor_of.get(op)
+        if op.code == "read":
+            return cursor.find(op, indices) if cursor else storage_of(op).find(walker, indices, op.pure)
+        return cursor.reach(op, walker, indices) if cursor else storage_of(op).reach(walker, indices)
 
     def rewrite(self, op: Op) -> Op | None:
         walker, result = self._walker, None
         if not enabled("sharing"):
             walker.something_changed()
+        for prepare in self._before.get(op, ()):
+            prepare()
         match op.code:
             case "read":
-                cell, exists = storage_of(op).find(walker, self.operands(op), op.pure)
+                cell, exists = self._cell(op, self.operands(op))
                 result = storage_of(op).load(cell, exists, movable=op.pure)
             case "write":
                 *indices, new = self.operands(op)
-                cell, exists = storage_of(op).reach(walker, indices)
+                cell, exists = self._cell(op, indices)
                 storage_of(op).store(cell, new, exists)
             case "update" if op.update.operator == TOUCH:
                 self._touch(op.attr.storage, self.operands(op)[:-1])
             case "update":
                 storage, operator = storage_of(op), op.update.operator
                 *indices, operand = self.operands(op)
-                cell, exists = storage.reach(walker, indices)
+                cell, exists = self._cell(op, indices)
                 unordered = applies("deferral", self._effects.only_accumulates(storage, "add"))
                 result = storage.atomic(cell, operator, operand, exists, unordered=unordered)
             case "query":

@@ -173,3 +173,21 @@ def test_a_run_can_end_before_time_zero():
     solver.time = -1.0
     solver.run(0.02)
     assert solver.time == -0.98 and solver.get("velocity")[:, 1] == pytest.approx(-9.81 * 0.02, rel=1e-4)
+
+
+@pytest.mark.parametrize(("owner", "name"), [(sn.Bins, "update"), (Solver, "_catch_up")])
+def test_ctrl_c_in_a_step_that_removes_particles_loses_no_other(owner, name, monkeypatch):
+    solver = block(within=Box((-1, 0.05), (1, 1)))
+    original = getattr(owner, name)
+
+    def interrupted(*given):
+        if hasattr(interrupted, "is_spent"):
+            return original(*given)
+        interrupted.is_spent = True
+        raise KeyboardInterrupt
+
+    upper = np.flatnonzero(solver.get("position")[:, 1] > 0.05).tolist()
+    monkeypatch.setattr(owner, name, interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        solver.step()
+    assert (solver.steps, solver.count, solver.get("id").tolist()) == (1, 2, upper)

@@ -230,11 +230,12 @@ class Solver:
         """The steps before an error or a Ctrl-C count. On a GPU, the error comes as the clock is read."""
         try:
             self._replay(calls, steps)
-            reading = self._clock.read()
-        except BaseException:
+            self._catch_up(self._clock.read())
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt):  # A plain step may have stopped before its sort.
+                make(self._particles.sorting(self._within is not None))
             self._catch_up(self._clock.read())
             raise
-        self._catch_up(reading)
 
     def _catch_up(self, reading: Reading) -> None:
         self.time, self.steps = reading.time, int(reading.steps)

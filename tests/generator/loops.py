@@ -12,6 +12,7 @@ Floats hold small multiples of a quarter, so their sums are exact.
 
 import itertools
 import math
+from functools import partial
 
 from generator.scenes import EXTENTS
 
@@ -33,7 +34,7 @@ class Loop:
         self.indices, self.terms = list(INDICES[: scene.rank]), []
         self.roles, self.owned, self.cells = {}, {}, {}
         self.subject = self.shrunk = self.bag_role = None
-        self.is_binned = False
+        self.is_binned = self.is_listed = False
 
     def pick(self, *choices):
         return self.rng.choice(choices)
@@ -65,6 +66,39 @@ class Loop:
             return plus(x, self.rng.randint(-1, 1) + far) + self.pick(*[""] * 9, f" + ({self.value(0)} & 1)")
 
         return [moved(x) for x in self.indices]
+
+    def drifted(self):
+        """Locals with indices that come from data, mostly near the loop's own, and the lines to set them."""
+        names, lines, reach = [], [], self.pick(2, 3, 3, 5, 23)
+        form, hint = self.rng.randrange(5), self.pick(None, None, (0, 1), (-1, 2), (-2, 2), (3, 5))
+        for x in self.indices:
+            drift = f"({self.value(1)} % {reach} - {reach // 2})"
+            index = [
+                f"int(sn.floor({x} + {drift} / 2))",
+                f"int(sn.floor(((0.5 + {x}) * 0.25 - {drift} / 8) * 4 - 0.5))",
+                f"sn.min(sn.max(int({x} + {drift} * 0.75), -4), {EXTENTS[self.scene.rank]})",
+                f"int(float({x})) + {drift}",
+                f"int({x} * 1.0) + ({drift} == 1) * {self.pick(1, 9, 2**31 - 40)}",
+            ][form]
+            names.append(next(self.names))
+            base = f"{x} - {x} % 4" if self.is_listed else x
+            lines.append(
+                f"{names[-1]} = " + (f"sn.assume_in_range({index}, {base}, *{hint})" if hint else index)
+            )
+        return names, lines
+
+    def around(self, statement):
+        """The statement at the loop's cell, at a place that comes from data, or along a ray."""
+        if self.chance(0.45):
+            return statement(self.indices)
+        indices, lines = self.drifted()
+        if self.chance(0.75):
+            return lines + statement(indices)
+        known, body = len(self.terms), statement(indices)
+        body += [f"total += {term}" for term in self.terms[known:]]
+        body += [f"{x} += {self.pick(0, 1, 1, -1, 3)}" for x in indices]
+        del self.terms[known:]
+        return [*lines, f"for {next(self.names)} in range({self.pick(3, 11, 'a % 7')}):", *indented(body)]
 
     def anywhere(self, field):
         computed = [self.value(1) for _ in self.indices]
@@ -152,29 +186,31 @@ class Loop:
 
     def stencil(self):
         box = list(itertools.product(self.pick((-1, 0, 1), (0, 1), (0, 1, 2)), repeat=self.scene.rank))
-        return self.rng.sample(box, min(len(box), self.rng.randint(2, 6)))
+        return self.rng.sample(box, min(len(box), self.rng.randint(1, 9)))
 
-    def gather(self):
+    def gather(self, indices):
         if not (fields := self.having("read")):
             return []
         field = self.pick(*fields)
-        reads = [self.at(field, list(map(plus, self.indices, steps))) for steps in self.stencil()]
+        reads = [self.at(field, list(map(plus, indices, steps))) for steps in self.stencil()]
         return [self.local(" + ".join(self.whole(field, each) for each in reads))[1]]
 
-    def scatter(self):
+    def scatter(self, indices):
         field, steps = self.pick(*self.having("sum")), self.stencil()
         company = [
-            each for each in self.having("sum") if (each.node, each.offset) == (field.node, field.offset)
+            each
+            for each in self.having("sum")
+            if (each.node.top, each.shape, each.offset) == (field.node.top, field.shape, field.offset)
         ]
         name, first = self.local(self.value())
         updates = [
-            self.atomic(each, self.at(each, list(map(plus, self.indices, step))), self.owned[each], name)
+            self.atomic(each, self.at(each, list(map(plus, indices, step))), self.owned[each], name)
             for step in steps
             for each in company
         ]
         if field.node.top.kind == "hash" or self.chance(0.02):
             return [first, *updates]
-        guard = self.inside(field, self.indices, min(map(min, steps)), max(map(max, steps)))
+        guard = self.inside(field, indices, min(map(min, steps)), max(map(max, steps)))
         return [first, f"if {guard}:", *indented(updates)]
 
     def stray(self):
@@ -268,8 +304,9 @@ class Loop:
         return [f"if {self.condition()}: sn.deactivate({node.name}, [{', '.join(cell[:rank])}])"]
 
     def statement(self, depth):
-        choices = [self.gather, self.gather, self.total, self.row]
-        choices += [self.scatter, self.scatter, self.stray] * bool(self.having("sum"))
+        gather, scatter = (partial(self.around, each) for each in (self.gather, self.scatter))
+        choices = [gather, gather, gather, self.total, self.row]
+        choices += [scatter, scatter, scatter, self.stray] * bool(self.having("sum"))
         choices += [self.own] * 3 * bool(self.having("own")) + [self.bag] * 2 * bool(self.scene.bags)
         choices += [self.neighbours, lambda: [f"load[p] += {self.value()}"]] * self.is_binned
         choices += [self.shrink] * 2 * (self.shrunk is not None and not self.cells)
@@ -291,6 +328,11 @@ class Loop:
     def heading(self):
         scene, indices = self.scene, ", ".join(self.indices)
         kind = self.pick(*["range"] * 2, *["cells"] * 4, *["bins"] * 6 * bool(scene.particles), "flat")
+        if scene.listed and self.chance(0.5):
+            self.is_listed = True
+            self.terms.append("member[slot]")
+            digits = [f"{x} = member[slot] // {100**axis} % 100 - 20" for axis, x in enumerate(self.indices)]
+            return "for slot in sn.grouped(member):", digits
         if kind == "cells":
             self.subject = self.pick(*scene.fields)
             return f"for {indices} in {self.subject.name}:", []
@@ -316,7 +358,9 @@ class Loop:
         for field in scene.fields:
             is_beside = subject and field.node.top is subject.node.top and subject.node.is_sparse
             roles = ["sum"] * (not is_beside) + ["read"] * (not field.inexact)
-            if not (self.is_binned or field.inexact) and (not is_beside or field.shape == subject.shape):
+            if not (self.is_binned or self.is_listed or field.inexact) and (
+                not is_beside or field.shape == subject.shape
+            ):
                 roles.append("own")
             if field.node.top is self.shrunk:
                 has_own_bit = field.node.kind in ("bitmasked", "pointer") and "own" in roles

@@ -77,6 +77,8 @@ class Scene:
     bins: str = ""
     """The call that makes them."""
     removes: bool = False
+    listed: bool = False
+    """Whether `member` has a list of particles for each block of a field. An item holds its cell's digits."""
     bags: int = 0
     """How many lists `bag` has. They are appended to in any order, so only their sorted items count."""
 
@@ -167,12 +169,44 @@ class Builder:
             f"sn.Bins(x, 1.0, shift={scene.shift}, grid={grid}, carry={carry}, periodic={scene.periods})"
         )
 
+    def members(self):
+        rng, scene = self.rng, self.scene
+        if not (grids := [x for x in scene.fields if len(x.node.path) > 1 and x.node.kind != "dynamic"]):
+            return
+        grid, scene.listed, rank = rng.choice(grids), True, scene.rank
+        above, axes = grid.node.parent, f"sn.axes(*range({rank}))"
+        blocks = f"{rng.choice(['dense', 'pointer'])}({axes}, {above.shape})"
+        if above.top.kind == "hash":
+            sizes = [a // b for a, b in zip(above.shape, above.top.sizes, strict=True)]
+            blocks = f"hash({axes}).dense({axes}, {sizes})"
+        chunk = rng.choice([8, 64, 512, 4096])
+        count, stray = rng.choice([50, 700, 5000]), rng.choice([0, 1, 1, 6])
+        most = [
+            min(size, rng.choice([3, 40, 40]), 70 - low)
+            for low, size in zip(grid.low, grid.shape, strict=True)
+        ]
+        scene.lines += [
+            "member, rng = sn.field(sn.i32), np.random.default_rng(SEED)",
+            f"lists = sn.FieldsBuilder().{blocks}.dynamic(sn.axes({rank}), 2**14, {chunk})",
+            "lists.place(member)",
+            f"homes = rng.integers(0, {most}, ({count}, {rank})) + {grid.node.low}",
+            f"cells = homes + {grid.offset} + rng.integers(-{stray}, {stray + 1}, homes.shape)",
+            f"digits = (cells + 20) % 100 @ 100 ** np.arange({rank})",
+            f"items = np.column_stack([homes // {grid.node.sizes}, digits])",
+            "def enlist(items: sn.types.ndarray()):",
+            "    for n in range(items.shape[0]):",
+            f"        sn.append(lists, [items[n, d] for d in range({rank})], items[n, {rank}])",
+            "sn.kernel(enlist)(items.astype(np.int32))",
+        ]
+
     def build(self):
         rng, scene = self.rng, self.scene
         for _ in range(rng.choice([2, 2, 3])):
             self.tree()
         if rng.random() < 0.45:
             self.particles()
+        if rng.random() < 0.35:
+            self.members()
         if rng.random() < 0.3:
             scene.bags = rng.choice([1, 5, 12])
             above = f"sn.FieldsBuilder().{rng.choice(['dense', 'pointer'])}(sn.i, {scene.bags})"

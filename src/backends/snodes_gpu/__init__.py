@@ -18,7 +18,7 @@ from snodes_gpu.pinned import PIECE_BYTES, Copier
 from snodes_gpu.printer import print_module
 
 SCHEDULE = Schedule(
-    team=128, lockstep=False, scratch_bytes=40 << 10, estimates=True, enough_batches=256, scan_run=32
+    team=128, lockstep=False, scratch_bytes=44 << 10, estimates=True, enough_batches=256, scan_run=32
 )
 _THREADS_A_PROCESSOR = 8192
 """Several times what fits at once, so that the hardware evens out groups of unequal cost."""

@@ -20,6 +20,12 @@ def storage_of(op: Op) -> Storage:
     return storage
 
 
+def place_of(op: Op) -> Place:
+    place = storage_of(op)
+    assert isinstance(place, Place)
+    return place
+
+
 def action_of(op: Op) -> NodeAction:
     action: NodeAction = op.attr
     return action

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from snodes.analysis.anchors import Terms, as_sum, limits
@@ -44,19 +44,42 @@ def relative_accesses(body: Block, cell: Sequence[Op]) -> dict[Op, list[Delta]]:
     return found
 
 
+@dataclass(eq=False)
+class Cluster:
+    """Accesses that always run together, at the indices `bases + low + steps`."""
+
+    bases: Sequence[Op]
+    low: Sequence[int]
+    steps: dict[Op, tuple[int, ...]]
+    tail: list[Op]
+    """The accesses, and the ops that serve only to compute what they add."""
+    cut: list[Op] | None = None
+    """A few values that the amounts come from, if an iteration reaches the cluster at most once."""
+    recipe: list[Op] = field(default_factory=list)
+    """The ops that compute the amounts from those."""
+
+    @property
+    def span(self) -> list[int]:
+        return [max(axis) for axis in zip(*self.steps.values(), strict=True)]
+
+
 @dataclass
 class TilePlan(TileBase):
-    """Accesses to the fields of one level, and the box that holds them all for one block."""
+    """Accesses to fields whose blocks coincide, and the box that holds them all for one block."""
 
     accumulates: bool
     accesses: dict[Op, list[Delta]]
     extents: Sequence[int]
+    clusters: Sequence[Cluster] = ()
+    """With these the tile is guarded, and the accesses' offsets are only guesses."""
 
     def __post_init__(self) -> None:
+        places = dict.fromkeys(place for op in self.accesses if isinstance(place := storage_of(op), Place))
+        levels = list(dict.fromkeys(place.level for place in places))
         self.places: list[Place] = sorted(
-            dict.fromkeys(place for op in self.accesses if isinstance(place := storage_of(op), Place)),
-            key=lambda place: place.level.places.index(place),
+            places, key=lambda x: (levels.index(x.level), x.level.places.index(x))
         )
+        self.cluster_of = {op: cluster for cluster in self.clusters for op in cluster.tail}
         by_axis = list(zip(*self.accesses.values(), strict=True))
         self.low = [min(each.low for each in deltas) for deltas in by_axis]
         """The tile's first index, from the block's."""
@@ -93,6 +116,7 @@ class TilePlan(TileBase):
         deltas = self.accesses[op]
         if any(each.terms for each in deltas):
             return None
-        return sum(
-            (d.constant - low) * step for d, low, step in zip(deltas, self.low, self.strides, strict=True)
-        )
+        return self.offset([d.constant - low for d, low in zip(deltas, self.low, strict=True)])
+
+    def offset(self, steps: Sequence[int]) -> int:
+        return sum(step * stride for step, stride in zip(steps, self.strides, strict=True))

@@ -16,8 +16,10 @@ from snodes.frontend.context import compilation
 from snodes.frontend.matrix import build, is_sequence
 from snodes.frontend.references import as_index
 from snodes.frontend.watch import Hidden
+from snodes.ir.builder import current
+from snodes.ir.fold import split_constant
 from snodes.ir.statements import serial
-from snodes.ir.types import i64
+from snodes.ir.types import i32, i64
 from snodes.ir.values import Value, cast, constant, maximum, narrow, select, unify, value
 from snodes.layout.domains import IndexBox
 
@@ -215,8 +217,13 @@ def block_local(*fields: Any) -> None:
 
 
 def assume_in_range(val: Any, base: Any, low: Any, high: Any) -> Any:
-    """Gives `val`. The hint is not needed, so it cannot be wrong."""
-    return val
+    """Gives `val`, and hints that `low <= val - base < high`. A wrong hint costs only time."""
+    low, high = (x.known if isinstance(x, Value) else x for x in (low, high))
+    is_computed = isinstance(val, Value) and split_constant(val.op)[0].code not in ("const", "index")
+    is_range = isinstance(low, int) and isinstance(high, int) and low < high
+    if not (is_computed and is_range and val.dtype is i32 and isinstance(base, Value | int)):
+        return val
+    return Value(current().pure("hint", i32, (val.op, cast(base, i32).op), range(low, high)))
 
 
 def loop_unique(val: Any, covers: Any = None) -> Any:

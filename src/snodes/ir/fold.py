@@ -25,7 +25,7 @@ def bounds(code: str, type: DType, args: tuple[Op, ...]) -> tuple[int, int] | No
 def _unwrapped_bounds(code: str, args: tuple[Op, ...]) -> tuple[int, int] | None:
     if not args or args[-1].type.is_float:
         return None
-    if code == "convert":
+    if code in ("convert", "hint"):
         return args[0].low, args[0].high
     if len(args) < 2:
         return None

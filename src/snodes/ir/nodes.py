@@ -220,6 +220,7 @@ SOURCE_OPS = {
     "update": Form(None, effect=True, attr=Update),  # indices, value; gives the old value
     "query": Form(None, attr=ActionBase),  # coordinates; the action changes nothing
     "change": Form(None, effect=True, attr=ActionBase),  # coordinates, values
+    "hint": Form(2, attr=range),  # value, base; gives the value, which probably exceeds the base by this much
     "random": Form(0, effect=True),  # 64 random bits
     "report": Form(None, effect=True, attr=MessageBase),  # values; prints or raises
 }

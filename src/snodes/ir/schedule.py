@@ -44,6 +44,16 @@ class Schedule(NamedTuple):
     """How many cells each iteration of such a loop must reach. Bins need only one: particles share it."""
     tile_reach: int = 4
     """How far from the others an access may be, and still share their tile."""
+    cell_margin: int = 2
+    """How many cells from the loop's own an index that comes from data is guessed to be."""
+    particle_margin: int = 1
+    """How many cells a particle is guessed to have strayed from its block."""
+    list_items: int = 2048
+    """How many items of one list share their tiles."""
+    round_sizes: tuple[int, ...] = (512, 256, 128)
+    """How many particles a team of threads puts in chains before it adds them up, if it has the memory."""
+    chain_words: int = 40
+    """The most sums, in words of 32 bits, of a thread that adds up a chain."""
     register_words: int = 128
     """The most sums, in words of 32 bits, that a thread keeps in registers."""
     loads_in_flight: int = 32

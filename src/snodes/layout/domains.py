@@ -16,7 +16,7 @@ from snodes.layout.actions import IsActive, NodeAction
 from snodes.layout.level import MOST_CELLS, Level, Pool, Step
 from snodes.layout.pool import Coordinates
 from snodes.layout.status import Workspace
-from snodes.layout.walk import Walker
+from snodes.layout.walk import Walker, descend
 
 
 def unravel(flat: Value, extents: Sequence[Scalar]) -> list[Value]:
@@ -114,6 +114,11 @@ class Cells(Domain):
             for (axis, size), digit in zip(level.sizes.items(), digits, strict=True):
                 local[axis] = local[axis] * int32(size) + cast(digit, i32)
         return Visit({axis: origin[axis] + local[axis] for axis in local}, origin, local, positions)
+
+    def at(self, block: Pointer, local: Sequence[Value]) -> Pointer:
+        """The cell at these coordinates from a block's first."""
+        steps = self.level.steps(dict(zip(self.extents, local, strict=True)))
+        return descend(block, steps[len(steps) - len(self.inner) :])
 
     def is_active(self, walker: Walker, block: Pointer, visit: Visit, where: Scalar) -> Value:
         """Whether a cell of a live block is active."""

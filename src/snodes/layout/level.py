@@ -214,6 +214,10 @@ class Level:
         """Makes the cell inactive and zero. A later task frees the blocks that hung from it."""
         raise NotImplementedError
 
+    def length(self, container: Pointer, load: Load) -> Value:
+        """Of a list."""
+        raise NotImplementedError
+
     def fill_gaps(self) -> None:
         """Emits a loop that takes the blocks which a task that found no room has left out."""
         raise NotImplementedError

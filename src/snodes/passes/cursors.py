@@ -20,7 +20,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 from snodes.analysis.anchors import Anchored, anchored, from_data, total
-from snodes.analysis.effects import ACCESSES, TOUCH, Effects, indices_of, storage_of
+from snodes.analysis.effects import ACCESSES, TOUCH, Effects, indices_of, place_of, storage_of
 from snodes.ir.builder import current
 from snodes.ir.nodes import Block, Op, walk
 from snodes.ir.optimisations import applies, enabled
@@ -30,7 +30,7 @@ from snodes.ir.values import Value, cast, maximum, select, value, within
 from snodes.layout.domains import Cells
 from snodes.layout.level import Level, Pool
 from snodes.layout.storage import Place
-from snodes.layout.walk import Walker, descend, shifted
+from snodes.layout.walk import Walker, shifted
 
 Path = tuple[tuple[int, Op], ...]
 """From the task's body down to an op: each block's identity, and the statement in it."""
@@ -130,20 +130,18 @@ class Cursor:
         return slots[()]
 
     def _cell(self, level: Level, slot: Value, coordinates: Sequence[Value]) -> Pointer:
-        local = {
-            axis: x % int32(size) for axis, x, size in zip(level.axes, coordinates, self._sizes, strict=True)
-        }
-        return descend(level.region.block(slot), level.steps(local)[-len(Cells(level).inner) :])
+        local = [x % int32(size) for x, size in zip(coordinates, self._sizes, strict=True)]
+        return Cells(level).at(level.region.block(slot), local)
 
     def find(self, op: Op, indices: Sequence[Value]) -> tuple[Pointer, Value]:
         """As `Storage.find`. What is out of range is in the block of zeros."""
-        level = _place(op).level
+        level = place_of(op).level
         coordinates = list(shifted(level, indices, self._shift).values())
         return self._cell(level, self._slot(op, coordinates), coordinates), value(True)
 
     def reach(self, op: Op, walker: Walker, indices: Sequence[Value]) -> tuple[Pointer, Value]:
         """As `Storage.reach`."""
-        level = _place(op).level
+        level = place_of(op).level
         coordinates = list(shifted(level, indices, self._shift).values())
 
         def build() -> Value:
@@ -159,12 +157,6 @@ class Cursor:
         return self._cell(level, maximum(slot, int32(0)), coordinates), slot > 0
 
 
-def _place(op: Op) -> Place:
-    place = storage_of(op)
-    assert isinstance(place, Place)
-    return place
-
-
 def _paths(block: Block, above: Path = ()) -> Iterator[tuple[Op, Path]]:
     for op in block:
         yield op, (path := (*above, (id(block), op)))
@@ -173,7 +165,7 @@ def _paths(block: Block, above: Path = ()) -> Iterator[tuple[Op, Path]]:
 
 
 def _is_legal(op: Op, effects: Effects, passive: Collection[Level]) -> bool:
-    level = _place(op).level
+    level = place_of(op).level
     cells = Cells(level)
     if not (isinstance(level.region, Pool) and cells.inner and level.starts_node):
         return False

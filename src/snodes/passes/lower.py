@@ -81,6 +81,8 @@ class _Lowerer(Rewriter):
                 cell, exists = self._cell(op, indices)
                 unordered = applies("deferral", self._effects.only_accumulates(storage, "add"))
                 result = storage.atomic(cell, operator, operand, exists, unordered=unordered)
+            case "hint":
+                return self.operand(op.args[0])
             case "query":
                 result = action_of(op).emit(walker, self.operands(op))
             case "change":

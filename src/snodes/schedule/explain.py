@@ -21,6 +21,7 @@ def heading(loop: Op | None, team: int, schedule: Schedule) -> str:
 
 def notes(loop: Op, decided: Decisions) -> list[str]:
     found = [*map(_tile, decided.tiles), *([decided.sharing.value] if decided.sharing else [])]
+    found += ["sorts the particles into a chain for each cell, to sum in registers"] * bool(decided.chaining)
     accesses = dict.fromkeys(
         (op.span, _VERBS[op.code], _way(op, place, decided))
         for op in walk(loop.blocks[0])
@@ -31,12 +32,14 @@ def notes(loop: Op, decided: Decisions) -> list[str]:
 
 def _tile(plan: TilePlan) -> str:
     verb = "accumulates into" if plan.accumulates else "gathers from"
-    return f"{verb} a {'x'.join(map(str, plan.shape))} tile of {len(plan.places)} x {plan.places[0].dtype}"
+    kind = "guarded tile" if plan.clusters else "tile"
+    return f"{verb} a {'x'.join(map(str, plan.shape))} {kind} of {len(plan.places)} x {plan.places[0].dtype}"
 
 
 def _way(op: Op, place: Place, decided: Decisions) -> str:
     if op not in decided.untiled:
-        return "through a tile"
+        is_guarded = any(op in plan.cluster_of for plan in decided.tiles)
+        return "through a tile" + " where it falls in it, and otherwise to the field" * is_guarded
     if op in decided.own:
         return "the loop's own cell, so no tile is needed"
     return f"{'dense' if place.always_there else 'walks the tree'}; no tile, because {decided.untiled[op]}"

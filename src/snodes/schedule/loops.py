@@ -19,6 +19,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
 from snodes.analysis.effects import TOUCH, Effects, loop_indices, parallel_loop, storage_of
+from snodes.analysis.relative import TilePlan
 from snodes.ir.builder import Builder
 from snodes.ir.nodes import Op, Task, walk
 from snodes.ir.optimisations import enabled
@@ -30,12 +31,15 @@ from snodes.ir.values import Scalar, Value, cast, constant, minimum, narrow, val
 from snodes.layout.actions import ActivateInBlock
 from snodes.layout.domains import Binned, Cells, Visit, unravel
 from snodes.layout.level import Level, Pool
+from snodes.layout.pool import Coordinates
 from snodes.layout.status import Reporter
 from snodes.layout.storage import Place
 from snodes.layout.walk import Walker
 from snodes.schedule import explain
+from snodes.schedule.chains import Chains
 from snodes.schedule.decisions import Decisions, Sharing, decide
-from snodes.schedule.tiles import GatherTile, SumTile
+from snodes.schedule.guarded import GuardedGather, GuardedSums
+from snodes.schedule.tiles import GatherTile, Sums, SumTile
 
 
 def schedule_task(task: Task, schedule: Schedule, passive: Collection[Level]) -> None:
@@ -67,8 +71,10 @@ class _Scheduler(Rewriter):
         self._task, self._loop, self._schedule, self._decided = task, loop, schedule, decided
         self._indices = list(loop_indices(loop).values())
         self._tiles: dict[Op, GatherTile | SumTile] = {}
+        self._guarded: dict[Op, GuardedGather | GuardedSums] = {}
         self._gathers: list[GatherTile] = []
-        self._sums: list[SumTile] = []
+        self._sums: list[Sums] = []
+        self._chains: Chains | None = None
         self._visit: Visit
         self._block: Pointer
 
@@ -80,10 +86,15 @@ class _Scheduler(Rewriter):
             domain = op.attr
             if isinstance(domain, Binned):
                 self._over_bins(domain)
+            elif self._decided.lists:
+                self._over_lists(domain, self._decided.lists)
             elif isinstance(domain, Cells):
                 self._over_cells(domain)
             else:
                 self._over_box(self.operands(op))
+            return None
+        if op in self._guarded:
+            self._guarded[op].rewrite(op, self)
             return None
         if op in self._tiles:
             return self._through_tile(op, self._tiles[op])
@@ -120,8 +131,9 @@ class _Scheduler(Rewriter):
     def _over_cells(self, cells: Cells) -> None:
         pool = cells.region if isinstance(cells.region, Pool) else None
         self._make_tiles(interleaved=False)
-        size = cells.count if self._tiles else max(self._decided.group_size, 2 * self._task.team)
-        if pool and not self._tiles and cells.count < (self._task.team if self._schedule.lockstep else size):
+        is_tiled = bool(self._decided.tiles)
+        size = cells.count if is_tiled else max(self._decided.group_size, 2 * self._task.team)
+        if pool and not is_tiled and cells.count < (self._task.team if self._schedule.lockstep else size):
             blocks = size // cells.count
             with groups(_pieces(pool.extent(), blocks)) as group:  # noqa: SIM117
                 with lanes(minimum(pool.extent() - group * blocks, blocks) * cells.count) as lane:
@@ -136,9 +148,9 @@ class _Scheduler(Rewriter):
         with groups(cast(blocks_there, i32 if pieces == 1 else i64) * pieces) as group:
             slot = in_order.in_order(int32(group // pieces)) if in_order else int32(group // pieces) + 1
             cells.origin(slot)  # Loaded here, it does not wait for the test.
-            with when(pool.was_live(slot) if pool else True), self._tiled(cells, slot):  # noqa: SIM117
+            with when(pool.was_live(slot) if pool else True), self._tiled(cells.origin(slot)):  # noqa: SIM117
                 with self._lanes_of_piece(group % pieces, count, size) as flat:
-                    if in_order and self._tiles and self._schedule.lockstep:
+                    if in_order and is_tiled and self._schedule.lockstep:
                         self._prefetch(cells, in_order.in_order(group + self._schedule.blocks_ahead), flat)
                     self._at_cell(cells, slot, flat)
 
@@ -175,6 +187,41 @@ class _Scheduler(Rewriter):
         place.store(cell, self.operands(op)[-1], exists)
         return None
 
+    @contextmanager
+    def _in_rounds(self, count: Value, size: int) -> Iterator[tuple[Value, Value]]:
+        """The numbers below `count`, each as the first of its round and a lane."""
+        with serial(int32(0), _pieces(count, size)) as turn:
+            if self._chains:
+                self._chains.start_round()
+            with lanes(minimum(count - turn * size, size)) as lane:
+                if self._chains:
+                    self._chains.particle = lane
+                yield turn * size, lane
+            if self._chains:
+                self._chains.finish_round(self)
+
+    def _over_lists(self, cells: Cells, lists: Level) -> None:
+        """A team takes a long run of one list. So of small chunks, only each run's first starts a group."""
+        self._make_tiles(interleaved=True)
+        pool, axis, run = cells.level.pool, cells.level.axes[-1], self._schedule.list_items
+        pieces, walker = max(cells.count // run, 1), Walker(Reporter())
+        size = (
+            self._chains.size if self._chains else min(cells.count, run) if self._schedule.lockstep else run
+        )
+        with groups(cast(pool.extent(), i32 if pieces == 1 else i64) * pieces) as group:
+            slot = int32(group // pieces) + 1
+            *prefix, first = cells.origin(slot).values()
+            first, corner = first + int32(group % pieces * run), dict(zip(lists.axes, prefix, strict=True))
+            found = walker.find(lists, corner)
+            count = minimum(lists.length(found.container, walker.loader(lists, found.in_range)) - first, run)
+            with when(pool.was_live(slot) & (first % run == 0) & (count > 0)):  # noqa: SIM117
+                with self._tiled(corner, are_blocks=True), self._in_rounds(count, size) as (start, lane):
+                    chunk = (first + start) // cells.count + lane // cells.count
+                    position = narrow((first + start) % cells.count + lane % cells.count, 0, cells.count)
+                    self._block = walker.find(pool.level, corner | {axis: chunk}).cell
+                    self._visit = cells.visit(corner | {axis: chunk * cells.count}, position)
+                    self._body(list(self._visit.coordinates.values()))
+
     def _over_bins(self, bins: Binned) -> None:
         cells = bins.cells
         self._make_tiles(interleaved=True)
@@ -192,21 +239,26 @@ class _Scheduler(Rewriter):
                 self._visit = cells.visit(origin, position)
                 self._body([bins.particle(entry), *self._visit.coordinates.values()])
 
-            with self._tiled(cells, slot):
+            with self._tiled(origin):
                 if self._decided.sharing is Sharing.THREAD_A_CELL:
-                    for tile in self._sums:
+                    proven = [tile for tile in self._sums if isinstance(tile, SumTile)]
+                    for tile in proven:
                         tile.use_registers()
                     with lanes(cells.count) as position:
                         start, count = share(position, position)
                         with serial(start, start + count) as entry:
                             at_particle(entry, position)
-                    for tile in self._sums:
+                    for tile in proven:
                         tile.spill(cells.count, lambda at: list(cells.visit(origin, at).local.values()))
                 elif self._decided.sharing is Sharing.CELL_BY_CELL:
                     with serial(0, cells.count) as position:
                         start, count = share(position, position)
                         with lanes(count) as lane:
                             at_particle(start + lane, position)
+                elif self._chains:
+                    start, count = share(0, cells.count - 1)
+                    with self._in_rounds(count, self._chains.size) as (first, lane):
+                        at_particle(start + first + lane, bins.position(start + first + lane))
                 else:
                     start, count = share(0, cells.count - 1)
                     with lanes(count) as lane:
@@ -214,6 +266,9 @@ class _Scheduler(Rewriter):
 
     def _make_tiles(self, interleaved: bool) -> None:
         for plan in self._decided.tiles:
+            if plan.clusters:
+                self._guarded |= dict.fromkeys(plan.cluster_of, self._guarded_tile(plan, interleaved))
+                continue
             tile: GatherTile | SumTile
             if plan.accumulates:
                 self._sums.append(tile := SumTile(plan, interleaved, self._loop.blocks[0]))
@@ -221,14 +276,26 @@ class _Scheduler(Rewriter):
                 self._gathers.append(tile := GatherTile(plan, interleaved, self._schedule))
             self._tiles |= dict.fromkeys(plan.accesses, tile)
 
+    def _guarded_tile(self, plan: TilePlan, interleaved: bool) -> GuardedGather | GuardedSums:
+        if not plan.accumulates:
+            self._gathers.append(gather := GuardedGather(plan, interleaved, self._schedule))
+            return gather
+        chaining = self._decided.chaining
+        self._sums.append(sums := GuardedSums(plan, interleaved and self._schedule.lockstep))
+        if chaining and chaining.cluster in plan.clusters:
+            self._chains = sums.chains = Chains(sums, *chaining, self._schedule)
+        return sums
+
     @contextmanager
-    def _tiled(self, cells: Cells, slot: Value) -> Iterator[None]:
-        """Prepares the tiles of one block, and flushes them afterwards."""
-        origin = list(cells.origin(slot).values())
-        if self._tiles:
+    def _tiled(self, corner: Coordinates, are_blocks: bool = False) -> Iterator[None]:
+        """Prepares the tiles of one block, and flushes them afterwards. The corner is in cells or blocks."""
+        for each in (*self._gathers, *self._sums):
+            sizes = each.plan.extents if are_blocks else [1] * len(corner)
+            each.origin = [x * int32(size) for x, size in zip(corner.values(), sizes, strict=True)]
+        if self._decided.tiles:
             barrier()
             for gather in self._gathers:
-                gather.fill(origin, self._schedule, self._task.team)
+                gather.fill(self._schedule, self._task.team)
             for tile in self._sums:
                 tile.clear()
             barrier()
@@ -236,7 +303,7 @@ class _Scheduler(Rewriter):
         if self._sums:
             barrier()
             for tile in self._sums:
-                tile.flush(origin)
+                tile.flush()
 
     def _through_tile(self, op: Op, tile: GatherTile | SumTile) -> Op | None:
         local = list(self._visit.local.values())

@@ -35,7 +35,7 @@ from snodes.layout.domains import Cells, unravel
 from snodes.layout.level import Pool
 from snodes.layout.status import Reporter
 from snodes.layout.storage import Storage
-from snodes.layout.walk import Walker, descend
+from snodes.layout.walk import Walker
 
 Ranges = list[tuple[int, int]]
 """A start and a stop along each axis."""
@@ -48,7 +48,11 @@ class Tile:
 
     def __init__(self, plan: TilePlan, interleaved: bool, strides: Sequence[int] = ()) -> None:
         self.plan, self._strides = plan, strides or plan.strides
-        count = max(size * stride for size, stride in zip(plan.shape, self._strides, strict=True))
+        self.cells = count = max(
+            size * stride for size, stride in zip(plan.shape, self._strides, strict=True)
+        )
+        self.origin: Sequence[Value]
+        """Of the block that the team is at."""
         channels, size = len(plan.places), plan.places[0].dtype.size
         padded = channels + -channels % 4 if channels > 2 else channels
         self._cell_bytes = padded * size if interleaved else size
@@ -72,9 +76,9 @@ class Tile:
         ]
         return self.linear(local) + self.linear(moved)
 
-    def indices(self, origin: Sequence[Value], cell: Value) -> list[Value]:
+    def indices(self, cell: Value) -> list[Value]:
         """The fields' indices for a cell of the tile."""
-        parts = zip(origin, unravel(cell, self.plan.shape), self.plan.low, strict=True)
+        parts = zip(self.origin, unravel(cell, self.plan.shape), self.plan.low, strict=True)
         return [first + digit + int32(low) for first, digit, low in parts]
 
 
@@ -96,19 +100,23 @@ class GatherTile(Tile):
             plan.extents
         )
         is_compact = len(boxes) <= 32 and all(max(axis) - min(axis) < 4 for axis in zip(*boxes, strict=True))
+        is_compact &= not (interleaved and plan.clusters and len(boxes) > 8)  # Most are slivers.
         self._neighbours = boxes if aligned and is_compact else {}
         """The blocks to copy from. With none, each cell is found by a walk of its own."""
 
     def read(self, op: Op, cell: Value) -> Value:
         return self.address(cell, op.attr).load(op.type, region=self)
 
-    def _find_blocks(self, origin: Sequence[Value]) -> Pointer:
+    def _find_blocks(self) -> Pointer:
         """One walk for each block. Their offsets are packed into constants, two bits each."""
         cells, blocks = self._cells, list(self._neighbours)
         assert isinstance(cells.region, Pool)
         owner, slots = cells.region.level, scratch(4 * len(blocks))
         with lanes(len(blocks)) as lane:
-            goal, by_axis = {}, zip(cells.extents.items(), origin, zip(*blocks, strict=True), strict=True)
+            goal, by_axis = (
+                {},
+                zip(cells.extents.items(), self.origin, zip(*blocks, strict=True), strict=True),
+            )
             for (axis, size), first, steps in by_axis:
                 packed = constant(u64, sum((step - min(steps)) << 2 * n for n, step in enumerate(steps)))
                 goal[axis] = first // int32(size) + cast((packed >> lane * 2) & 3, i32) + int32(min(steps))
@@ -118,23 +126,23 @@ class GatherTile(Tile):
         barrier()
         return slots
 
-    def fill(self, origin: Sequence[Value], schedule: Schedule, team: int) -> None:
+    def fill(self, schedule: Schedule, team: int) -> None:
         """The caller puts a barrier before and after."""
         if not self._neighbours:
-            _copy([(self.plan.count, partial(self._from_fields, origin))], self, schedule, team)
+            _copy([(self.plan.count, self._from_fields)], self, schedule, team)
             return
-        slots = self._find_blocks(origin)
+        slots = self._find_blocks()
         jobs = [
             (
                 math.prod(stop - start for start, stop in box),
-                partial(self._from_block, self._cells, slots + 4 * n, at, box),
+                partial(self._from_block, slots + 4 * n, at, box),
             )
             for n, (at, box) in enumerate(self._neighbours.items())
         ]
         _copy(jobs, self, schedule, team)
 
-    def _from_fields(self, origin: Sequence[Value], number: Value, _where: Scalar) -> Moves:
-        indices = tuple(x.op for x in self.indices(origin, number))
+    def _from_fields(self, number: Value, _where: Scalar) -> Moves:
+        indices = tuple(x.op for x in self.indices(number))
         cell = self.linear(unravel(number, self.plan.shape))
         return [
             (self.address(cell, place), Value(current().pure("read", place.dtype, indices, place)))
@@ -158,17 +166,17 @@ class GatherTile(Tile):
         return boxes
 
     def _from_block(
-        self, cells: Cells, slot: Pointer, at: tuple[int, ...], box: Ranges, number: Value, where: Scalar
+        self, slot: Pointer, at: tuple[int, ...], box: Ranges, number: Value, where: Scalar
     ) -> Moves:
         digits = unravel(number, [stop - start for start, stop in box])
         local = [digit + int32(start) for digit, (start, _) in zip(digits, box, strict=True)]
-        steps = cells.level.steps(dict(zip(cells.extents, local, strict=True)))
-        source = descend(
-            cells.region.block(slot.load(i32, region=slot)), steps[len(steps) - len(cells.inner) :]
-        )
+        block = self._cells.region.block(slot.load(i32, region=slot))
         corner = zip(at, self.plan.extents, self.plan.places[0].shift, self.plan.low, strict=True)
         cell = self.linear(local) + self.linear([n * size + shift - low for n, size, shift, low in corner])
-        return [(self.address(cell, place), place.load(source, where)) for place in self.plan.places]
+        return [
+            (self.address(cell, place), place.load(Cells(place.level).at(block, local), where))
+            for place in self.plan.places
+        ]
 
 
 def _copy(
@@ -191,16 +199,52 @@ def _copy(
                 address.store(x, where, region=tile)
 
 
-class SumTile(Tile):
+class Sums(Tile):
     """Sums, and marks from which the flush tells exactly which cells the body touched.
 
-    Accesses that always run together need one mark between them, at the loop's own cell.
+    Accesses that always run together need one mark between them. `kinds` gives each mark's offsets.
     """
 
-    def __init__(self, plan: TilePlan, interleaved: bool, body: Block) -> None:
+    def __init__(self, plan: TilePlan, interleaved: bool, kinds: Sequence[frozenset[int]]) -> None:
         super().__init__(plan, interleaved)
         self._operator = next(iter(plan.accesses)).update.operator
         self._summed = [] if self._operator == TOUCH else plan.places
+        self._marks = {offsets: scratch(plan.count + max(offsets)) for offsets in dict.fromkeys(kinds)}
+
+    def clear(self) -> None:
+        with lanes(self.plan.count) as cell:
+            for place in self._summed:
+                self.address(cell, place).store(constant(place.dtype, 0), region=self)
+        for offsets, marks in self._marks.items():
+            with lanes(self.plan.count + max(offsets)) as cell:
+                marks.at(cell, 1).store(constant(u8, 0), region=marks)
+
+    def _mark(self, offsets: frozenset[int], cell: Value) -> None:
+        marks = self._marks[offsets]
+        address = marks.at(cell, 1) + max(offsets)
+        current().once(("mark", address.op), lambda: address.store(constant(u8, 1), region=marks))
+
+    def flush(self) -> None:
+        current().span = next(iter(self.plan.accesses)).span
+        with lanes(self.plan.count) as cell:
+            cell.op.attr = self.plan
+            touched = value(constant(u8, 0))
+            for offsets, marks in self._marks.items():
+                for offset in sorted(offsets):
+                    touched |= (marks.at(cell, 1) + (max(offsets) - offset)).load(u8)
+            with when(touched):
+                indices = self.indices(cell)
+                sums = {
+                    place: self.address(cell, place).load(place.dtype, region=self) for place in self._summed
+                }
+                for place in self.plan.places:
+                    place.update(indices, self._operator, sums.get(place, 0))
+
+
+class SumTile(Sums):
+    """For accesses that are known to be in the tile."""
+
+    def __init__(self, plan: TilePlan, interleaved: bool, body: Block) -> None:
         self._first_of: dict[Op, frozenset[int]] = {}
         """The first access of each such set, and the set's offsets."""
         self._marked_together: set[Op] = set()
@@ -218,7 +262,7 @@ class SumTile(Tile):
             *self._first_of.values(),
             *[frozenset([0])] * (len(self._marked_together) < len(plan.accesses)),
         ]
-        self._marks = {offsets: scratch(plan.count + max(offsets)) for offsets in kinds}
+        super().__init__(plan, interleaved, kinds)
         self._registers: dict[int, dict[Storage, Variable]] = {}
 
     def use_registers(self) -> None:
@@ -227,14 +271,6 @@ class SumTile(Tile):
         for op in self.plan.accesses if self._summed else ():
             if (offset := self.plan.constant_offset(op)) is not None:
                 self._registers[offset].setdefault(storage_of(op), Variable(constant(op.type, 0)))
-
-    def clear(self) -> None:
-        with lanes(self.plan.count) as cell:
-            for place in self._summed:
-                self.address(cell, place).store(constant(place.dtype, 0), region=self)
-        for offsets, marks in self._marks.items():
-            with lanes(self.plan.count + max(offsets)) as cell:
-                marks.at(cell, 1).store(constant(u8, 0), region=marks)
 
     def add(self, op: Op, own: Value, cell: Value, amount: Value) -> None:
         if op in self._first_of:
@@ -248,11 +284,6 @@ class SumTile(Tile):
         elif self._summed:
             self.address(cell, storage_of(op)).atomic("add", amount, region=self)
 
-    def _mark(self, offsets: frozenset[int], cell: Value) -> None:
-        marks = self._marks[offsets]
-        address = marks.at(cell, 1) + max(offsets)
-        current().once(("mark", address.op), lambda: address.store(constant(u8, 1), region=marks))
-
     def spill(self, cells: int, local: Callable[[Value], Sequence[Value]]) -> None:
         """At one offset no two threads meet, so a barrier between offsets stands in for atomics."""
         for offset, totals in self._registers.items():
@@ -262,19 +293,3 @@ class SumTile(Tile):
                 for place, total in totals.items():
                     address = self.address(cell, place)
                     address.store(address.load(place.dtype, region=self) + total, region=self)
-
-    def flush(self, origin: Sequence[Value]) -> None:
-        current().span = next(iter(self.plan.accesses)).span
-        with lanes(self.plan.count) as cell:
-            cell.op.attr = self.plan
-            touched = value(constant(u8, 0))
-            for offsets, marks in self._marks.items():
-                for offset in sorted(offsets):
-                    touched |= (marks.at(cell, 1) + (max(offsets) - offset)).load(u8)
-            with when(touched):
-                indices = self.indices(origin, cell)
-                sums = {
-                    place: self.address(cell, place).load(place.dtype, region=self) for place in self._summed
-                }
-                for place in self.plan.places:
-                    place.update(indices, self._operator, sums.get(place, 0))

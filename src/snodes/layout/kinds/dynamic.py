@@ -79,6 +79,9 @@ class Dynamic(Level):
     def lookup(self, container: Pointer, step: Step, load: Load) -> Value:
         return step.goal[self.axis] < load(container, i32) if self.axis in step.goal else value(True)
 
+    def length(self, container: Pointer, load: Load) -> Value:
+        return minimum(maximum(load(container, i32), int32(0)), int32(self.most))
+
     def activate(self, container: Pointer, step: Step) -> Value:
         has_room = Variable(True)
         if self.axis in step.goal:
@@ -118,8 +121,7 @@ class Length(NodeAction):
 
     def emit(self, walker: Walker, operands: Sequence[Value]) -> Value:
         found = walker.find(self.level, self.level_coordinates(operands))
-        length = walker.loader(self.level, found.in_range)(found.container, i32)
-        return minimum(maximum(length, int32(0)), int32(self.level.most))
+        return self.level.length(found.container, walker.loader(self.level, found.in_range))
 
 
 @dataclass(frozen=True)

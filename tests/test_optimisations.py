@@ -211,3 +211,29 @@ def test_long_sums_stay_accurate():
 
     expected = [1e9, 50 * 2**20, 0, 4e8, 4e8, 2]
     assert [*add_up(0), *sums.to_numpy()] == pytest.approx(expected, rel=3e-4)
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("width", [5, 8])
+def test_wide_elements_are_written_whole_and_only_where_the_loop_goes(arch, width):
+    old, new, seen = (sn.Vector.field(width, sn.f32, shape=(9, 37), offset=(-2, 1)) for _ in range(3))
+    old.from_numpy(values := np.arange(9 * 37 * width).reshape(9, 37, width))
+    new.fill(3)
+
+    @sn.kernel
+    def run():
+        for i, j in sn.ndrange((-2, 6), (1, 38)):
+            new[i, j] = 2 * new[i, j] + old[i + 1, j]
+            seen[i, j] = new[i, j][0] * 0 + old[i, j]
+
+    @sn.kernel
+    def shift():
+        for i, j in new:
+            new[i, j] += old[i, j]
+
+    run()
+    shift()
+    expected = values + np.concatenate([values[1:] + 6, np.full((1, 37, width), 3)])
+    assert np.array_equal(new.to_numpy(), expected)
+    assert np.array_equal(seen.to_numpy(), values * (np.arange(9) < 8)[:, None, None])
+    assert [each.explain().count("elements together") for each in (run, shift)] == [arch != "cpu"] * 2

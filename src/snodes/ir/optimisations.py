@@ -10,7 +10,7 @@ from snodes.errors import ArgumentError
 NAMES = (
     *("bounds", "hoisting", "sharing", "demotion", "reductions", "own_cell", "tiles", "z_order"),
     *("lanes", "deferral", "chunks", "versions", "merging", "rehearsals"),
-    *("fast_math", "polynomials", "cursors", "guesses", "chains"),
+    *("fast_math", "polynomials", "cursors", "guesses", "chains", "coalescing"),
 )
 """`docs/doubting-a-result.md` says what each does."""
 

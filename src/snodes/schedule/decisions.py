@@ -19,6 +19,7 @@ from snodes.ir.optimisations import applies
 from snodes.ir.schedule import Schedule
 from snodes.layout.domains import Binned, Cells
 from snodes.layout.level import Level
+from snodes.schedule.coalescing import wide_writes
 from snodes.schedule.tiling import Chaining, Relative, Tiler, lists_of
 
 
@@ -47,6 +48,8 @@ class Decisions(NamedTuple):
     chaining: Chaining | None
     lists: Level | None
     """The level that keeps their lengths, if the loop runs list by list."""
+    wide_writes: Mapping[Level, list[Op]]
+    """Those that go through the team's memory."""
 
 
 def decide(loop: Op, team: int, effects: Effects, schedule: Schedule) -> Decisions:
@@ -56,8 +59,9 @@ def decide(loop: Op, team: int, effects: Effects, schedule: Schedule) -> Decisio
         op for op in relative if isinstance(domain, Cells) and _is_own(op, relative[op], domain, effects)
     )
     iterations = max(schedule.group_cost // max(cost(body), 1), 1) if schedule.lockstep else 1
+    group_size = max(min(1 << iterations.bit_length(), schedule.largest_group), team)
     return Decisions(
-        group_size=max(min(1 << iterations.bit_length(), schedule.largest_group), team),
+        group_size=group_size,
         relative=relative,
         own=own if applies("own_cell", own) else frozenset(),
         has_neighbours=len(relative) > len(own) or bool(tiles),
@@ -66,6 +70,7 @@ def decide(loop: Op, team: int, effects: Effects, schedule: Schedule) -> Decisio
         sharing=_sharing(loop, team, tiles, schedule) if isinstance(domain, Binned) else None,
         chaining=chaining,
         lists=lists_of(loop) if any(tile.clusters for tile in tiles) else None,
+        wide_writes=wide_writes(loop, group_size, effects, schedule),
     )
 
 

@@ -22,6 +22,7 @@ def heading(loop: Op | None, team: int, schedule: Schedule) -> str:
 def notes(loop: Op, decided: Decisions) -> list[str]:
     found = [*map(_tile, decided.tiles), *([decided.sharing.value] if decided.sharing else [])]
     found += ["sorts the particles into a chain for each cell, to sum in registers"] * bool(decided.chaining)
+    found += [f"a team stores its {x.cell_bytes}-byte elements together" for x in decided.wide_writes]
     accesses = dict.fromkeys(
         (op.span, _VERBS[op.code], _way(op, place, decided))
         for op in walk(loop.blocks[0])

@@ -37,6 +37,7 @@ from snodes.layout.storage import Place
 from snodes.layout.walk import Walker
 from snodes.schedule import explain
 from snodes.schedule.chains import Chains
+from snodes.schedule.coalescing import Outbox
 from snodes.schedule.decisions import Decisions, Sharing, decide
 from snodes.schedule.guarded import GuardedGather, GuardedSums
 from snodes.schedule.tiles import GatherTile, Sums, SumTile
@@ -75,6 +76,8 @@ class _Scheduler(Rewriter):
         self._gathers: list[GatherTile] = []
         self._sums: list[Sums] = []
         self._chains: Chains | None = None
+        self._outboxes: dict[Op, Outbox] = {}
+        self._lane: Value
         self._visit: Visit
         self._block: Pointer
 
@@ -92,6 +95,9 @@ class _Scheduler(Rewriter):
                 self._over_cells(domain)
             else:
                 self._over_box(self.operands(op))
+            return None
+        if op in self._outboxes:
+            self._outboxes[op].put(op.attr, self._lane, self.operands(op)[-1])
             return None
         if op in self._guarded:
             self._guarded[op].rewrite(op, self)
@@ -112,13 +118,18 @@ class _Scheduler(Rewriter):
         known = count.known
         whole = known is not None and (known <= size or known % size == 0)
         with lanes(minimum(count if whole else count - first, size)) as lane:
+            self._lane = lane
             yield narrow(first + lane, 0, count.op.high)
+        for outbox in dict.fromkeys(self._outboxes.values()):
+            outbox.send(first, minimum(count if whole else count - first, size))
 
     def _over_box(self, extents: list[Value]) -> None:
         size, outer = self._decided.group_size, []
         if self._schedule.lockstep and len(extents) > 1 and extents[-1].op.high >= 2 * self._task.team:
             *outer, last = extents  # Lanes then differ in the last index alone, so accesses are contiguous.
             extents = [last]
+        for level, writes in self._decided.wide_writes.items():
+            self._outboxes |= dict.fromkeys(writes, Outbox(level, size))
         inner_type = _counting_type(*extents)
         count = math.prod((cast(x, inner_type) for x in extents), start=constant(inner_type, 1))
         dtype = _counting_type(*outer, count)

@@ -53,8 +53,10 @@ def test_a_value_is_converted_as_in_a_kernel(arch, kind):
         if kind != "ndarray":
             getattr(sn.root, kind)(sn.i, 4).place(x)
         for given, stored in pairs:
-            x[np.int32(2)] = given
-            assert x[2] == stored and x[1] == x[3] == 0
+            for key in (np.int32(2), 2):
+                x[key] = 0
+                x[key] = given
+                assert x[key] == stored and x[1] == x[3] == 0
         with pytest.raises(sn.SnodesError, match="expected a number"):
             x[2] = "1"
 
@@ -78,6 +80,8 @@ def test_a_write_out_of_range_raises_from_its_own_line(arch, layout):
     x[1, 1] = 1
     with pytest.raises(sn.OutOfRangeError, match=r"index \[1, 1099511627776\] is outside"):
         x[1, 2**40] = 2
+    with pytest.raises(sn.KernelIndexError, match="takes 2 indices"):
+        x[1, 1, 1] = 2
     with pytest.raises(sn.ArgumentError, match="must be integers"):
         x[1, 1.0] = 3
     assert (x[1, 1], x[1, 2**40]) == (1, 0)
@@ -98,6 +102,19 @@ def test_writes_keep_their_order_while_pools_grow(arch, name, monkeypatch):
         x[at], total[None], expected[at] = n, 100 * n, 101 * n
         add(*at)
     assert {at: found for at, found in cells(x).items() if found} == expected
+
+
+def test_a_negative_index_does_not_count_from_the_end(arch):
+    for x in (sn.field(sn.i32, (2, 3)), sn.ndarray(sn.i32, (2, 3))):
+        x[1, 2] = 7
+        with pytest.raises(sn.OutOfRangeError):
+            x[1, -1] = 8
+        assert x.to_numpy().tolist() == [[0, 0, 0], [0, 0, 7]]
+    x.shape = (3, 2)
+    assert x[2, 1] == 7
+    sn.reset()
+    with pytest.raises(sn.LayoutError, match="destroyed"):
+        x[2, 1]
 
 
 def test_a_destroyed_field_is_not_touched(arch):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import mmap
 import os
 import time
@@ -71,6 +72,11 @@ class CpuBackend:
             run(start + first * _ENTRY_BYTES, stop - first, 1, 0, TICKS)
 
         return launch
+
+    def bind_serial(self, step: Step) -> Callable[[], object]:
+        """It keeps the GIL, since letting go would cost more than the task."""
+        task = ctypes.PYFUNCTYPE(None)(step.module.get_function_address(f"task{step.number}"))
+        return functools.partial(task, ctypes.byref(step.arguments), None, None)
 
     def chain(self, steps: Sequence[Step], halt: int) -> Callable[[int], object]:
         table = _table(steps)

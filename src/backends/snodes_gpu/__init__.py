@@ -91,6 +91,9 @@ class GpuBackend:
 
         return launch
 
+    def bind_serial(self, step: Step) -> Callable[[], object]:
+        return self._driver.launcher(self._kernel(step))
+
     def chain(self, steps: Sequence[Step], halt: int) -> Callable[[int], object]:
         kernels, many = [self._kernel(step) for step in steps], max(_LONGEST_GRAPH // len(steps), 1)
         graph = functools.cache(lambda repeats: _Graph(self._driver, kernels * repeats, steps))

@@ -1,6 +1,7 @@
 """`x[i, j]` from Python, where the index is in range. The rest goes the way that a kernel's access does.
 
-In a dense field Python works out the addresses. In any other, it starts a compiled walk.
+In a dense field Python works out the addresses. In any other, it starts a compiled walk. On the CPU, each of
+the two first tries the key and the value as they are, and only if they do not fit has them checked.
 """
 
 from __future__ import annotations
@@ -15,24 +16,29 @@ from snodes.fields.scopes import routine
 from snodes.frontend.arrays import flat_key
 from snodes.frontend.assignment import assign
 from snodes.frontend.compound import assemble, leaves
-from snodes.ir.types import DType
+from snodes.ir.types import DType, u1
 from snodes.layout.storage import Place
-from snodes.runtime.compiled import Compiled
-from snodes.runtime.direct import Scalars, Store, scalars_for
+from snodes.runtime.direct import Scalars, Window, scalars_for, window
 from snodes.runtime.session import session
+from snodes.runtime.tensors import Tensor
+from snodes.runtime.walks import Fetch, Store
 
 Locator = Callable[[Sequence[int]], int]
 """Gives how far an element is from a fixed address."""
 
 
-def _locator(place: Place) -> Locator:
-    level, first = place.level, place.shift
-    start = place.offset_of(first)
-    assert start is not None
+def _strides(place: Place) -> list[int] | None:
+    """Of a dense place, unless several levels share an axis."""
+    level, first, start = place.level, place.shift, place.offset_of(place.shift) or 0
     if any(sum(each.sizes.get(axis, 1) > 1 for each in level.path) > 1 for axis in level.axes):
-        return place.offset_of  # type: ignore[return-value]
+        return None
     steps = ([x + (n == axis) for n, x in enumerate(first)] for axis in range(len(first)))
-    strides = [(place.offset_of(step) or start) - start for step in steps]
+    return [(place.offset_of(step) or start) - start for step in steps]
+
+
+def _locator(place: Place) -> Locator:
+    if (strides := _strides(place)) is None:
+        return place.offset_of  # type: ignore[return-value]
     return lambda indices: sum(map(mul, indices, strides))
 
 
@@ -41,21 +47,29 @@ class Access:
 
     def __init__(self, field: Elements) -> None:
         self._places = places = field._places()
-        self._type, self.device = field._type, session()
-        self._memory, self._epoch = self.device.memory, -1
+        self._type, self._device = field._type, session()
+        self._memory, self._epoch = self._device.memory, -1
         pairs = zip(places[0].level.bounds.values(), places[0].shift, strict=True)
         self._ranges = [range(low + by, high + by) for (low, high), by in pairs]
         self._is_dense = all(place.offset_of(place.shift) is not None for place in places)
         self._is_scalar = isinstance(self._type, DType)
-        self._getter: Compiled | None = None
+        self._is_flag = self._type is u1
+        self._window: Window | None = None
+        self._fetch: Fetch | None = None
         self._store: Store | None = None
+        self._takes_numbers = False
+        """Whether a Python number may go to `_store` as it is."""
         if self._is_dense:
-            self._scalars = Scalars(self.device, [place.dtype for place in places])
+            self._scalars = Scalars(self._device, [place.dtype for place in places])
             firsts = {place.level: place for place in reversed(places)}
             self._locators = list(map(_locator, firsts.values()))
             self._which = [list(firsts).index(place.level) for place in places]
+            place, strides = places[0], _strides(places[0])
+            if self._is_scalar and not self._is_flag and strides is not None and not any(place.shift):
+                tensor = Tensor(self._address(place), place.dtype.numpy, field.shape, tuple(strides))
+                self._window = window(self._device, place.level.home.data, tensor)
 
-    def indices(self, key: Any) -> list[int] | None:
+    def _indices(self, key: Any) -> list[int] | None:
         """None unless they are integers that name an element."""
         try:
             found = [*map(index, key)] if type(key) is tuple else [] if key is None else [index(key)]
@@ -82,31 +96,63 @@ class Access:
     def _address(self, place: Place) -> int:
         return self._memory.address(place.level.home.data) + (place.offset_of(place.shift) or 0)
 
-    def _addresses(self, indices: list[int]) -> list[int]:
+    def _addresses(self, indices: Sequence[int]) -> list[int]:
         if self._is_scalar:
             return [self._starts[0][0] + self._locators[0](indices)]
         offsets = [locate(indices) for locate in self._locators]
         return [start + offsets[which] for start, which in self._starts]
 
-    def read(self, field: Elements, indices: list[int]) -> Any:
-        if self._is_dense:
-            scalars = self._scalars.read(self._addresses(indices))
-            return scalars[0] if self._is_scalar else assemble(self._type, iter(scalars))
-        if self._getter is None:
-            self._getter = routine(field._routines, "get", field._at, indices, returns=self._type)
-        self._memory.wait_for_borrowers()
-        self.device.run(self._getter.program, indices)
-        return self._getter.result()
+    def read(self, field: Elements, key: Any) -> Any:
+        """None if the key names no element. Changing what it gives does not change the field."""
+        if self._window and (found := self._window.read(key)) is not None:
+            return found
+        scalars: Sequence[Any] | None = None
+        if self._fetch:
+            scalars = self._fetch.quickly(key if type(key) is tuple else (key,))
+        if scalars is None:
+            if (indices := self._indices(key)) is None:
+                return None
+            if self._is_dense:
+                scalars = self._scalars.read(self._addresses(indices))
+            else:
+                self._fetch = fetch = self._fetch or self._compile_fetch(field)
+                scalars = fetch.quickly(indices) or fetch.call(indices)
+        if self._is_scalar:
+            return bool(scalars[0]) if self._is_flag and not self._is_dense else scalars[0]
+        return assemble(self._type, iter(scalars))
 
-    def write(self, field: Elements, indices: list[int], new: Any) -> None:
+    def write(self, field: Elements, key: Any, new: Any) -> bool:
+        """Gives False, with nothing done, if the key names no element or a step is being captured."""
+        if self._window and self._window.write(key, new):
+            return True
+        # On the host the walk itself raises for an index out of range, so Python need not look.
+        is_raw = self._takes_numbers and type(new) in (float, int)
+        if is_raw and self._store.quickly(*(key if type(key) is tuple else (key,)), new):  # type: ignore[union-attr]
+            return True
+        if (indices := self._indices(key)) is None or self._device.recorder:
+            return False
         scalars = scalars_for(self._type, new)
         if self._is_dense:
-            return self._scalars.write(self._addresses(indices), scalars)
-        if self._store is None:
-            zero = assemble(self._type, (dtype(0) for dtype in leaves(self._type)))
-            setter = routine(field._routines, "set", partial(store, field), indices, (self._type, zero))
-            self._store = Store(self.device, setter.program, any(x.always_there for x in self._places))
-        self._store(indices + scalars)
+            self._scalars.write(self._addresses(indices), scalars)
+        else:
+            walk = self._store or self._compile_store(field)
+            if not walk.quickly(*indices, *scalars):
+                walk.call(*indices, *scalars)
+        return True
+
+    def _compile_fetch(self, field: Elements) -> Fetch:
+        getter = routine(field._routines, "get", field._at, self._places[0].shift, returns=self._type)
+        return Fetch(self._device, getter.program, getter.cells)
+
+    def _compile_store(self, field: Elements) -> Store:
+        zero, first = assemble(self._type, (dtype(0) for dtype in leaves(self._type))), self._places[0].shift
+        setter = routine(field._routines, "set", partial(store, field), first, (self._type, zero))
+        walk = Store(self._device, setter.program, any(place.always_there for place in self._places))
+        self._store, self._takes_numbers = (
+            walk,
+            self._is_scalar and not self._is_flag and self._device.backend.on_host,
+        )
+        return walk
 
 
 def store(field: Elements, indices: Any, new: Any) -> None:

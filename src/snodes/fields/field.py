@@ -25,12 +25,16 @@ from snodes.frontend.warn import warn
 from snodes.interop import views
 from snodes.interop.accessors import Accessor
 from snodes.ir.builder import building
-from snodes.ir.types import DType
 from snodes.layout.buffers import Buffer
 from snodes.layout.kinds.dynamic import Dynamic
 from snodes.runtime.ndarray import host_view
-from snodes.runtime.session import LOCK, sync
+from snodes.runtime.session import LOCK, session, sync
 from snodes.runtime.tensors import Shared, Tensor
+
+
+def _frozen(key: Any) -> Any:
+    """The same indices, which stay so if the caller changes its vector."""
+    return key if type(key) is int else tuple(python_indices(flat_key(key)))
 
 
 class Field(Elements, Shared):
@@ -131,16 +135,10 @@ class Field(Elements, Shared):
         if building():
             return self._find(key)
         with LOCK:
-            access = self._access
-            if (indices := access.indices(key)) is None:
+            if (element := self._access.read(self, key)) is None:
                 element = self._find(key)
-                if isinstance(element, List):
-                    return element
-                indices = python_indices(flat_key(key))
-            else:
-                element = access.read(self, indices)
-        if type(self._type) is not DType:
-            write_through(self._type, element, partial(self._set_scalar, indices))
+        if type(element) not in (float, int, bool, List):
+            write_through(self._type, element, partial(self._set_scalar, _frozen(key)))
         return element
 
     def _find(self, key: Any) -> Any:
@@ -153,17 +151,16 @@ class Field(Elements, Shared):
             return List(head, indices, places[0].shift, self._routines, self._type, places)
         return in_either_scope(self._routines, "get", self._at, self._key(key), returns=self._type)
 
-    def _set_scalar(self, indices: list[int], position: int, new: Any) -> None:
-        self._leaf(position)[tuple(indices)] = new
+    def _set_scalar(self, indices: tuple[int, ...], position: int, new: Any) -> None:
+        self._leaf(position)[indices] = new
 
     def __setitem__(self, key: Any, new: Any) -> None:
         if not building():
             with LOCK:
-                access = self._access
-                if (indices := access.indices(key)) is not None and not access.device.recorder:
-                    return access.write(self, indices, new)
+                if self._access.write(self, key, new):
+                    return
         in_either_scope(self._routines, "set", partial(store, self), self._key(key), (self._type, new))
-        if not building() and indices is None:
+        if not (building() or session().recorder):
             sync()  # The index is out of range, and the error should come from this line.
 
     def __iter__(self) -> Iterator[Any]:

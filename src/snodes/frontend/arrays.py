@@ -20,6 +20,8 @@ def flat_key(key: Any) -> list[Any]:
     """The indices in `x[key]`, with vectors spread out."""
     if key is None:
         return []
+    if type(key) is tuple and {*map(type, key)} == {int}:
+        return list(key)
     return [x for part in key for x in flat_key(part)] if is_sequence(key) else [key]
 
 

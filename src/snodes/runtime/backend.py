@@ -67,6 +67,9 @@ class Backend(Protocol):
     def bind(self, steps: Sequence[Step]) -> Launcher:
         """Each launch takes the arguments as they are then, and adds `TICKS` to their time."""
 
+    def bind_serial(self, step: Step) -> Callable[[], object]:
+        """As `bind`, but quicker, for a brief task that has no groups. Its time stays as it is."""
+
     def chain(self, steps: Sequence[Step], halt: int) -> Callable[[int], object]:
         """A function that starts all the steps so many times, with no Python in between.
 

@@ -43,7 +43,8 @@ class Compiled:
         here = session()
         self._returns, self._is_users = returns, history is not None
         self._results: list[DType] = [] if returns is None else list(map(in_memory, leaves(returns)))
-        self._cells = packer(self._results)
+        self.cells = packer(self._results)
+        """The layout of its results."""
 
         def build(watcher: Watcher) -> tuple[Compilation, list[Declared]]:
             with Compilation(here.options.debug, watcher) as builder:
@@ -95,14 +96,11 @@ class Compiled:
         finally:
             for step in packing.afterwards:
                 step()
-        return None if self._returns is None else self.result()
-
-    def result(self) -> Any:
-        """What the latest launch of its program returned."""
-        kind, scalars = self._returns, self._device.results(self._cells, self.program.name)
+        if (kind := self._returns) is None:
+            return None
+        scalars = device.results(self.cells, program.name)
         if type(kind) is DType:
             return bool(scalars[0]) if kind is u1 else scalars[0]
-        assert kind is not None
         return assemble(kind, iter(scalars))
 
     def _refuse_copies(self, names: Iterable[str]) -> None:

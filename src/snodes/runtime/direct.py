@@ -1,10 +1,10 @@
-"""Reads and writes of single elements from Python, with as little as possible between it and the memory."""
+"""Reads and writes single elements from Python, where the host knows their addresses."""
 
 from __future__ import annotations
 
-import itertools
 import weakref
 from collections.abc import Sequence
+from operator import attrgetter, call
 from typing import Any
 
 import numpy as np
@@ -12,22 +12,23 @@ import numpy as np
 from snodes.frontend.compound import MatrixType, StructType, Type, flatten
 from snodes.frontend.matrix import Matrix
 from snodes.frontend.scalars import cast
-from snodes.ir.nodes import TICKS, Parameter
-from snodes.ir.optimisations import enabled
+from snodes.ir.nodes import Parameter
 from snodes.ir.statements import Pointer, lanes, parameter
-from snodes.ir.types import DType, Number, in_memory, pointer, u1
+from snodes.ir.types import SCALARS, DType, Number, in_memory, pointer, u1
 from snodes.layout import upkeep
-from snodes.layout.status import ATTENTION, FIRST_CELL, SHARED
+from snodes.layout.buffers import Buffer
+from snodes.layout.status import FIRST_CELL, SHARED
 from snodes.passes.launches import LaunchList
 from snodes.runtime import bulk
 from snodes.runtime.device import Device, Source
-from snodes.runtime.growth import Precaution, Way
-from snodes.runtime.program import Call, Inputs, Program, packer
-from snodes.runtime.queue import Launches
+from snodes.runtime.program import Program, packer
+from snodes.runtime.tensors import Tensor
 
 _MOST_SCALARS = 64
 """That one launch moves. Their addresses are among its arguments."""
-_REDO = Precaution(Way.redo)
+_VIEWS: dict[DType, Any] = {x: np.ctypeslib.as_ctypes_type(x.numpy).from_address for x in SCALARS}
+_MISFITS = (IndexError, TypeError, ValueError, NotImplementedError)
+_value_of = attrgetter("value")
 _programs: weakref.WeakKeyDictionary[Device, dict[object, Program]] = weakref.WeakKeyDictionary()
 
 
@@ -58,22 +59,61 @@ def scalars_for(kind: Type, new: Any) -> list[Any]:
     return flatten(kind, new)
 
 
+class Window:
+    """An array of scalars on the host, which Python indexes itself. Whoever uses it holds the lock.
+
+    It declines whatever is unusual, and leaves errors to the longer way.
+    """
+
+    def __init__(self, device: Device, buffer: Buffer, tensor: Tensor) -> None:
+        self._device, self._buffer, self._sizes = device, buffer, device.memory.sizes
+        self._view: Any = tensor.view().data
+
+    def read(self, key: Any) -> Any:
+        """None if it declines."""
+        if self._buffer in self._sizes and not self._device.recorder:
+            try:
+                if key is None:
+                    return self._view[()]
+                if (key if type(key) is int else min(key) if type(key) is tuple else -1) >= 0:
+                    return self._view[key]
+            except _MISFITS:
+                pass
+        return None
+
+    def write(self, key: Any, new: Any) -> bool:
+        """False if it declines."""
+        if type(new) in (float, int) and self._buffer in self._sizes and not self._device.recorder:
+            try:
+                if key is None or (key if type(key) is int else min(key) if type(key) is tuple else -1) >= 0:
+                    self._view[() if key is None else key] = new
+                    return True
+            except _MISFITS:
+                pass
+        return False
+
+
+def window(device: Device, buffer: Buffer, tensor: Tensor) -> Window | None:
+    """The profiler must see each read, as it would on a GPU."""
+    return Window(device, buffer, tensor) if device.backend.on_host and not device.trace.is_on else None
+
+
 class Scalars:
     """Moves scalars of these types, at addresses that the host knows. Whoever uses it holds the lock."""
 
     def __init__(self, device: Device, dtypes: Sequence[DType]) -> None:
         self._device, self._dtypes = device, tuple(dtypes)
         self._on_host = device.backend.on_host
-        self._types: list[Any] = [np.ctypeslib.as_ctypes_type(dtype.numpy) for dtype in dtypes]
+        self._views = [_VIEWS[dtype] for dtype in dtypes]
         self._cells, self._launches = packer(dtypes), dict[object, Program]()
 
     def read(self, addresses: Sequence[int]) -> Sequence[Number]:
         device = self._device
-        if device.recorder or device.trace.is_on or len(addresses) > _MOST_SCALARS:
+        if device.recorder or device.trace.is_on:
             return self._download(addresses)
         if self._on_host:
-            return [kind.from_address(at).value for kind, at in zip(self._types, addresses, strict=False)]
-        if len(addresses) == 1 and not device.queue.is_unchecked:
+            return [*map(_value_of, map(call, self._views, addresses))]
+        if len(addresses) > _MOST_SCALARS or (len(addresses) == 1 and not device.queue.is_unchecked):
             return self._download(addresses)
         # A launch puts them beside the status, so that one copy brings both.
         bulk.run(device, self._program(0, writes=False), addresses, None)
@@ -85,6 +125,9 @@ class Scalars:
     def _download(self, addresses: Sequence[int]) -> list[Number]:
         """Scalars of one type that lie side by side take one copy."""
         first, size = self._dtypes[0], self._dtypes[0].size
+        if len(addresses) == 1:
+            self._device.download(addresses[0], array := np.empty(1, first.numpy))
+            return [array.item()]
         if all(x is first for x in self._dtypes) and all(
             at == addresses[0] + n * size for n, at in enumerate(addresses)
         ):
@@ -101,8 +144,8 @@ class Scalars:
         """On a GPU, and in a step that is being captured, a launch does it in its turn."""
         device = self._device
         if self._on_host and not device.recorder:
-            for kind, at, x in zip(self._types, addresses, scalars, strict=False):
-                kind.from_address(at).value = x
+            for n, view in enumerate(self._views):
+                view(addresses[n]).value = scalars[n]
             return
         for first in range(0, len(addresses), _MOST_SCALARS):
             inputs = [*addresses[first : first + _MOST_SCALARS], *scalars[first : first + _MOST_SCALARS]]
@@ -135,35 +178,3 @@ def _mover(device: Device, dtypes: Sequence[DType], writes: bool) -> Program:
     name = "set" if writes else "get"
     task = upkeep.task(name, 1, build, obeys_halts=True)
     return device.program(f"element.{name}", LaunchList.of(task), addresses + scalars * writes)
-
-
-class Store:
-    """Runs a program that stores one element. That may run twice, so nothing is decided beforehand."""
-
-    def __init__(self, device: Device, program: Program, may_be_lent: bool) -> None:
-        self._device, self._program, self._launch = device, program, program.launches[0]
-        self._is_simple = (
-            len(program.launches) == 1
-            and not (self._launch.spoils or self._launch.asks or program.is_plain or may_be_lent)
-            and not (device.pools.limit or device.trace.is_on or device.options.debug)
-            and enabled("rehearsals")
-        )
-        self._demand = program.demand(0, [0] * len(program.inputs))
-        self._turns = itertools.cycle(range(1024))
-
-    def __call__(self, inputs: Inputs) -> None:
-        """Whoever calls it holds the lock."""
-        device, program = self._device, self._program
-        # Now and then it goes the long way, where the queue sees that its journal is not too long.
-        if not (self._is_simple and next(self._turns)):
-            return bulk.run(device, program, inputs, None)
-        queue, head = device.queue, device.reports.head
-        clock = queue.take_time(TICKS)
-        queue.forecast.follow(self._launch, self._demand)
-        try:
-            program.launch(clock + 1, queue.draw, inputs, 0, 1)
-        finally:
-            if head is None or head[ATTENTION]:
-                queue.note(Launches(Call(program, inputs, clock, queue.draw), 0, 1, _REDO), True)
-        if head is not None and head[ATTENTION]:
-            queue.collect()

@@ -41,7 +41,7 @@ def _refuse(*_: object) -> NoReturn:
 def _cut_off(device: Device) -> None:
     """A GPU's driver does not survive a fork, and may hang if it is called."""
     _inherited.append(device)
-    calls = ("compile", "load", "bind", "chain", "timed", "allocate", "upload", "download")
+    calls = ("compile", "load", "bind", "bind_serial", "chain", "timed", "allocate", "upload", "download")
     vars(device.backend).update(dict.fromkeys(calls, _refuse), free=lambda address: None, wait=lambda: None)
     vars(device.memory).pop("_mover", None)
     device.memory.is_cut_off, device.memory.epoch = True, device.memory.epoch + 1  # Programs now bind again.

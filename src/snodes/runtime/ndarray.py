@@ -20,7 +20,7 @@ from snodes.ir.types import DType
 from snodes.layout.buffers import Buffer
 from snodes.layout.level import MOST_CELLS
 from snodes.runtime import bulk
-from snodes.runtime.direct import Scalars, scalars_for
+from snodes.runtime.direct import Scalars, Window, scalars_for, window
 from snodes.runtime.session import LOCK, session
 from snodes.runtime.tensors import Shared, Tensor, packed_strides, to_host
 from snodes.runtime.trees import release_buffers, when_dropped
@@ -95,6 +95,7 @@ class Ndarray(Shared):
         if name in ("shape", "element_shape") and name in self.__dict__:
             if math.prod(new := sizes(new, least=0)) != math.prod(self.__dict__[name]):
                 raise ArgumentError(f"an ndarray cannot change its size, so its `{name}` cannot be {new}")
+            self.__dict__.pop("_window", None)
         elif not name.startswith("_") and "destroy" in self.__dict__ and name not in self.__dict__:
             warn(f"setting `{name}` on an ndarray changes none of its elements")
         self.__dict__[name] = new
@@ -173,6 +174,11 @@ class Ndarray(Shared):
     def _mover(self) -> Scalars:
         return Scalars(session(), [self.dtype] * math.prod(self.element_shape))
 
+    @cached_property
+    def _window(self) -> Window | None:
+        is_scalar = type(self._element) is DType and not self.element_shape
+        return window(session(), *self._as_tensor()) if is_scalar else None
+
     def _locate(self, key: Any) -> range:
         """The addresses of an element's scalars."""
         start, shape, flat, size = self._address, self.shape, 0, self.dtype.size
@@ -190,6 +196,8 @@ class Ndarray(Shared):
 
     def __getitem__(self, key: Any) -> Any:
         with LOCK:
+            if not building() and self._window and (found := self._window.read(key)) is not None:
+                return found
             addresses = self._locate(key)
             scalars = self._mover.read(addresses)
         if type(self._element) is DType:
@@ -205,6 +213,8 @@ class Ndarray(Shared):
 
     def __setitem__(self, key: Any, new: Any) -> None:
         with LOCK:
+            if not building() and self._window and self._window.write(key, new):
+                return
             addresses = self._locate(key)
             self._mover.write(addresses, scalars_for(self._element, new), bulk.Arrays(self))
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from snodes.analysis.demand import Values, most_turns
@@ -85,7 +86,8 @@ class Program:
             and all(each in memory.sizes or each is LOG for each in self._settled if isinstance(each, Buffer))
         )
 
-    def _refresh(self) -> None:
+    def refresh(self) -> None:
+        """Takes in the settled values as they are now."""
         memory = self._memory
         if not self.is_usable():
             raise LayoutError("this field's tree has been destroyed")
@@ -109,13 +111,13 @@ class Program:
 
     def values(self, inputs: Inputs) -> dict[Parameter, Number]:
         if self._epoch != self._memory.epoch:
-            self._refresh()
+            self.refresh()
         return {**(self._values or {}), **dict(zip(self.inputs, inputs, strict=True))}
 
     def demand(self, number: int, inputs: Inputs) -> dict[Pool, float]:
         """The most blocks that a launch can take from each pool."""
         if self._epoch != self._memory.epoch:
-            self._refresh()
+            self.refresh()
         limiting, found = [inputs[position] for position in self._limiting], self._demands.get(number)
         if found is None or found[0] != limiting:
             values, takes = self.values(inputs), self.launches[number].takes
@@ -125,9 +127,17 @@ class Program:
     def launch(self, clock: int, draw: int, inputs: Inputs, first: int, stop: int) -> None:
         """Starts these launches, of which the first runs at the time `clock`."""
         if self._epoch != self._memory.epoch:
-            self._refresh()
+            self.refresh()
         self._pack_inputs(self._arguments, 0, clock, draw, *inputs)
         self._launch(first, stop)
+
+    def starter(self) -> tuple[Callable[..., None], Callable[[], object]]:
+        """For one serial launch: a function that takes its time, its draw and the inputs, and one that starts
+        it. Whenever the memory's epoch has changed, `refresh` must come first.
+        """
+        self.refresh()
+        start = self._machine.backend.bind_serial(self._step(0, {}, self._arguments))
+        return partial(self._pack_inputs, self._arguments, 0), start
 
     def frozen(self, clock: int, draw: int, inputs: Inputs, number: int) -> Step:
         """One launch, with arguments of its own."""

@@ -129,3 +129,29 @@ def test_a_shorter_array_sets_the_length():
     x.from_numpy(np.array([3.0, 0.0]))
     assert cells(x) == {(0,): 3, (1,): 0}
     assert x.to_numpy().sum() == 3
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("run", [1, 5, 40, 1000])
+def test_neighbouring_iterations_may_share_a_list_or_skip_their_turn(run):
+    """Lanes that share a list make one atomic between them, wherever the runs of them begin and end."""
+    x, _ = lists(1000, 8)
+    slots, popped = (sn.field(sn.i32, shape=300) for _ in range(2))
+
+    @sn.kernel
+    def fill():
+        for n in slots:
+            if n % 7 != 3:
+                slots[n] = x[n // run % 4].append(n)
+
+    @sn.kernel
+    def drain():
+        for n in slots:
+            if n % 7 != 3:
+                popped[n] = x[n // run % 4].pop()
+
+    fill()
+    chosen, found = [n for n in range(300) if n % 7 != 3], slots.to_numpy()
+    assert cells(x) == {(n // run % 4, found[n]): n for n in chosen} and len(cells(x)) == len(chosen)
+    drain()
+    assert sorted(popped.to_numpy()[chosen]) == chosen and not cells(x)

@@ -1,12 +1,12 @@
 """Atomics on memory that threads share. They have no vector form, so lanes take turns."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from snodes.ir.nodes import Op, alignment
 from snodes.ir.types import DType
 from snodes_cpu.memory import is_private, moved, prefetch, running, store
-from snodes_cpu.writer import Writer, scalar_type, vector_type
+from snodes_cpu.writer import Writer, integers, scalar_type, vector_type
 
 
 def atomic(out: Writer, op: Op, is_used: bool) -> str:
@@ -23,12 +23,17 @@ def atomic(out: Writer, op: Op, is_used: bool) -> str:
         )
 
     operands = (op.args[0], *op.args[2:])
-    if out.width > 1:
+
+    def in_turn() -> str:
         if op.args[0] in out.shapes.varying:  # An atomic waits for its line, so ask for all the lines first.
             for lane in range(out.width):
                 address = out.pure(f"extractelement <{out.width} x ptr> {out.vector(op.args[0])}, i32 {lane}")
                 prefetch(out, moved(out, address, op.access.offset), nearest=True)
         return out.lane_by_lane(running(out, op), operands, op.type if is_used else None, on_one_lane)
+
+    if out.width > 1:
+        can_combine = op.access.crowded and (op.access.operator == "add" or not is_used)
+        return _together(out, op, is_used, in_turn) if can_combine and op.code == "atomic" else in_turn()
     element = scalar_type(op.type)
     old = out.stack(element)
     out.do(f"store {element} zeroinitializer, ptr {old}")
@@ -37,6 +42,38 @@ def atomic(out: Writer, op: Op, is_used: bool) -> str:
         if is_used:
             out.do(f"store {element} {result}, ptr {old}")
     return out.let(f"load {element}, ptr {old}")
+
+
+def _together(out: Writer, op: Op, is_used: bool, in_turn: Callable[[], str]) -> str:
+    """One atomic if all the lanes have the same address."""
+    width, kind, operator = out.width, vector_type(op.type, out.width), op.access.operator
+    mask, addresses, olds = out.spelt(running(out, op)), out.vector(op.args[0]), out.stack(kind)
+    out.do(f"store {kind} zeroinitializer, ptr {olds}")
+    with out.when(out.any(mask)):
+        bits = out.let(f"zext i{width} {out.bits(mask)} to i32")
+        lane = out.intrinsic("cttz.i32", "i32", ("i32", bits), ("i1", "true"))
+        address = out.let(f"extractelement <{width} x ptr> {addresses}, i32 {lane}")
+        others = out.let(f"icmp ne <{width} x ptr> {addresses}, {out.splat('ptr', address)}")
+        differ = out.any(out.both(mask, others))
+        with out.when(differ):
+            if found := in_turn():
+                out.do(f"store {kind} {found}, ptr {olds}")
+        with out.when(out.let(f"xor i1 {differ}, true")):
+            name, neutral = ("smax", op.type.low) if operator == "max" else (operator, 0)
+            operand = out.vector(op.args[2])
+            terms = out.let(f"select {out.mask_type} {mask}, {kind} {operand}, {kind} splat (i32 {neutral})")
+            total = out.intrinsic(f"vector.reduce.{name}.v{width}i32", "i32", (kind, terms))
+            old = update(out, op.type, operator, moved(out, address, op.access.offset), 4, [total])
+            if is_used:
+                below = integers("i32", [(1 << n) - 1 for n in range(width)])
+                earlier = out.let(f"and {kind} {out.splat('i32', bits)}, {below}")
+                steps = out.let(
+                    f"mul {kind} {operand}, {out.intrinsic(f'ctpop.v{width}i32', kind, (kind, earlier))}"
+                )
+                own = out.let(f"add {kind} {out.splat('i32', old)}, {steps}")
+                own = out.let(f"select {out.mask_type} {mask}, {kind} {own}, {kind} zeroinitializer")
+                out.do(f"store {kind} {own}, ptr {olds}")
+    return out.let(f"load {kind}, ptr {olds}")
 
 
 def _swap(out: Writer, word: str, size: int, address: str, expected: str, new: str) -> tuple[str, str]:

@@ -27,6 +27,10 @@ template <class T> INLINE T load_coherent(T* from) {
   return __hip_atomic_load(from, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
 }
 INLINE u1 any_in_lockstep(u1 condition) { return __any(condition); }
+INLINE i32 own_lane() { return __lane_id(); }
+INLINE u64 running_lanes() { return __ballot(1); }
+INLINE u64 lanes_where(u64, u1 condition) { return __ballot(condition); }
+INLINE i32 from_lane(u64, i32 x, i32 lane) { return __builtin_amdgcn_readlane(x, lane); }
 template <class T> INLINE T rounded_product(T a, T b) {
 #pragma clang fp contract(off)
   return a * b;
@@ -39,6 +43,10 @@ INLINE i32 saturate(f32 x) {
 #else
 template <class T> INLINE T load_coherent(T* from) { return *(volatile T*)from; }
 INLINE u1 any_in_lockstep(u1 condition) { return __any_sync(__activemask(), condition); }
+INLINE i32 own_lane() { return threadIdx.x % 32; }
+INLINE u64 running_lanes() { return __activemask(); }
+INLINE u64 lanes_where(u64 running, u1 condition) { return __ballot_sync(running, condition); }
+INLINE i32 from_lane(u64 running, i32 x, i32 lane) { return __shfl_sync(running, x, lane); }
 INLINE f32 rounded_product(f32 a, f32 b) { return __fmul_rn(a, b); }
 INLINE f64 rounded_product(f64 a, f64 b) { return __dmul_rn(a, b); }
 INLINE f32 quick_sqrt(f32 x) { asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
@@ -53,6 +61,38 @@ INLINE u32 compare_and_swap(u32* at, u32 expected, u32 wanted) { return atomicCA
 INLINE u64 compare_and_swap(u64* at, u64 expected, u64 wanted) { return atomicCAS(at, expected, wanted); }
 INLINE i64 compare_and_swap(i64* at, i64 expected, i64 wanted) {
   return atomicCAS((u64*)at, (u64)expected, (u64)wanted);
+}
+
+// The last of the threads in lockstep leads, and makes one atomic for those that have its address.
+struct Crowd {
+  u64 running;
+  i32 leader;
+  u1 has_me, follows;
+  __device__ Crowd(void* at) : running(running_lanes()), leader(63 - __clzll(running)) {
+    i32 low = (u64)at, high = (u64)at >> 32;
+    has_me = (leaders(low) == low) & (leaders(high) == high);
+    follows = has_me && own_lane() != leader;
+  }
+  __device__ i32 leaders(i32 x) { return from_lane(running, x, leader); }
+};
+INLINE i32 add_together(i32* at, i32 step) {
+  Crowd crowd(at);
+  u64 members = lanes_where(crowd.running, crowd.has_me);
+  i32 old = crowd.follows ? 0 : atomicAdd(at, crowd.has_me ? step * (i32)__popcll(members) : step);
+  u32 first = crowd.leaders(old);
+  return crowd.has_me ? first + step * (i32)__popcll(members & ((1ull << own_lane()) - 1)) : old;
+}
+INLINE i32 max_together(i32* at, i32 x) {
+  Crowd crowd(at);
+  i32 old = crowd.follows ? 0 : atomicMax(at, x);
+  i32 now = crowd.leaders(old > x ? old : x);
+  return !crowd.follows ? old : x > now ? atomicMax(at, x) : now;
+}
+INLINE i32 swap_together(i32* at, i32 expected, i32 wanted) {
+  Crowd crowd(at);
+  i32 old = crowd.follows ? 0 : atomicCAS(at, expected, wanted);
+  i32 now = crowd.leaders(old == expected ? wanted : old);
+  return crowd.follows ? now : old;
 }
 
 // An update that the hardware lacks, on the word that holds the value. No thread waits for another.

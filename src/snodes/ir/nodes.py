@@ -105,6 +105,11 @@ class Access(NamedTuple):
     """Of an addition: whether the task does nothing else to the region, so that it may wait until the end."""
     beside: tuple[object, ...] = ()
     """Of a wide access: the regions of its other values."""
+    crowded: bool = False
+    """Of an atomic on 32 bits: whether lanes often share the address, so that one had better act for all.
+
+    It is a `max`, an `or`, or an `add` or a `cas` of constants.
+    """
 
 
 @dataclass(eq=False)

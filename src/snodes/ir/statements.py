@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 
 from snodes.ir.builder import Builder, current
 from snodes.ir.nodes import Access, Function, Op, Parameter
+from snodes.ir.optimisations import applies
 from snodes.ir.types import DType, i32, pointer, u1, void
 from snodes.ir.values import Scalar, Value, cast, constant, unify, value
 
@@ -161,15 +162,19 @@ class Pointer:
         *,
         region: object = None,
         unordered: bool = False,
+        crowded: bool = False,
     ) -> Value:
-        args, access = self._operands(where, Access(region, operator=operator, unordered=unordered), operand)
-        return Value(current().emit("atomic", operand.dtype, args, access))
+        access = Access(region, operator=operator, unordered=unordered, crowded=applies("crowds", crowded))
+        return Value(current().emit("atomic", operand.dtype, *self._operands(where, access, operand)))
 
     def prefetch(self) -> None:
         current().emit("prefetch", void, (self.op,))
 
-    def compare_and_swap(self, expected: Value, new: Value, where: Scalar = True) -> Value:
-        return Value(current().emit("cas", new.dtype, *self._operands(where, Access(), expected, new)))
+    def compare_and_swap(
+        self, expected: Value, new: Value, where: Scalar = True, *, crowded: bool = False
+    ) -> Value:
+        access = Access(crowded=applies("crowds", crowded))
+        return Value(current().emit("cas", new.dtype, *self._operands(where, access, expected, new)))
 
 
 def int32(number: Scalar) -> Value:

@@ -133,7 +133,7 @@ class Blocks(Region):
     def take(self, origin: Coordinates) -> Value:
         """A free block for the cell at `origin`, or 0 if the pool has run out."""
         slot = Variable(int32(0))
-        position = self.counter(TAKEN).atomic("add", int32(1))
+        position = self.counter(TAKEN).atomic("add", int32(1), crowded=True)
         with when(position < parameter(self.capacity)):
             recycled = (self._header(position + 1) + _RECYCLED).load(i32)
             slot.set(select(recycled == 0, position + 1, recycled))
@@ -158,7 +158,7 @@ class Blocks(Region):
 
     def give_back(self, slot: Value) -> None:
         """Frees a zeroed block, in a task that takes none and that follows `remember_extent`."""
-        count = self.counter(TAKEN).atomic("add", int32(-1))
+        count = self.counter(TAKEN).atomic("add", int32(-1), crowded=True)
         (self._header(count) + _RECYCLED).store(slot)
         (self._header(slot) + _BIRTH).store(constant(i64, 0))
 

@@ -87,7 +87,7 @@ class Dynamic(Level):
         if self.axis in step.goal:
             index = step.goal[self.axis]
             with when(index >= container.load(i32, coherent=True)):
-                before = container.atomic("max", index + 1)
+                before = container.atomic("max", index + 1, crowded=True)
                 with serial(before // self.chunk, index // self.chunk) as skipped:
                     steps = self.items.steps(step.goal | {self.axis: skipped * self.chunk})
                     has_room.set(has_room & (activate_steps(container + 4, steps[len(self.path) :]) >= 0))
@@ -138,7 +138,7 @@ class Append(NodeAction):
         length = cell + -4
         index = Variable(int32(-1))
         with when(exists):
-            taken = length.atomic("add", int32(1))
+            taken = length.atomic("add", int32(1), crowded=True)
             with when((taken >= 0) & (taken < level.most)):
                 index.set(taken)
                 item, stored = walker.reach(level.items, [*prefix, taken], (*self.shift, 0), trusted=[level])
@@ -160,7 +160,7 @@ class Shorten(NodeAction):
 
     def emit(self, walker: Walker, operands: Sequence[Value]) -> Value:
         found = walker.find(self.level, self.level_coordinates(operands))
-        last = found.container.atomic("add", int32(-1), found.active) - 1
+        last = found.container.atomic("add", int32(-1), found.active, crowded=True) - 1
         with when(last < 0):
             found.container.atomic("add", int32(1), found.active)
             walker.reporter.report(

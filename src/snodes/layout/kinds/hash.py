@@ -79,7 +79,7 @@ class Hash(Level):
                 with when(self.pool.is_starved()):
                     leave(probe)
                 held.set(entry.compare_and_swap(constant(u64, 0), key))
-                keys = self.pool.counter(KEYS).atomic("add", int32(1), held == 0)
+                keys = self.pool.counter(KEYS).atomic("add", int32(1), held == 0, crowded=True)
                 with when(keys // 2 >= parameter(self.pool.capacity)):  # Stale keys are making runs long.
                     self.pool.starve()
             with when((held == 0) | (held == key)):

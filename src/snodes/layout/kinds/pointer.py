@@ -14,9 +14,9 @@ def claim(link: Pointer, step: Step) -> Value:
     with block("loop") as retry:
         with when(slot < 0):
             slot.set(link.load(i32, coherent=True))
-            is_starved = step.level.pool.is_starved()
-            with when((slot == 0) & ~is_starved):
-                slot.set(link.compare_and_swap(int32(0), int32(_BUSY)))
+            # Every thread of the device would wait for that one word, so only those read it that must.
+            with when(slot == 0), when(~step.level.pool.is_starved()):
+                slot.set(link.compare_and_swap(int32(0), int32(_BUSY), crowded=True))
                 with when(slot == 0):
                     slot.set(step.level.pool.take(step.coordinates))
                     link.atomic("exchange", slot.get())

@@ -210,6 +210,14 @@ class Level:
         """Activates the cell, however many threads race to. Zero if there is no room."""
         return value(True)
 
+    def has_marks(self, step: Step) -> bool:
+        """Whether the cell can be inactive although it has memory."""
+        return False
+
+    def mark(self, container: Pointer, step: Step, where: Value) -> None:
+        """Activates such a cell."""
+        raise NotImplementedError
+
     def deactivate(self, container: Pointer, step: Step) -> None:
         """Makes the cell inactive and zero. A later task frees the blocks that hung from it."""
         raise NotImplementedError

@@ -8,10 +8,11 @@ from typing import NamedTuple
 from snodes.errors import OutOfMemoryError, OutOfRangeError
 from snodes.ir.builder import current
 from snodes.ir.nodes import Function, alignment
+from snodes.ir.optimisations import applies
 from snodes.ir.statements import Pointer, Variable, block, call, int32, leave, outline, serial, when
 from snodes.ir.types import UNSIGNED, i32
-from snodes.ir.values import Scalar, Value, constant, maximum, select
-from snodes.layout.level import Level, Load, Step
+from snodes.ir.values import Scalar, Value, constant, maximum, select, value
+from snodes.layout.level import Level, Load, Pool, Step
 from snodes.layout.pool import Coordinates
 from snodes.layout.status import Message, Reporter, record_error
 
@@ -150,7 +151,7 @@ class Walker:
                     self.reporter.report(out_of_range(level, indices, shift), indices)
                 return found.cell, found.active, found.slot
             slot = Variable(found.slot)
-            with when(~found.active):
+            with when(~found.active & ~self._mark(level, goal, found, shrinking, trusted)):
                 is_item = not level.starts_node and (shrinking or level.head not in trusted)
                 slot.set(self.activate(level, indices, shift, is_item))
             if not shrinking:
@@ -164,6 +165,25 @@ class Walker:
         if shrinking:
             self.something_changed()
         return result
+
+    def _mark(
+        self, level: Level, goal: Coordinates, found: Found, shrinking: bool, trusted: Sequence[Level]
+    ) -> Value:
+        """Activates a cell whose block is there, which needs only a bit or a length. Gives whether it did."""
+        marked = [
+            step
+            for step in level.steps(goal)
+            if step.level.has_marks(step)
+            and (step.level.home is level.region or not step.level.implied_by_blocks)
+        ]
+        if len(marked) != 1 or (step := marked[0]).level in trusted:
+            return value(False)
+        if not applies("marks", step.level.implied_by_blocks or not shrinking):  # A list may lose its chunk.
+            return value(False)
+        has_block = found.in_range & (found.slot > 0 if isinstance(level.region, Pool) else True)
+        container = self.find(step.level, step.coordinates, not shrinking).container
+        step.level.mark(container, step, has_block & ~found.active)
+        return has_block
 
     def activate(
         self, level: Level, indices: Sequence[Value], shift: Sequence[int], fills_gap: bool = False

@@ -33,6 +33,13 @@ class Bitmasked(Level):
         word.atomic("or", bit, word.load(u32, coherent=True) & bit == 0)
         return value(True)
 
+    def has_marks(self, step: Step) -> bool:
+        return True
+
+    def mark(self, container: Pointer, step: Step, where: Value) -> None:
+        word, bit = self._bit(container, step)
+        word.atomic("or", bit, where, crowded=True)
+
     def deactivate(self, container: Pointer, step: Step) -> None:
         word, bit = self._bit(container, step)
         zero(self.cell(container, step.position), self.cell_bytes)

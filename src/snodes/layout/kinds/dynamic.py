@@ -93,6 +93,13 @@ class Dynamic(Level):
                     has_room.set(has_room & (activate_steps(container + 4, steps[len(self.path) :]) >= 0))
         return has_room.get()
 
+    def has_marks(self, step: Step) -> bool:
+        return self.axis in step.goal
+
+    def mark(self, container: Pointer, step: Step, where: Value) -> None:
+        """Whoever took the item's chunk has seen to the chunks before it."""
+        container.atomic("max", step.goal[self.axis] + 1, where, crowded=True)
+
     def deactivate(self, container: Pointer, step: Step) -> None:
         zero(container + 4, self.container_bytes() - 4)
         fence()  # Whoever appends to the empty list links its chunk after these zeros.

@@ -6,6 +6,8 @@ from helpers import blocks_taken, cells, every_grid, nonzero
 
 import snodes as sn
 from amd import device
+from snodes.layout import pool
+from snodes.runtime.session import session
 
 pytestmark = pytest.mark.usefixtures("arch")
 
@@ -89,6 +91,49 @@ def test_deactivating_zeroes_and_frees_everything_below(kind):
     assert (blocks_taken(below), blocks_taken(chunks)) == (1, 0)
     x[13] = 5
     assert (cells(x), items[1].length(), x[12]) == ({(13,): 5, (20,): 3}, 0, 0)
+
+
+@pytest.mark.parametrize("kind", ["pointer", "hash", "dynamic"])
+@pytest.mark.parametrize(("cells_a_block", "freed"), [(8, 3), (8, 40), (128, 5), (8192, 2)])
+def test_freed_blocks_come_back_empty_whether_few_or_many_were_unlinked(
+    monkeypatch, kind, cells_a_block, freed
+):
+    monkeypatch.setattr(pool, "_MOST_SUSPECTS", 16)
+    x, count = sn.field(sn.i32), freed + 4
+    if kind == "dynamic":
+        node = pooled = sn.root.dense(sn.i, 64).dynamic(sn.j, cells_a_block, cells_a_block).place(x)
+    else:
+        node = pooled = sn.root.hash(sn.i) if kind == "hash" else sn.root.pointer(sn.i, 64)
+        node.dense(sn.j, cells_a_block).place(x)
+
+    @sn.kernel
+    def fill(first: int):
+        for n, item in sn.ndrange(count, (first, cells_a_block)):
+            x[n, item] = 1
+
+    @sn.kernel
+    def free():
+        for n in range(2 * freed):
+            sn.deactivate(node, n // 2 + 2)
+
+    fill(0)
+    free()
+    assert blocks_taken(pooled) == 4
+    fill(cells_a_block - 1)
+    sums = x.to_numpy(lo=(0, 0), hi=(count, cells_a_block)).sum(axis=1)
+    assert sums.tolist() == [cells_a_block] * 2 + [1] * freed + [cells_a_block] * 2
+    assert blocks_taken(pooled) == count
+
+
+def test_only_the_blocks_that_were_unlinked_are_examined():
+    x, node = sn.field(sn.i32), sn.root.pointer(sn.i, 4).pointer(sn.i, 16)
+    node.dense(sn.i, 4).place(x)
+    x.from_numpy(np.ones(256, np.int32))
+    sn.deactivate(node, 9)
+    assert blocks_taken(node) == 63
+    counters = np.empty(pool._TO_EXAMINE + 1, np.int32)
+    session().backend.download(session().memory.address(node._level.pool.headers), counters)
+    assert counters[-1] == 1
 
 
 @every_grid

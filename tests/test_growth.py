@@ -275,3 +275,24 @@ def test_on_the_host_address_space_and_memory_follow_the_live_blocks(arch, tmp_p
         pytest.skip("a GPU has memory of its own")
     script = HOST_MEMORY.replace("LIMITED", str(limited))
     assert run_script(tmp_path / "memory.py", script) == ("True True\n", "")
+
+
+@pytest.mark.core
+def test_blocks_that_a_halted_launch_unlinked_keep_their_values_for_its_second_run(ways):
+    x, moved, top = sn.field(sn.i32), sn.field(sn.i32), sn.root.pointer(sn.i, 64)
+    top.dense(sn.i, 4).place(x)
+    sn.root.pointer(sn.i, 64).dense(sn.i, 4).place(moved)
+    x.from_numpy(np.arange(256))
+
+    @sn.kernel
+    def move(stop: int):
+        for n in range(64):
+            if n < stop:
+                moved[4 * n] += x[4 * n + 1]
+                sn.deactivate(top, n)
+
+    move(1)
+    sn.sync()  # The backup has its memory now, so the loop itself is what halts.
+    move(64)
+    assert nonzero(moved) == {(4 * n,): 4 * n + 1 for n in range(64)} and Way.back_up in ways
+    assert blocks_taken(top) == 0

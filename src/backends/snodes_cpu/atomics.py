@@ -59,7 +59,7 @@ def _together(out: Writer, op: Op, is_used: bool, in_turn: Callable[[], str]) ->
             if found := in_turn():
                 out.do(f"store {kind} {found}, ptr {olds}")
         with out.when(out.let(f"xor i1 {differ}, true")):
-            name, neutral = ("smax", op.type.low) if operator == "max" else (operator, 0)
+            name, neutral = {"max": ("smax", op.type.low), "and": ("and", -1)}.get(operator, (operator, 0))
             operand = out.vector(op.args[2])
             terms = out.let(f"select {out.mask_type} {mask}, {kind} {operand}, {kind} splat (i32 {neutral})")
             total = out.intrinsic(f"vector.reduce.{name}.v{width}i32", "i32", (kind, terms))

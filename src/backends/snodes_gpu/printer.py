@@ -215,7 +215,7 @@ class _Printer:
             at = f"({kind}*){address}"
             if op.code == "load":
                 action = f"load_coherent({at})" if access.coherent else f"*{at}"
-            elif access.crowded and access.operator != "or":
+            elif access.crowded and access.operator not in ("and", "or"):
                 action = f"{access.operator or 'swap'}_together({', '.join([at, *args[2:]])})"
             elif op.code == "cas":
                 action = f"compare_and_swap({at}, {args[2]}, {args[3]})"

@@ -5,8 +5,12 @@ inactive cell, so such a task is followed by one that zeroes those. A pooled cel
 unlinked with the stray value in it.
 """
 
+from collections.abc import Collection
+from dataclasses import replace
+
 from snodes.analysis.effects import action_of, indices_of, invariants, parallel_loop, separates, storage_of
 from snodes.ir.nodes import Block, Op, walk
+from snodes.layout.actions import Deactivate
 from snodes.layout.level import Level
 from snodes.layout.storage import Place
 
@@ -34,3 +38,10 @@ def contested_levels(body: Block) -> list[Level]:
         if writes and not (len(cells) == 1 and separates(cells.pop()[2], loop, varying)):
             found.append(level)
     return found
+
+
+def mark_contested(body: Block, levels: Collection[Level]) -> None:
+    """Tells the deactivations in these levels to take care."""
+    for op in walk(body):
+        if isinstance(op.attr, Deactivate) and op.attr.level in levels:
+            op.attr = replace(op.attr, is_contested=True)

@@ -108,7 +108,7 @@ class Access(NamedTuple):
     crowded: bool = False
     """Of an atomic on 32 bits: whether lanes often share the address, so that one had better act for all.
 
-    It is a `max`, an `or`, or an `add` or a `cas` of constants.
+    It is a `max`, an `and`, an `or`, or an `add` or a `cas` of constants.
     """
 
 

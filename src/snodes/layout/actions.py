@@ -75,12 +75,17 @@ class ActivateInBlock(NodeAction):
         return exists
 
 
+@dataclass(frozen=True, repr=False)
 class Deactivate(NodeAction):
+    is_contested: bool = False
+    """Whether another thread may write to the cell meanwhile. The compiler finds that out."""
     shrinks = unlinks = True
 
     def emit(self, walker: Walker, operands: Sequence[Value]) -> None:
         found = walker.find(self.level, self.level_coordinates(operands))
         with when(found.active):
-            self.level.deactivate(found.container, found.step)
+            self.level.deactivate(found.container, found.step, self.is_contested)
+            for pool in () if self.level.names_suspects else self.level.pools():
+                pool.suspect_all()
         with when(~found.in_range):
             walker.reporter.report(out_of_range(self.level, operands, self.shift), operands)

@@ -63,6 +63,8 @@ class Level:
     """Whether the container is all zeros once each cell is deactivated."""
     implied_by_blocks: ClassVar[bool] = True
     """Whether every cell in a live block somewhere below is active as far as this level goes."""
+    names_suspects: ClassVar[bool] = False
+    """Whether `deactivate` tells the pools which blocks it unlinks. If not, all of theirs are examined."""
     relinks: ClassVar[bool] = False
     """Whether the container's size follows the pool's, so that growth rebuilds it through `link`."""
     takes_nodes: ClassVar[bool] = True
@@ -218,8 +220,23 @@ class Level:
         """Activates such a cell."""
         raise NotImplementedError
 
-    def deactivate(self, container: Pointer, step: Step) -> None:
-        """Makes the cell inactive and zero. A later task frees the blocks that hung from it."""
+    def deactivate(self, container: Pointer, step: Step, is_contested: bool) -> None:
+        """Makes the cell inactive and zero. A later task frees the blocks that hung from it.
+
+        A cell `is_contested` if another thread may write to it meanwhile.
+        """
+        raise NotImplementedError
+
+    def unlink(self, container: Pointer, step: Step) -> None:
+        """Deactivates a cell of a level that has `only_links`, for a task that frees the block itself."""
+        raise NotImplementedError
+
+    def note_words(self) -> int:
+        """In how many words a container notes its contested cells, if it does."""
+        return 0
+
+    def scrub(self, container: Pointer, word: Value) -> None:
+        """Zeroes those of the cells in one word of notes that have stayed inactive, and forgets them."""
         raise NotImplementedError
 
     def length(self, container: Pointer, load: Load) -> Value:

@@ -5,7 +5,7 @@ of equal blocks, and its cells hold 32-bit slots into that pool, so a pool can m
 
     data      | slot 0: zeros | slot 1 | slot 2 | ...
     headers   | counters | unused | birth i64, recycled i32, origin i32 for each axis | ...
-    counters  | taken | peak | keys in a table | ordered | tally | ... | starved |          (each an i32)
+    counters  | taken | peak | keys in a table | ordered | tally | ... | starved | ... |    (each an i32)
 
 Rules for concurrent access:
 
@@ -18,6 +18,8 @@ Rules for concurrent access:
   waits for a block.
 - The `recycled` words form a stack of free slots that starts at position `taken`. A zero at
   position n stands for the slot n + 1, which has never been used.
+- A task that unlinks a block lists it as a *suspect*, or says that all blocks are. The tasks of
+  `upkeep.reclaim` follow, and free the suspects that are really lost.
 """
 
 from __future__ import annotations
@@ -40,6 +42,8 @@ Count = TypeVar("Count", int, Value)
 COUNTER_BYTES = 256
 TAKEN, PEAK, KEYS, ORDERED, TALLY, STARVED = 0, 1, 2, 3, 4, 32
 """`TALLY` serves the tasks that look after the pool. `STARVED` is mostly read, so it has a line of cache."""
+_LISTED, _ALL_SUSPECT, _TO_EXAMINE, _TAKEN_BEFORE = 48, 33, 5, 6
+_MOST_SUSPECTS = 4096
 MOST_BLOCKS = 2**31 - 2**20
 _BIRTH, _RECYCLED, _ORIGIN = 0, 8, 12
 
@@ -76,6 +80,8 @@ class Blocks(Region):
         self.headers = Buffer(f"{name}.headers", lambda: self.headers_bytes(cast(self.extent(), i64)))
         self.order = Workspace(f"{name}.order")
         """A better order in which to visit the first `ORDERED` slots."""
+        self.suspects = Buffer(f"{name}.suspects")
+        self.suspects_bytes = 4 * _MOST_SUSPECTS
         self.header_bytes = round_up(_ORIGIN + 4 * len(shape.axes), 8)
 
     def data_bytes(self, blocks: Count) -> Count:
@@ -153,11 +159,42 @@ class Blocks(Region):
     def is_starved(self) -> Value:
         return self.counter(STARVED).load(i32, coherent=True) != 0
 
-    def remember_extent(self) -> None:
+    def suspect(self, slot: Value) -> None:
+        """For the one thread that has unlinked the block."""
+        position = self.counter(_LISTED).atomic("add", int32(1), crowded=True)
+        self.suspects.start.at(position, 4).store(slot, position < _MOST_SUSPECTS)
+
+    def suspect_all(self, where: Scalar = True) -> None:
+        flag = self.counter(_ALL_SUSPECT)
+        flag.store(int32(1), (flag.load(i32) == 0) & where)
+
+    def start_reclaiming(self) -> None:
+        """For one thread, in a task of its own."""
+        listed, is_all = (self.counter(which).load(i32) for which in (_LISTED, _ALL_SUSPECT))
+        self.counter(_TO_EXAMINE).store(select((is_all != 0) | (listed > _MOST_SUSPECTS), int32(-1), listed))
+        self.counter(_TAKEN_BEFORE).store(self.counter(TAKEN).load(i32))
         self.counter(PEAK).store(self.extent(unchanging=False))
+        for which in (_LISTED, _ALL_SUSPECT):
+            self.counter(which).store(int32(0))
+
+    def suspect_count(self) -> Value:
+        listed = self.counter(_TO_EXAMINE).load(i32, movable=True)
+        return select(listed < 0, self.extent(), narrow(listed, 0, _MOST_SUSPECTS + 1))
+
+    def suspect_at(self, number: Value) -> Value:
+        is_listed = self.counter(_TO_EXAMINE).load(i32, movable=True) >= 0
+        return select(is_listed, self.suspects.start.at(number, 4).load(i32, is_listed), number + 1)
+
+    def freed_count(self) -> Value:
+        """How many blocks have been given back since `start_reclaiming`."""
+        before, now = (self.counter(which).load(i32, movable=True) for which in (_TAKEN_BEFORE, TAKEN))
+        return minimum(maximum(before - now, 0), parameter(self.capacity))
+
+    def freed_at(self, number: Value) -> Value:
+        return (self._header(self.counter(TAKEN).load(i32, movable=True) + number + 1) + _RECYCLED).load(i32)
 
     def give_back(self, slot: Value) -> None:
-        """Frees a zeroed block, in a task that takes none and that follows `remember_extent`."""
+        """Frees a block, in a task that takes none and follows `start_reclaiming`. The next must zero it."""
         count = self.counter(TAKEN).atomic("add", int32(-1), crowded=True)
         (self._header(count) + _RECYCLED).store(slot)
         (self._header(slot) + _BIRTH).store(constant(i64, 0))
@@ -168,5 +205,5 @@ class Blocks(Region):
         (self._header(slot) + _RECYCLED).store(int32(0))
 
     def restart(self) -> None:
-        for which in (TAKEN, PEAK, KEYS, ORDERED, TALLY):
+        for which in (TAKEN, PEAK, KEYS, ORDERED, TALLY, _LISTED, _ALL_SUSPECT, _TO_EXAMINE, _TAKEN_BEFORE):
             self.counter(which).store(int32(0))

@@ -84,6 +84,11 @@ def halted_earlier() -> Value:
     return (halt != 0) & (halt != clock())
 
 
+def is_wanting() -> Value:
+    """For a task that asks for no room itself: whether an earlier one has found none."""
+    return word(WANTING).load(i64, movable=True) != 0
+
+
 def _raise_flag(which: int) -> None:
     word(which).store(constant(i64, 1))
 

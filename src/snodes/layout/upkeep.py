@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -14,14 +15,16 @@ from snodes.ir.statements import Pointer, barrier, groups, int32, lanes, when
 from snodes.ir.types import UNSIGNED, i32, i64
 from snodes.ir.values import Scalar, Value, cast, constant, maximum, minimum, value
 from snodes.layout.buffers import Buffer
-from snodes.layout.domains import Cells
+from snodes.layout.domains import Cells, unravel
 from snodes.layout.level import Level, Pool
 from snodes.layout.pool import TALLY
-from snodes.layout.status import Reporter, Workspace, halted_earlier
+from snodes.layout.status import Reporter, Workspace, halted_earlier, is_wanting
 from snodes.layout.walk import Found, Walker, descend, zero
 
 _PIECE_WORDS = 2048
 """How much one group clears, so that a few huge blocks still use every core."""
+_FEW_WORDS = 32
+"""Things smaller than this would leave most of a team idle, so a group clears several."""
 
 Job = tuple[Value, Callable[[Value], None]]
 """A number of groups, and what to do in one."""
@@ -80,36 +83,51 @@ def _forget_blocks(pool: Pool, schedule: Schedule) -> Job:
     def forget(group: Value) -> None:
         with lanes(minimum(pool.extent() - int32(group) * size, size)) as lane:
             slot = int32(group) * size + lane + 1
-            with when(live := level.only_links and pool.birth(slot, unchanging=False) != 0):
-                found = _locate(pool, slot, value(live))
-                with when(found.slot == slot):
-                    level.deactivate(found.container, found.step)
+            if level.only_links:
+                with when(live := pool.birth(slot, unchanging=False) != 0):
+                    found = _locate(pool, slot, live)
+                    with when(found.slot == slot):
+                        level.unlink(found.container, found.step)
             pool.forget(slot)
 
     return (pool.extent() + (size - 1)) // size, forget
 
 
+def _container_count(level: Level) -> Value:
+    """Those in free blocks count too."""
+    blocks = cast(level.home.extent() if isinstance(level.home, Pool) else 1, i64)
+    return blocks * math.prod(each.count for each in level.path[:-1] if each.home is level.home)
+
+
+def _container(level: Level, number: Value) -> Pointer:
+    above = [each for each in level.path[:-1] if each.home is level.home]
+    slot, *positions = unravel(number, [0, *(each.count for each in above)])
+    cell = level.home.block(slot + 1)
+    for each, position in zip(above, positions, strict=True):
+        cell = each.cell(cell + each.offset, position)
+    return cell + level.offset
+
+
 def _zero_containers(level: Level) -> Job:
-    assert level.parent is not None
-    parent = Cells(level.parent) if level.parent.path else None
     size = level.container_bytes_now()
     word = min(alignment(level.home.block(0).op, level.offset | level.container_bytes()), 8)
     word = min([word, *(each.cell_bytes & -each.cell_bytes for each in level.path[:-1])])
     word = min([word, *(each.offset & -each.offset or 8 for each in level.path)])
     pieces = cast((value(size) + (word * _PIECE_WORDS - 1)) // (word * _PIECE_WORDS), i64)
-    blocks = cast(level.home.extent() if isinstance(level.home, Pool) else 1, i64)
-    containers = parent.count if parent else 1
 
     def clear_piece(group: Value) -> None:
-        container = group // pieces
-        cell = level.home.block(container // containers + 1)
-        if parent:
-            visit = parent.visit(dict.fromkeys(parent.extents, int32(0)), container % containers)
-            for each, position in zip(parent.inner, visit.positions, strict=True):
-                cell = each.cell(cell + each.offset, position)
-        _zero_piece(cell + level.offset, size, word, group % pieces)
+        _zero_piece(_container(level, group // pieces), size, word, group % pieces)
 
-    return blocks * containers * pieces, clear_piece
+    def clear_several(group: Value) -> None:
+        words = level.container_bytes() // word
+        first = group * _PIECE_WORDS
+        with lanes(minimum(_container_count(level) * words - first, _PIECE_WORDS)) as lane:
+            at = _container(level, (first + lane) // words).at((first + lane) % words, word)
+            at.store(constant(UNSIGNED[8 * word], 0))
+
+    if isinstance(size, int) and size // word < _FEW_WORDS:
+        return (_container_count(level) * (size // word) + (_PIECE_WORDS - 1)) // _PIECE_WORDS, clear_several
+    return _container_count(level) * pieces, clear_piece
 
 
 def _sparse_tops(level: Level) -> Iterator[Level]:
@@ -188,38 +206,73 @@ def back_up(buffers: Sequence[Buffer], spare: Workspace, schedule: Schedule) -> 
 
 
 def reclaim(pools: Sequence[Pool], schedule: Schedule) -> list[Task]:
-    """Frees each block that the walk to its origin no longer finds."""
+    """Frees each suspect block that the walk to its origin no longer finds."""
 
-    def remember_extents() -> None:
+    def start() -> None:
         with lanes(1):
             for pool in pools:
-                pool.remember_extent()
+                pool.start_reclaiming()
 
-    sweeps = [_sweep(pool, schedule) for pool in pools]
-    return [task("before reclaiming", 1, remember_extents), *sweeps] if pools else []
+    def give_back() -> None:
+        _share_out([_give_back_lost(pool, schedule) for pool in pools])
+
+    def zero_freed() -> None:
+        _share_out([_zero_freed(pool) for pool in pools])
+
+    stages = [("before reclaiming", 1, start), ("reclaim", schedule.team, give_back)]
+    return [_after_deactivating(*each) for each in [*stages, ("zero", schedule.team, zero_freed)] if pools]
 
 
-def _sweep(pool: Pool, schedule: Schedule) -> Task:
-    def build() -> None:
-        with groups(pool.extent()) as number:
-            slot = number + 1
+def _after_deactivating(name: str, team: int, build: Callable[[], None]) -> Task:
+    """It tidies up after an error too, but not after a launch that will be undone."""
+
+    def unless_wanting() -> None:
+        with when(~is_wanting()):
+            build()
+
+    return task(name, team, unless_wanting)
+
+
+def _give_back_lost(pool: Pool, schedule: Schedule) -> Job:
+    size, count = schedule.team, pool.suspect_count()
+
+    def examine(group: Value) -> None:
+        with lanes(minimum(count - int32(group) * size, size)) as lane:
+            slot = pool.suspect_at(int32(group) * size + lane)
             live = pool.birth(slot, unchanging=False) != 0
-            barrier()
-            with when(live):  # noqa: SIM117
-                with when(_locate(pool, slot, live).slot != slot):
-                    with lanes(pool.block_bytes // 8) as lane:
-                        pool.block(slot).at(lane, 8).store(constant(i64, 0))
-                    with lanes(1):
-                        pool.give_back(slot)
+            with when(live), when(_locate(pool, slot, live).slot != slot):
+                pool.give_back(slot)
 
-    return task("reclaim", min(schedule.team, 64), build)
+    return (count + (size - 1)) // size, examine
 
 
-def scrub(level: Level, schedule: Schedule) -> Task:
+def _zero_freed(pool: Pool) -> Job:
+    """A group takes a piece of a large block, or several small ones."""
+    count, words = pool.freed_count(), pool.block_bytes // 8
+    pieces, blocks = -(-words // _PIECE_WORDS), max(_PIECE_WORDS // words, 1)
+
+    def zero_piece(group: Value) -> None:
+        _zero_piece(pool.block(pool.freed_at(int32(group // pieces))), pool.block_bytes, 8, group % pieces)
+
+    def zero_blocks(group: Value) -> None:
+        first = int32(group) * blocks
+        with lanes(minimum(count - first, blocks) * words) as lane:
+            pool.block(pool.freed_at(first + lane // words)).at(lane % words, 8).store(constant(i64, 0))
+
+    if words < _FEW_WORDS:
+        return (count + (blocks - 1)) // blocks, zero_blocks
+    return cast(count, i64) * pieces, zero_piece
+
+
+def scrub(level: Level, schedule: Schedule) -> list[Task]:
     """Zeroes what writes that lost a race with a deactivation left in a node's inactive cells."""
-    cells = Cells(level.last)
 
-    def build() -> None:
+    def by_notes() -> None:
+        words = level.note_words()
+        with spread(schedule, _container_count(level) * words) as number:
+            level.scrub(_container(level, number // words), number % words)
+
+    def every_cell(cells: Cells) -> None:
         pool = cells.region if isinstance(cells.region, Pool) else None
         with spread(schedule, cast(pool.extent() if pool else 1, i64) * cells.count) as number:
             slot = int32(number // cells.count) + 1
@@ -227,9 +280,13 @@ def scrub(level: Level, schedule: Schedule) -> Task:
             with when(~cells.is_active(Walker(Reporter()), block, visit, True)):
                 for each, position in zip(cells.inner, visit.positions, strict=True):
                     block = each.cell(block + each.offset, position)
-                zero(block, level.last.cell_bytes, sparingly=True)
+                zero(block, cells.level.cell_bytes, sparingly=True)
 
-    return task("scrub", schedule.team, build)
+    # A cell that is active again may hold inactive ones, of which nobody has taken note.
+    inner = [x for x in level.below() if x is not level and x.note_words() and x.home is level.home]
+    builds = [by_notes if level.note_words() else partial(every_cell, Cells(level.last))]
+    builds += [partial(every_cell, Cells(each)) for each in inner]
+    return [_after_deactivating("scrub", schedule.team, build) for build in builds]
 
 
 def relink(pool: Pool, schedule: Schedule) -> Task:

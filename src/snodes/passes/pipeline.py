@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from types import MappingProxyType
 
-from snodes.analysis.contention import contested_levels
+from snodes.analysis.contention import contested_levels, mark_contested
 from snodes.analysis.demand import find_demand
 from snodes.analysis.effects import Effects, parallel_loop
 from snodes.analysis.reruns import Reruns
@@ -66,6 +66,7 @@ def _plan_task(
     pools = list(dict.fromkeys(level.pool for level in unlinked))
     spoiled, kept = reruns.spoiled(), reruns.slice()
     round_each_product(kept or ())
+    mark_contested(body, contested)
     task = Task(body, team_size(body, schedule))
     find_reductions(task, passive)  # Before tiles, which would take these updates otherwise.
     launch = _finish(task, schedule, reporter, passive, pools)
@@ -75,7 +76,7 @@ def _plan_task(
         spoils=launch.lasting if spoiled is None else launch.lasting & spoiled,
         rehearsal=rehearsal if launch.takes and kept is not None else None,
     )
-    yield from (Launch.of(upkeep.scrub(level, schedule)) for level in contested)
+    yield from (Launch.of(each) for level in contested for each in upkeep.scrub(level, schedule))
     yield from (Launch.of(each, frees=pools) for each in upkeep.reclaim(pools, schedule))
 
 

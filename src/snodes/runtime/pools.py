@@ -78,6 +78,7 @@ class Pools:
         )
         self.enough[pool] = min(level.most_cells, self.ceiling[pool])
         self._memory.allocate(pool.order, 0)
+        self._memory.allocate(pool.suspects, pool.suspects_bytes, zeroed=False)
         if min(level.reserve, level.most_cells) > self._room(pool):
             raise OutOfMemoryError(
                 f"there is no room for `capacity={level.reserve}` on a {level.head.kind} node"
@@ -87,7 +88,7 @@ class Pools:
 
     def close(self, pool: Pool) -> None:
         self._set_capacity(pool, 0)
-        self._memory.release(pool.data, pool.headers, pool.order)
+        self._memory.release(pool.data, pool.headers, pool.order, pool.suspects)
         for table in (self.ceiling, self.enough, self._capacities, self._relinkers):
             table.pop(pool, None)
 

@@ -17,7 +17,7 @@ from snodes.layout.actions import Activate, NodeAction
 from snodes.layout.buffers import round_up
 from snodes.layout.domains import Cells
 from snodes.layout.kinds.dense import Dense
-from snodes.layout.kinds.pointer import PointerLevel
+from snodes.layout.kinds.pointer import PointerLevel, drop
 from snodes.layout.level import MOST_CELLS, Level, Load, Step
 from snodes.layout.lifetime import Lifetime
 from snodes.layout.status import Message
@@ -31,7 +31,7 @@ class Dynamic(Level):
     """The level that holds the length. Its coordinates are those of a whole list."""
 
     kind = "dynamic"
-    sparse = True
+    sparse = names_suspects = True
     implied_by_blocks = takes_nodes = False
 
     def __init__(self, layout: Lifetime, parent: Level, axis: int, most: int, chunk: int | None) -> None:
@@ -100,9 +100,14 @@ class Dynamic(Level):
         """Whoever took the item's chunk has seen to the chunks before it."""
         container.atomic("max", step.goal[self.axis] + 1, where, crowded=True)
 
-    def deactivate(self, container: Pointer, step: Step) -> None:
-        zero(container + 4, self.container_bytes() - 4)
-        fence()  # Whoever appends to the empty list links its chunk after these zeros.
+    def deactivate(self, container: Pointer, step: Step, is_contested: bool) -> None:
+        (links,) = self.children
+        with serial(0, links.count) as position:
+            link = (container + 4).at(position, 4)
+            with when(link.load(i32, coherent=True) != 0):
+                drop(link, links)
+        if is_contested:
+            fence()  # Whoever appends to the empty list links its chunk after these zeros.
         container.atomic("and", int32(0))
 
     def fill_gaps(self) -> None:

@@ -12,7 +12,7 @@ from snodes.errors import LayoutError
 from snodes.ir.statements import Pointer, Variable, block, int32, leave, otherwise, parameter, serial, when
 from snodes.ir.types import i32, i64, u32, u64
 from snodes.ir.values import Scalar, Value, cast, constant, maximum
-from snodes.layout.kinds.pointer import claim
+from snodes.layout.kinds.pointer import claim, drop
 from snodes.layout.level import Level, Load, Step
 from snodes.layout.lifetime import Lifetime
 from snodes.layout.pool import KEYS, Count
@@ -25,7 +25,7 @@ _PROBES = 128
 
 class Hash(Level):
     kind = "hash"
-    sparse = pooled = relinks = True
+    sparse = pooled = relinks = names_suspects = True
 
     def __init__(self, layout: Lifetime, parent: Level, axes: Collection[int]) -> None:
         if parent.parent is not None:
@@ -100,9 +100,9 @@ class Hash(Level):
             self.pool.starve()
         return slot.get()
 
-    def deactivate(self, container: Pointer, step: Step) -> None:
+    def deactivate(self, container: Pointer, step: Step, is_contested: bool) -> None:
         link, present = self._find(container, step, lambda at, dtype: at.load(dtype, coherent=True))
-        link.store(int32(0), present)
+        drop(link, self, present)
 
     def link(self, container: Pointer, step: Step, slot: Value) -> None:
         link, has_room = self._insert(container, step)

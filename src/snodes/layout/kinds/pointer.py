@@ -2,7 +2,7 @@
 
 from snodes.ir.statements import Pointer, Variable, block, int32, leave, on_any_thread, when
 from snodes.ir.types import i32
-from snodes.ir.values import Value, maximum
+from snodes.ir.values import Scalar, Value, maximum
 from snodes.layout.level import Level, Load, Step
 
 _BUSY = -1
@@ -26,9 +26,21 @@ def claim(link: Pointer, step: Step) -> Value:
     return slot.get()
 
 
+def drop(link: Pointer, level: Level, where: Scalar = True) -> None:
+    """Empties a link, and tells the pools which blocks may have lost their cell."""
+    slot = link.atomic("exchange", int32(0), where)
+    own, *below = level.pools()
+    with when(slot > 0):
+        own.suspect(slot)
+    with when(slot < 0):  # Two threads may now take a block for the cell, and one of those will be lost.
+        own.suspect_all()
+    for pool in below:
+        pool.suspect_all(slot != 0)
+
+
 class PointerLevel(Level):
     kind = "pointer"
-    sparse = pooled = only_links = True
+    sparse = pooled = only_links = names_suspects = True
 
     def container_bytes(self) -> int:
         return 4 * self.count
@@ -42,5 +54,8 @@ class PointerLevel(Level):
     def activate(self, container: Pointer, step: Step) -> Value:
         return claim(container.at(step.position, 4), step)
 
-    def deactivate(self, container: Pointer, step: Step) -> None:
+    def deactivate(self, container: Pointer, step: Step, is_contested: bool) -> None:
+        drop(container.at(step.position, 4), self)
+
+    def unlink(self, container: Pointer, step: Step) -> None:
         container.at(step.position, 4).store(int32(0))

@@ -117,6 +117,35 @@ SCALING = [
     ),
 ]
 
+ITEMS, MORE_ITEMS = {"count": (400_000, 4_000_000)}, {"count": (4_000_000, 40_000_000)}
+LIVE, MORE_LIVE = {"live": 10_000}, {"live": 1_000_000}
+OPERATIONS = [
+    Change(Case("10x the appends to one list", "appends", ITEMS | {"lists": 1}), MORE_ITEMS, 13),
+    Change(Case("10x the appends to 4096 lists", "appends", ITEMS), MORE_ITEMS, 13),
+    Change(Case("appends to one list, not 4096", "appends", ITEMS), {"lists": 1}, 3),
+    Change(Case("appends in runs of 1000, not in turn", "appends", ITEMS), {"run": 1000}, 1.5),
+    Change(Case("appends to chunks of 16, not 256", "appends", ITEMS), {"chunk": 16}, 4),
+    Change(Case("pops from one list, not 4096", "appends", ITEMS | {"pops": True}), {"lists": 1}, 3),
+    Change(Case("10x the writes past a list's end", "far_writes", ITEMS), MORE_ITEMS, 13),
+    Change(Case("one write that far past the end", "far_writes", ITEMS), {"gap": ITEMS["count"]}, 3),
+    Change(Case("short lists in chunks of 2^16, not 256", "short_lists", {}), {"chunk": 2**16}, 2),
+    Change(Case("activating one block, not 4096", "activations", ITEMS), {"blocks": 1}, 3),
+    Change(Case("activating under a hash, not pointers", "activations", ITEMS), {"kind": "hash"}, 3),
+    Change(Case("activating bits, not pointers", "activations", ITEMS), {"kind": "bitmasked"}, 3),
+    Change(Case("freeing 64 blocks among 100x as many", "deactivations", LIVE), MORE_LIVE, 2),
+    Change(Case("the same under a hash", "deactivations", LIVE | {"kind": "hash"}), MORE_LIVE, 2),
+    Change(Case("the same with bits", "deactivations", LIVE | {"kind": "bitmasked"}), MORE_LIVE, 2),
+    Change(
+        Case(
+            "freeing 16 MB as one block, not 4096",
+            "deactivations",
+            {"live": 4096, "freed": 4096, "cells": 1024},
+        ),
+        {"live": 1, "freed": 1, "cells": 2**22},
+        2,
+    ),
+]
+
 SOLVERS = [
     (Case("MPM, elastic", "falling_cube", {"side": (40, 100), "repeat": (1, 20)}), 2000),
     (Case("MPM, elastic, very large", "falling_cube", {"side": (80, 293)}), None),

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from cases import BINNED, LAYOUTS, SCALING, SOLVERS, SPEED, START_UP, Case
+from cases import BINNED, LAYOUTS, OPERATIONS, SCALING, SOLVERS, SPEED, START_UP, Case
 from measuring import Clock
 from report import megabytes, milliseconds, verdict
 from stencil_reference import stencil_answers
@@ -130,6 +130,13 @@ def test_scaling(case, benchmark, run, tables):
     if not {"side", "radius"} & case.change.keys():
         assert after.answers == pytest.approx(before.answers, rel=1e-4)
     tables["Scaling"].append(growth(case.case.name, before, after, case.time, case.memory))
+
+
+@named(OPERATIONS)
+def test_operation(case, benchmark, run, tables):
+    before, after = run(case.case), run(case.case, benchmark=benchmark, **case.change)
+    assert before.answers == after.answers == {"error": 0}
+    tables["Operations"].append(growth(case.case.name, before, after, case.time))
 
 
 def test_cores(benchmark, run, arch, tables):

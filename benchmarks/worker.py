@@ -13,6 +13,7 @@ import sys
 import time
 from pathlib import Path
 
+import operations
 import solvers
 import workloads
 
@@ -31,7 +32,7 @@ def main():
         settings["device_memory_GB"] = 16
     sn.init(arch=getattr(sn, "amdgpu" if arch == "hip" else arch), **settings)
     repeat, is_captured = options.pop("repeat", 1), options.pop("captured", False)
-    workload = getattr(solvers if hasattr(solvers, name) else workloads, name)(sn, **options)
+    workload = (vars(workloads) | vars(solvers) | vars(operations))[name](sn, **options)
     workload.step()
     sn.sync()
     print(json.dumps(time.perf_counter() - began), file=replies)

@@ -90,9 +90,17 @@ class Growth:
             for pool in pools:
                 forecast.know(pool, self._pools.counters(pool).occupancy)
 
-    def _is_cheap(self, pool: Pool, need: float, blocks: float) -> bool:
+    def _negligible_blocks(self, pool: Pool) -> float:
         room = 0 if self._pools.limit else self._machine.backend.total_memory * _NEGLIGIBLE
-        return blocks <= self._pools.capacity(pool) // 4 or min(blocks, need) * bytes_a_block(pool) <= room
+        return room / bytes_a_block(pool)
+
+    def _is_cheap(self, pool: Pool, need: float, blocks: float) -> bool:
+        return blocks <= self._pools.capacity(pool) // 4 or min(blocks, need) <= self._negligible_blocks(pool)
+
+    def _leap(self, pool: Pool, is_retry: bool) -> float:
+        """How much to multiply a starved pool by. Each leap costs a run, but what overshoots goes back."""
+        least = 2 if not is_retry else 4 if self._pools.limit else 8
+        return max(least, self._negligible_blocks(pool) / self._pools.capacity(pool))
 
     def precaution(
         self, call: Call, number: int, forecast: Forecast, may_look: bool, has_starved: bool = False
@@ -185,7 +193,7 @@ class Growth:
         """Whether every pool and workspace that was too small is larger now."""
         for pool in starved:
             self._pools.zero_counter(pool, STARVED)
-        found = [self._pools.grow(pool, 4 if is_retry else 2, is_retry) for pool in starved]
+        found = [self._pools.grow(pool, self._leap(pool, is_retry), is_retry) for pool in starved]
         for space in (*launch.asks, _SPARE):
             wanted = np.zeros(1, np.int64)
             self._machine.backend.download(self._memory.address(space) + self._memory.sizes[space], wanted)

@@ -216,7 +216,7 @@ class Queue:
         call, number, growth = halted.call, halted.first, self.growth
         launch, words = call.program.launches[number], self._reports.read()
         before = {pool: self._pools.capacity(pool) for pool in launch.takes}
-        has_starved, retries = set[Pool](), 0
+        has_starved = set[Pool]()
         while True:
             self.forecast.forget()
             starved, precaution = growth.starved(launch), halted.precaution
@@ -228,7 +228,7 @@ class Queue:
                 self.forecast.blank = set(precaution.restores)
             if not growth.make_room(launch, starved, not has_starved.isdisjoint(starved)):
                 return False
-            has_starved, retries = has_starved | set(starved), retries + 1
+            has_starved |= set(starved)
             self._reports.resume(words)
             if not self._fill_gaps(halted):
                 words = self._reports.read()
@@ -237,8 +237,8 @@ class Queue:
             self._journal.clear()
             if not (words := self._reports.read())[WANTING]:
                 break
-        for pool in has_starved if retries > 1 else ():
-            self._pools.trim(pool, before[pool])
+        for pool in has_starved:
+            self._pools.trim(pool, 2 * before[pool])
         return not words[HALT]
 
     def _fill_gaps(self, halted: Launches) -> bool:

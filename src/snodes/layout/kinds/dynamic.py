@@ -10,12 +10,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from snodes.errors import LayoutError, OutOfRangeError
-from snodes.ir.statements import Pointer, Variable, fence, int32, otherwise, serial, when
+from snodes.ir.statements import Pointer, Variable, fence, int32, leave, otherwise, serial, when
 from snodes.ir.types import i32
-from snodes.ir.values import Value, maximum, minimum, value
+from snodes.ir.values import Scalar, Value, maximum, minimum, value
 from snodes.layout.actions import Activate, NodeAction
 from snodes.layout.buffers import round_up
-from snodes.layout.domains import Cells
+from snodes.layout.domains import Cells, IndexBox
 from snodes.layout.kinds.dense import Dense
 from snodes.layout.kinds.pointer import PointerLevel, drop
 from snodes.layout.level import MOST_CELLS, Level, Load, Step
@@ -25,6 +25,7 @@ from snodes.layout.storage import Place
 from snodes.layout.walk import Walker, activate_steps, zero
 
 _INLINE_BITS, _TABLE_BITS = 3, 8
+_FILLING_THREADS = 4096
 
 
 class Dynamic(Level):
@@ -90,7 +91,9 @@ class Dynamic(Level):
                 before = container.atomic("max", index + 1, crowded=True)
                 with serial(before // self.chunk, index // self.chunk) as skipped:
                     steps = self.items.steps(step.goal | {self.axis: skipped * self.chunk})
-                    has_room.set(has_room & (activate_steps(container + 4, steps[len(self.path) :]) >= 0))
+                    with when(activate_steps(container + 4, steps[len(self.path) :]) < 0):
+                        has_room.set(False)
+                        leave(skipped)
         return has_room.get()
 
     def has_marks(self, step: Step) -> bool:
@@ -111,10 +114,20 @@ class Dynamic(Level):
         container.atomic("and", int32(0))
 
     def fill_gaps(self) -> None:
-        with Cells(self).parallel() as prefix:
-            length = Length(self, (0,) * len(prefix)).request("query", i32, prefix)
-            with serial(0, (length - 1) // self.chunk + 1) as chunk:
-                Activate(self.items, (0,) * len(self.items.axes)).perform([*prefix, chunk * self.chunk])
+        """Few lists may be long, so several threads share each."""
+
+        def fill(prefix: Sequence[Value], first: Scalar, stride: int) -> None:
+            chunks = (Length(self, (0,) * len(prefix)).request("query", i32, prefix) - 1) // self.chunk + 1
+            with serial(0, (chunks - first + (stride - 1)) // stride) as turn:
+                item = (turn * stride + first) * self.chunk
+                Activate(self.items, (0,) * len(self.items.axes)).perform([*prefix, item])
+
+        if (stride := _FILLING_THREADS // self.most_cells) > 1:
+            with IndexBox().parallel([*(int32(x) for _, x in self.bounds.values()), int32(stride)]) as at:
+                fill(at[:-1], at[-1], stride)
+        else:
+            with Cells(self).parallel() as prefix:
+                fill(prefix, 0, 1)
 
 
 def lists_holding(levels: Iterable[Level]) -> list[Dynamic]:
@@ -153,7 +166,9 @@ class Append(NodeAction):
             taken = length.atomic("add", int32(1), crowded=True)
             with when((taken >= 0) & (taken < level.most)):
                 index.set(taken)
-                item, stored = walker.reach(level.items, [*prefix, taken], (*self.shift, 0), trusted=[level])
+                # With bounds that show it to be in range, this walk shares the loads of the one above.
+                at = [*prefix, minimum(maximum(taken, int32(0)), int32(level.most - 1))]
+                item, stored = walker.reach(level.items, at, (*self.shift, 0), trusted=[level])
                 for place, x in zip(self.places, values, strict=True):
                     place.store(item, x, stored)
             with otherwise():

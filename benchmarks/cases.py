@@ -90,6 +90,27 @@ SPEED = [
     Case("mpm binned, stirred", "mpm", BINNED | {"motion": "stir"}, like="mpm binned", steps=40),
 ]
 
+IDIOMS = {
+    "seed_list": (1.5, None),
+    "advect": (4, 2),
+    "conjugate_gradients": (8, 3.5),
+    "fuse_rays": (3, 3),
+    "moving_band": (2, 1.5),
+    "scatter_unsorted": (2.5, 15),
+    "scatter_hinted": (4, 1.5),
+    "lattice_boltzmann": (1.5, 1.2),
+    "gravity": (2, 1),
+    "march_rays": (3, 1.5),
+    "python_access": (3, 1.5),
+    "numpy_round_trip": (1.2, 2.5),
+}
+"""The programs of `idioms.py`, with their targets. There is none where Taichi does not finish."""
+MOST_SECONDS = {"seed_list": 1e-3}
+"""What a step may take instead."""
+LISTED_MPM, LISTED_MPM_FIRST_SECONDS = (4, 3), 10
+GROWTH_COST = 3
+"""The most that a whole program may take, over its time with `capacity=` given."""
+
 START_UP = [
     Case("first step, cold", "mpm", {"material": "elastic", "side": 8}, (4, 3), steps=1),
     Case("first step, cached", "mpm", {"material": "elastic", "side": 8, "cache": True}, (1.5, 1.5), steps=1),

@@ -2,6 +2,7 @@
 
 import statistics
 from collections import defaultdict
+from pathlib import Path
 
 import measuring
 import pytest
@@ -13,6 +14,12 @@ TABLES = defaultdict(list)
 def pytest_addoption(parser):
     parser.addoption("--bench-arch", default="cpu", choices=["cpu", "hip", "cuda"])
     parser.addoption("--no-peer", action="store_true", help="measure snodes alone")
+    parser.addoption(
+        "--idioms",
+        type=Path,
+        default=Path(__file__).parents[2] / "shared" / "workloads" / "idioms.py",
+        help="a file of ordinary programs, which are skipped if it is missing",
+    )
     parser.addoption("--write-docs", action="store_true", help="put the tables and the chart into docs/")
 
 
@@ -27,7 +34,16 @@ def tables():
 
 
 @pytest.fixture(scope="session")
-def run(arch, tmp_path_factory):
+def own_caches(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("SNODES_CACHE_DIR", "TI_OFFLINE_CACHE_FILE_PATH"):
+            patch.setenv(name, str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("SNODES_ARCH", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def run(arch, own_caches):
     """Measures a case with some options changed. The same run is never made twice."""
     made = {}
 
@@ -42,11 +58,7 @@ def run(arch, tmp_path_factory):
             )
         return made[key]
 
-    with pytest.MonkeyPatch.context() as patch:
-        for name in ("SNODES_CACHE_DIR", "TI_OFFLINE_CACHE_FILE_PATH"):
-            patch.setenv(name, str(tmp_path_factory.mktemp("cache")))
-        patch.delenv("SNODES_ARCH", raising=False)
-        yield measure
+    return measure
 
 
 @pytest.fixture(scope="session")
@@ -59,9 +71,7 @@ def peer(request, run):
         try:
             return run(case, "taichi", binned=False, captured=False, **changes)
         except measuring.WorkerFailed as error:
-            TABLES["Where Taichi failed"].append(
-                {"Case": case.name, "Its last words": str(error).strip()[-90:]}
-            )
+            TABLES["Where Taichi failed"].append(report.failure(case.name, error))
             return None
 
     return measure

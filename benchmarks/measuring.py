@@ -34,6 +34,19 @@ class WorkerFailed(RuntimeError):
     pass
 
 
+def last_line(script, *arguments, limit=600):
+    """Runs a script that ends by printing JSON."""
+    try:
+        done = subprocess.run(
+            [sys.executable, script, *arguments], capture_output=True, text=True, timeout=limit, check=False
+        )
+    except subprocess.TimeoutExpired:
+        raise WorkerFailed(f"it did not finish in {limit} s") from None
+    if done.returncode:
+        raise WorkerFailed(done.stderr[-2000:])
+    return json.loads(done.stdout.splitlines()[-1])
+
+
 def measure(engine, arch, workload, options, steps=10, average=statistics.median, benchmark=None):
     command = [
         sys.executable,

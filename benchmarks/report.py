@@ -24,6 +24,14 @@ def verdict(ratio, target):
     return {"Ratio": f"{ratio:.1f}x", "Target": f"{target:g}x" + " (missed)" * (ratio < target)}
 
 
+def at_most(figure, most, unit):
+    return f"{most:g}{unit}" + " (missed)" * (figure > most)
+
+
+def failure(name, error):
+    return {"Case": name, "Its last words": str(error).strip()[-90:]}
+
+
 def table(rows):
     headings = list(dict.fromkeys(key for row in rows for key in row))
     lines = [headings, ["---"] * len(headings), *([row.get(key, "") for key in headings] for row in rows)]

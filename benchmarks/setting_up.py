@@ -16,7 +16,7 @@ import snodes as sn
 from snodes.runtime.pools import Pools
 from snodes.runtime.trace import Trace
 
-ROUNDS = 3
+ROUNDS = 2
 
 
 def timed(script, capacities):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from cases import BINNED, LAYOUTS, OPERATIONS, SCALING, SOLVERS, SPEED, START_UP, Case
 from measuring import Clock
-from report import megabytes, milliseconds, verdict
+from report import at_most, megabytes, milliseconds, verdict
 from stencil_reference import stencil_answers
 
 pytestmark = pytest.mark.benchmark(timer=Clock.read)
@@ -118,7 +118,7 @@ def growth(name, before, after, most_time, most_memory=None):
         "Before, ms": milliseconds(before.seconds),
         "After, ms": milliseconds(after.seconds),
     }
-    row |= {"Time": f"{ratio:.3g}x", "At most": f"{most_time:g}x" + " (missed)" * (ratio > most_time)}
+    row |= {"Time": f"{ratio:.3g}x", "At most": at_most(ratio, most_time, "x")}
     return row | (
         {"Memory": f"{after.memory / before.memory:.3g}x, of {most_memory}x"} if most_memory else {}
     )

@@ -73,6 +73,10 @@ class Builder:
         owner = self._frames[1].owner if self.depth else None
         return owner is not None and owner.code == "each"
 
+    def precedes_groups(self, op: Op) -> bool:
+        """Whether the op runs before the `groups` that is open, and so only once for all its turns."""
+        return any(frame.owner and frame.owner.code == "groups" for frame in self._frames[op.depth + 1 :])
+
     def variable_at(self, depth: int, type: DType) -> Op:
         """A variable that starts as zero, declared before the statement that is open at `depth`."""
         op = Op("var", type, (const(type, 0),), span=self.span)

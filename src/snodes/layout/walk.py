@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from contextlib import nullcontext
 from typing import NamedTuple
 
 from snodes.errors import OutOfMemoryError, OutOfRangeError
@@ -151,9 +152,14 @@ class Walker:
                     self.reporter.report(out_of_range(level, indices, shift), indices)
                 return found.cell, found.active, found.slot
             slot = Variable(found.slot)
-            with when(~found.active & ~self._mark(level, goal, found, shrinking, trusted)):
-                is_item = not level.starts_node and (shrinking or level.head not in trusted)
-                slot.set(self.activate(level, indices, shift, is_item))
+            is_stale = isinstance(level.region, Pool) and current().precedes_groups(found.slot.op)
+            with when(~found.active) if is_stale else nullcontext():
+                if is_stale:  # Or a block that the first iteration takes would send every other the slow way.
+                    found = self.find(level, goal, False, trusted)
+                    slot.set(found.slot)
+                with when(~found.active & ~self._mark(level, goal, found, shrinking, trusted)):
+                    is_item = not level.starts_node and (shrinking or level.head not in trusted)
+                    slot.set(self.activate(level, indices, shift, is_item))
             if not shrinking:
                 self.something_changed()
             steps = level.steps(goal)

@@ -147,9 +147,13 @@ def _shared(instruction):
         if found[1] == "write":
             return _store(size, 2 * bool(found[4]), *zip(map(register, operands[1:]), places, strict=True))
         return None if found[4] else _load(register(operands[0]), size, found[3][0] == "i", *places)
-    if found := re.fullmatch(r"ds_add_([uf])(32|64)", instruction.name):
-        place = _addressing("ds", operands[:1], int(options.get("offset", 0)))
-        return _atomic(operator.add, found[1], int(found[2]) // 8, register(operands[1]), place, None)
+    if found := re.fullmatch(r"ds_(add|wrxchg)(_rtn)?_([ufb])(32|64)", instruction.name):
+        result, (address, data) = operands[0] if found[2] else None, operands[-2:]
+        function = operator.add if found[1] == "add" else lambda _, new: new
+        place = _addressing("ds", [address], int(options.get("offset", 0)))
+        return _atomic(
+            function, found[3].replace("b", "u"), int(found[4]) // 8, register(data), place, result
+        )
     return None
 
 

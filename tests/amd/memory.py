@@ -5,7 +5,16 @@ import re
 
 import numpy as np
 
-from amd.wave import LANE_NUMBERS, LANES, Fault, register, scalar_reader, vector_reader, vector_writer
+from amd.wave import (
+    LANE_NUMBERS,
+    LANES,
+    SHARED_BASE,
+    Fault,
+    register,
+    scalar_reader,
+    vector_reader,
+    vector_writer,
+)
 
 _CACHING = ("glc", "slc", "sc0", "sc1", "nt")
 _FENCES = {f"buffer_{name}" for name in ("wbl2", "inv", "invl2", "wbinvl1", "wbinvl1_vol")}
@@ -46,6 +55,19 @@ class Space:
             )
         return (addresses - self.base)[:, None] + np.arange(size)
 
+    def read(self, addresses, size):
+        return self.data[self.positions(addresses, size)]
+
+
+def _read(wave, space, addresses, size):
+    """Each lane of a flat load reads shared or global memory, as its address says."""
+    found, is_shared = np.empty((len(addresses), size), np.uint8), addresses >= SHARED_BASE
+    if not is_shared.any():
+        return space.read(addresses, size)
+    found[is_shared] = wave.shared.read(addresses[is_shared] - SHARED_BASE, size)
+    found[~is_shared] = space.read(addresses[~is_shared], size)
+    return found
+
 
 def _sum(*readers):
     return lambda wave: (
@@ -82,7 +104,7 @@ def _bytes_of(wave, named):
 def _load(named, size, signed, *places):
     def run(wave):
         spots = [place(wave) for place in places]
-        found = np.hstack([space.data[space.positions(at[wave.active], size)] for space, at in spots])
+        found = np.hstack([_read(wave, space, at[wave.active], size) for space, at in spots])
         words = found.view(f"{'i' if signed else 'u'}{min(size, 4)}").astype(np.uint32)
         wave.v[named.first : named.first + named.words, wave.active] = words.T
 

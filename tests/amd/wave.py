@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 LANES = 64
+SHARED_BASE = 1 << 48
+"""Where shared memory appears to a flat access, above every address of the host."""
 POISON = 0xCDCDCDCD
 VCC, EXEC = 106, 126
 LANE_NUMBERS = np.arange(LANES, dtype=np.uint32)
@@ -84,6 +86,8 @@ def register(text):
 def constant(text, kind):
     """The bits of a literal, as an operand of this type."""
     wide = TYPES[kind].itemsize == 8
+    if text == "src_shared_base" and wide:
+        return SHARED_BASE
     if not re.fullmatch(r"-?(0x[0-9a-f]+|[\d.]+)", text):
         raise Fault(f"unknown operand {text}")
     if "." in text:

@@ -237,3 +237,15 @@ def test_wide_elements_are_written_whole_and_only_where_the_loop_goes(arch, widt
     assert np.array_equal(new.to_numpy(), expected)
     assert np.array_equal(seen.to_numpy(), values * (np.arange(9) < 8)[:, None, None])
     assert [each.explain().count("elements together") for each in (run, shift)] == [arch != "cpu"] * 2
+
+
+@pytest.mark.parametrize("dtype", [sn.f64, sn.i64])
+def test_wide_results_are_aligned(dtype):
+    @sn.kernel
+    def sums() -> sn.types.vector(4, dtype):
+        found = sn.Vector.zero(dtype, 4)
+        for n in range(100):
+            found += sn.Vector([1, n, 2, -n])
+        return found
+
+    assert list(sums()) == [100, 4950, 200, -4950]

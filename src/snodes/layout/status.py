@@ -22,11 +22,12 @@ from snodes.ir.nodes import Function, MessageBase, Parameter
 from snodes.ir.statements import Pointer, call, int32, outline, parameter, when
 from snodes.ir.types import DType, f64, i32, i64, u64
 from snodes.ir.values import Scalar, Value, bit_cast, cast, constant
-from snodes.layout.buffers import Buffer
+from snodes.layout.buffers import Buffer, round_up
 
 HALT, CLOCK_BASE, DRAW_BASE, ATTENTION, WANTING, ERROR, WARNING, WARNING_VALUE, ERROR_VALUES = range(9)
 MOST_ERROR_VALUES = 63
-STATUS_WORDS = ERROR_VALUES + MOST_ERROR_VALUES
+STATUS_WORDS = round_up(ERROR_VALUES + MOST_ERROR_VALUES, 2)
+"""Even, so that the shared cells are aligned for wide accesses."""
 FIRST_CELL, SHARED_BYTES = 16, 1 << 16
 LOG_WORDS = 1 << 22
 

@@ -52,6 +52,7 @@ class Memory:
 
     def settle(self, name: Parameter, number: Number) -> None:
         """Gives a parameter its value for every launch from now on."""
+        assert not isinstance(name, Buffer) or number % name.alignment == 0, name
         self.values[name] = number
         self.epoch += 1
 

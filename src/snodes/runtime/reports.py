@@ -39,7 +39,8 @@ class Reports:
         self._warned: set[int] = set()
         memory.allocate(STATUS, 8 * STATUS_WORDS + SHARED_BYTES)
         self.address = memory.address(STATUS)
-        memory.values[SHARED], memory.sizes[SHARED] = self.address + 8 * STATUS_WORDS, SHARED_BYTES
+        memory.settle(SHARED, self.address + 8 * STATUS_WORDS)
+        memory.sizes[SHARED] = SHARED_BYTES
         self.head = (ctypes.c_int64 * STATUS_WORDS).from_address(self.address) if backend.on_host else None
         """On the host, the status itself."""
         self.results = (ctypes.c_char * (SHARED_BYTES - FIRST_CELL)).from_address(

@@ -296,3 +296,24 @@ def test_blocks_that_a_halted_launch_unlinked_keep_their_values_for_its_second_r
     move(64)
     assert nonzero(moved) == {(4 * n,): 4 * n + 1 for n in range(64)} and Way.back_up in ways
     assert blocks_taken(top) == 0
+
+
+@pytest.mark.parametrize("live", [1, 2])
+def test_undoing_brings_nothing_back_from_an_earlier_backup(ways, live):
+    """Blocks of 8 bytes end in the middle of the 16 that a backup is laid out in."""
+    x, device = sn.field(sn.i32), session()
+    sn.root.pointer(sn.i, 64).dense(sn.i, 2).place(x)
+
+    @sn.kernel
+    def chase():
+        for n in range(40):
+            x[2 * (n + sn.atomic_add(x[2 * n], 1) // 1000)] += 1
+
+    x.from_numpy(np.ones(2 * live), lo=[0])
+    device.memory.allocate(growth._SPARE, 4096)
+    device.upload(device.memory.address(growth._SPARE), np.ones(1024, np.int32))
+    chase()
+    expected = np.zeros(128)
+    expected[:80:2] = 2
+    expected[: 2 * live] += 1
+    assert Way.back_up in ways and np.array_equal(x.to_numpy(), expected)

@@ -25,7 +25,7 @@ from snodes.errors import OutOfMemoryError
 from snodes.ir.builder import Builder
 from snodes.ir.optimisations import applies, enabled
 from snodes.layout import upkeep
-from snodes.layout.buffers import Buffer, round_up
+from snodes.layout.buffers import Buffer
 from snodes.layout.level import Level, Pool
 from snodes.layout.pool import STARVED
 from snodes.layout.status import Workspace
@@ -172,10 +172,10 @@ class Growth:
             self._machine.backend.download(memory.address(_SPARE), table)
         values = call.program.values(call.inputs)
         for buffer, size, (start, kept) in zip(precaution.restores, sizes, table.tolist(), strict=True):
-            address, kept = int(values[buffer]), round_up(kept, 16) if size else kept
-            memory.copy(address, memory.address(_SPARE) + start, min(kept, memory.sizes.get(buffer, kept)))
+            address, aligned = int(values[buffer]), kept - kept % 16
             if size > kept:
-                memory.zero(address + kept, size - kept)
+                memory.zero(address + aligned, size - aligned)
+            memory.copy(address, memory.address(_SPARE) + start, min(kept, memory.sizes.get(buffer, kept)))
 
     def _sizes_in_use(self, call: Call, buffers: Collection[Buffer]) -> list[int]:
         """Only that much of a pool was touched. A caller's array has no size here: its backup is whole."""
@@ -202,9 +202,10 @@ class Growth:
         return bool(found) and all(found)
 
     def _enlarge(self, space: Workspace, size: int) -> bool:
+        size = max(size + size // 8, min(2 * self._memory.sizes[space], size + size // 2))
         self._memory.allocate(space, 0)  # Its contents no longer matter, and the two may not fit together.
         try:
-            self._memory.allocate(space, size + size // 8)
+            self._memory.allocate(space, size)
         except OutOfMemoryError:
             return False
         return True

@@ -2,7 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
-from helpers import blocks_taken, cells, every_grid, nonzero
+from helpers import blocks_taken, cells, every_grid, nonzero, starve_pools
 
 import snodes as sn
 from amd import device
@@ -226,3 +226,48 @@ def test_a_dense_cell_cannot_be_deactivated():
     node = sn.root.pointer(sn.i, 2).dense(sn.i, 2).place(sn.field(sn.i32))
     with pytest.raises(sn.LayoutError, match="dense"):
         sn.deactivate(node, 0)
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("is_starved", [False, True])
+def test_a_band_moves_by_writing_ahead_and_deactivating_behind(is_starved, monkeypatch):
+    if is_starved:
+        starve_pools(monkeypatch)
+    age = sn.field(sn.i32)
+    band = sn.root.pointer(sn.ij, 8).bitmasked(sn.ij, 5).place(age)
+    for i, j in np.ndindex(40, 3):
+        age[i, j] = 1
+
+    @sn.kernel
+    def advance(now: int):
+        for i, j in age:
+            if j == now + 2:
+                age[i, j + 1] = now + 2
+            elif j == now:
+                sn.deactivate(band, [i, j])
+
+    for now in range(20):
+        advance(now)
+    assert cells(age) == {(i, j): j - 1 for i in range(40) for j in (20, 21, 22)}
+    assert age.to_numpy().sum() == 40 * 60 and "postponed" in advance.explain()
+
+
+def test_deactivations_are_not_lost_when_a_loop_outgrows_its_pool_and_fails(monkeypatch):
+    starve_pools(monkeypatch)
+    x = sn.field(sn.i32)
+    node = sn.root.pointer(sn.i, 64).bitmasked(sn.i, 8).place(x)
+    x[0] = x[1] = 1
+
+    @sn.kernel
+    def run(stop: int, gone: int):
+        for n in range(1, stop):
+            x[8 * n] = 2
+            sn.deactivate(node, gone)
+
+    with pytest.raises(sn.OutOfRangeError):
+        run(65, 0)
+        sn.sync()
+    assert not sn.is_active(node, 0)
+    x[0] = 3
+    run(2, 1)
+    assert cells(x) == {(0,): 3} | {(8 * n,): 2 for n in range(1, 64)}

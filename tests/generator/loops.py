@@ -34,7 +34,7 @@ class Loop:
         self.indices, self.terms = list(INDICES[: scene.rank]), []
         self.roles, self.owned, self.cells = {}, {}, {}
         self.subject = self.shrunk = self.bag_role = None
-        self.is_binned = self.is_listed = False
+        self.is_binned = self.is_listed = self.is_wide = False
 
     def pick(self, *choices):
         return self.rng.choice(choices)
@@ -323,6 +323,19 @@ class Loop:
         lines = [line for _ in range(self.rng.randint(1, most)) for line in self.statement(depth)]
         return [*lines, f"total += {' ^ '.join(self.terms[known:] or ['1'])}"]
 
+    def ending(self):
+        own = f"wide[{', '.join(self.indices)}]"
+        lines = [f"{own} = {own} * 3 + {self.value()} * sn.Vector(list(range(wide.n)))"] * self.is_wide
+        if self.scene.has_front:
+            parity, change = self.rng.randrange(2), self.pick("= 5", f"+= {self.value(1)}")
+            gone = f"{self.value(1)} % 160 * 2 + {1 - parity}"
+            moves = [
+                f"if {self.condition()}: front[{self.value(1)} % 160 * 2 + {parity}] {change}",
+                f"if {self.condition()}: sn.deactivate(front.snode, {gone})",
+            ]
+            lines += moves[:: self.pick(1, 1, 1, -1)]
+        return lines
+
     # The loop itself
 
     def heading(self):
@@ -333,6 +346,9 @@ class Loop:
             self.terms.append("member[slot]")
             digits = [f"{x} = member[slot] // {100**axis} % 100 - 20" for axis, x in enumerate(self.indices)]
             return "for slot in sn.grouped(member):", digits
+        if scene.has_wide and self.chance(0.5):
+            self.is_wide = True
+            return f"for {indices} in wide:", []
         if kind == "cells":
             self.subject = self.pick(*scene.fields)
             return f"for {indices} in {self.subject.name}:", []
@@ -393,7 +409,7 @@ class Loop:
         heading, start = self.heading()
         self.give_roles()
         self.bag_role = self.pick("append", "read")
-        body = indented(start + self.block(2, 4))
+        body = indented(start + self.block(2, 4) + self.ending())
         if heading:
             return ["sn.loop_config(serialize=True)"] * self.chance(0.12) + [heading, *body]
         plain = ["if not is_kept(p): continue", "cell = cell_of(p)"]

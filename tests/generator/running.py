@@ -171,6 +171,11 @@ def _run(path, is_reference):
     if program.BAGS:
         cells, items = program.bag.to_coo()
         found.state["bag"] = np.sort(cells[:, 0] * 2.0**32 + items), False
+    if hasattr(program, "front"):
+        cells, values = program.front.to_coo()
+        found.state["front"] = np.sort(cells[:, 0] * 2.0**33 + values), False
+    if hasattr(program, "wide"):
+        found.state["wide"] = program.wide.to_numpy().astype(float), False
     return found
 
 

@@ -81,6 +81,10 @@ class Scene:
     """Whether `member` has a list of particles for each block of a field. An item holds its cell's digits."""
     bags: int = 0
     """How many lists `bag` has. They are appended to in any order, so only their sorted items count."""
+    has_front: bool = False
+    """Whether there is a bitmasked `front`. A loop adds to its odd cells and deactivates even ones, or so."""
+    has_wide: bool = False
+    """Whether there is a dense field `wide`, of long vectors."""
 
 
 class Builder:
@@ -212,4 +216,11 @@ class Builder:
             above = f"sn.FieldsBuilder().{rng.choice(['dense', 'pointer'])}(sn.i, {scene.bags})"
             chunk = rng.choice([8, 32, None])
             scene.lines += ["bag = sn.field(sn.i32)", f"{above}.dynamic(sn.j, 2**22, {chunk}).place(bag)"]
+        if rng.random() < 0.2:
+            scene.has_front, size = True, rng.choice([8, 40, 64])
+            above = f"sn.FieldsBuilder().{rng.choice(['dense', 'pointer'])}(sn.i, {320 // size})"
+            scene.lines += ["front = sn.field(sn.i32)", f"{above}.bitmasked(sn.i, {size}).place(front)"]
+        if rng.random() < 0.15:
+            scene.has_wide, shape = True, [EXTENTS[scene.rank] - rng.randrange(3) for _ in range(scene.rank)]
+            scene.lines.append(f"wide = sn.Vector.field({rng.choice([5, 8, 19])}, sn.i32, shape={shape})")
         return scene

@@ -26,6 +26,7 @@ from snodes.passes.chunks import split_chunk_loops
 from snodes.passes.demote import demote_atomics
 from snodes.passes.lower import lower
 from snodes.passes.merge import merge_accesses
+from snodes.passes.postpone import postpone_deactivations
 from snodes.passes.randomness import seed_streams
 from snodes.passes.reductions import find_reductions
 from snodes.passes.rehearsal import rehearse
@@ -158,6 +159,10 @@ def separates(program):
 
 def contested(program):
     return contention.contested_levels(shared(program))
+
+
+def postponed(program):
+    return postpone_deactivations(shared(program))
 
 
 def _relative(body):

@@ -51,8 +51,8 @@ class Effects:
         self.accesses: dict[object, list[Op]] = defaultdict(list)
         """By alias. An append counts as an access to the fields that it fills."""
         self.written: set[object] = set()
-        self.trees: set[Level] = set()
-        """The children of the root below which the task does anything."""
+        self.in_tree: dict[Level, list[Op]] = defaultdict(list)
+        """For each child of the root, what the task does below it."""
         self.changing: set[Level] = set()
         """Those below which activity may change."""
         self.shrinking: set[Level] = set()
@@ -70,11 +70,11 @@ class Effects:
                 self.accesses[op.access.region].append(op)  # At a loop's own cell, so it activates nothing.
                 self.written |= {op.access.region} if op.code != "load" else set()
             elif op.code == "query":
-                self.trees.add(action_of(op).level.path[0])
+                self.in_tree[action_of(op).level.path[0]].append(op)
                 self.watched.add(action_of(op).level.path[0])
             elif op.code == "change":
                 action = action_of(op)
-                self.trees.add(action.level.path[0])
+                self.in_tree[action.level.path[0]].append(op)
                 self.changing.add(action.level.path[0])
                 self._writes_passively[action.level.path[0]].add(False)
                 if not isinstance(action, Activate):
@@ -92,7 +92,7 @@ class Effects:
     def _access(self, op: Op, storage: Storage) -> None:
         self.accesses[storage.alias].append(op)
         if isinstance(storage, Place):
-            self.trees.add(storage.level.path[0])
+            self.in_tree[storage.level.path[0]].append(op)
         if op.code != "read":
             self.written.add(storage.alias)
             if isinstance(storage, Place) and not storage.always_there:

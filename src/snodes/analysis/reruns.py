@@ -21,7 +21,7 @@ from snodes.analysis.effects import (
 from snodes.analysis.relative import delta
 from snodes.ir.nodes import LOOPS, Block, Op, root, used, walk
 from snodes.ir.rewrite import dependencies
-from snodes.layout.actions import Activate
+from snodes.layout.actions import Activate, Condemn
 from snodes.layout.buffers import Buffer
 from snodes.layout.domains import Cells
 from snodes.layout.level import Level
@@ -44,7 +44,7 @@ class Reruns:
         }
 
     def _activated_by(self, op: Op) -> Level | None:
-        if op.code == "change":
+        if op.code == "change" and not isinstance(op.attr, Condemn):
             level = action_of(op).level
         elif op.code in ("write", "update") and isinstance(place := storage_of(op), Place):
             if place.always_there or self._is_at_own_cell(op, place):
@@ -61,15 +61,21 @@ class Reruns:
         deltas = map(delta, indices_of(op), loop_indices(loop).values())
         return all(d and not d.terms and d.constant == by for d, by in zip(deltas, place.shift, strict=True))
 
-    def _depends_on_activity(self) -> bool:
-        """Whether the task could tell that the cells which it activates had been activated beforehand."""
-        if any(op.code == "change" and not isinstance(op.attr, Activate) for op in self._ops):
-            return True
-        trees = {level.path[0] for level in self.activations.values()}
+    def _seen_levels(self) -> list[Level]:
+        """Those in which the loop may visit cells that the task activates.
+
+        It passes over blocks that were born at its own time, but bits and lengths have no time.
+        """
         path = self._loop.attr.level.path if self._loop and isinstance(self._loop.attr, Cells) else []
-        # A loop passes over blocks that were born at its own time, but bits and lengths have no time.
-        sees_bits = any(level.sparse and not level.pooled for level in path) and path[0] in trees
-        return sees_bits or not trees.isdisjoint(self._effects.watched)
+        activates = path and any(level.path[0] is path[0] for level in self.activations.values())
+        return [level for level in path if activates and level.sparse and not level.pooled]
+
+    def _depends_on_activity(self) -> bool:
+        """Whether the task would go wrong if the cells which it activates had been activated beforehand."""
+        if any(op.code == "change" and not isinstance(op.attr, Activate | Condemn) for op in self._ops):
+            return True
+        asked = {action_of(op).level.path[0] for op in self._ops if op.code == "query"}
+        return any(level.path[0] in asked | self._effects.half_passive for level in self.activations.values())
 
     def spoiled(self) -> set[Buffer] | None:
         """The buffers that a second run would leave wrong, or None for all that the task writes."""
@@ -83,11 +89,14 @@ class Reruns:
                 found |= {buffer for op in ops for buffer in storage_of(op).buffers()}
         if any(op.code == "report" and op.attr.prints for op in self._ops):
             found.add(SHARED)
-        return None if self._depends_on_activity() else found
+        # A second run may visit cells whose bits the first has set, as the first might have.
+        sees_lengths = not all(level.note_words() for level in self._seen_levels())
+        return None if sees_lengths or self._depends_on_activity() else found
 
     def slice(self) -> set[Op] | None:
         """The ops that decide which cells the task activates, or None if they cannot be run ahead of it."""
-        if not self.activations or self._depends_on_activity():
+        condemns = any(isinstance(op.attr, Condemn) for op in self._ops)
+        if not self.activations or condemns or self._seen_levels() or self._depends_on_activity():
             return None
         needs, live = dependencies(self._body), set[Op]()
         pending = [each for op in self.activations for each in (*self._indices(op), *needs[op])]

@@ -10,7 +10,7 @@ from snodes.errors import ArgumentError
 NAMES = (
     *("bounds", "hoisting", "sharing", "demotion", "reductions", "own_cell", "tiles", "z_order"),
     *("lanes", "deferral", "chunks", "versions", "merging", "rehearsals", "crowds", "marks"),
-    *("fast_math", "polynomials", "cursors", "guesses", "chains", "coalescing"),
+    *("fast_math", "polynomials", "cursors", "guesses", "chains", "coalescing", "postponement"),
 )
 """`docs/doubting-a-result.md` says what each does."""
 

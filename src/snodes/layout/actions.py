@@ -89,3 +89,13 @@ class Deactivate(NodeAction):
                 pool.suspect_all()
         with when(~found.in_range):
             walker.reporter.report(out_of_range(self.level, operands, self.shift), operands)
+
+
+class Condemn(NodeAction):
+    """Notes that a cell is to be deactivated. It stays as it is until the task is over."""
+
+    def emit(self, walker: Walker, operands: Sequence[Value]) -> None:
+        found = walker.find(self.level, self.level_coordinates(operands))
+        self.level.note(found.container, found.step, found.active)
+        with when(~found.in_range):
+            walker.reporter.report(out_of_range(self.level, operands, self.shift), operands)

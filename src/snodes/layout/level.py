@@ -232,8 +232,15 @@ class Level:
         raise NotImplementedError
 
     def note_words(self) -> int:
-        """In how many words a container notes its contested cells, if it does."""
+        """In how many words a container notes cells for the next task to deal with, if it does."""
         return 0
+
+    def note(self, container: Pointer, step: Step, where: Scalar) -> None:
+        raise NotImplementedError
+
+    def deactivate_noted(self, container: Pointer, word: Value, really: Value) -> None:
+        """Forgets one word of notes, and if `really`, deactivates their cells."""
+        raise NotImplementedError
 
     def scrub(self, container: Pointer, word: Value) -> None:
         """Zeroes those of the cells in one word of notes that have stayed inactive, and forgets them."""

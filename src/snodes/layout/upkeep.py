@@ -289,6 +289,17 @@ def scrub(level: Level, schedule: Schedule) -> list[Task]:
     return [_after_deactivating("scrub", schedule.team, build) for build in builds]
 
 
+def deactivate_noted(level: Level, schedule: Schedule) -> Task:
+    """After a launch that will be undone it only forgets the notes, since that may never run again."""
+
+    def build() -> None:
+        words = level.note_words()
+        with spread(schedule, _container_count(level) * words) as number:
+            level.deactivate_noted(_container(level, number // words), number % words, ~is_wanting())
+
+    return task("postponed deactivations", schedule.team, build)
+
+
 def relink(pool: Pool, schedule: Schedule) -> Task:
     """Puts every live block into a level's new, empty container."""
 

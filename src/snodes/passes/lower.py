@@ -29,7 +29,7 @@ def lower(task: Task, reporter: Reporter, passive: Collection[Level]) -> Walker:
     if enabled("sharing"):
         walker = Walker(reporter, effects.changing, effects.shrinking | effects.half_passive, passive)
     else:
-        walker = Walker(reporter, effects.trees, effects.trees, passive)
+        walker = Walker(reporter, effects.in_tree, effects.in_tree, passive)
     cursors = plan_cursors(task.body, effects, passive)
     task.notes += dict.fromkeys(cursor.describe() for cursor in cursors)
     with Builder() as builder, when(~halted_earlier()):

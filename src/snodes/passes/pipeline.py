@@ -25,6 +25,7 @@ from snodes.passes.fast_math import loosen_arithmetic
 from snodes.passes.launches import Launch, LaunchList
 from snodes.passes.lower import lower
 from snodes.passes.merge import merge_accesses
+from snodes.passes.postpone import postpone_deactivations
 from snodes.passes.randomness import seed_streams
 from snodes.passes.reductions import find_reductions
 from snodes.passes.rehearsal import rehearse, round_each_product
@@ -51,9 +52,12 @@ def plan_kernel(
     for number, piece in enumerate(split(body, results)):
         piece = _checked(seed_streams(_checked(piece), number))
         piece = _checked(share_reads(piece))  # Before demotion, which compares indices by identity.
+        if postponed := postpone_deactivations(piece):
+            piece = _checked(share_reads(piece))  # Now that cells no longer vanish.
         piece = _checked(loosen_arithmetic(piece, schedule))  # After sharing shows equal divisors.
         piece = _checked(demote_atomics(piece))  # Before the slice, which can follow a read and a write.
         launches += _plan_task(piece, schedule, reporter, passive)
+        launches += (Launch.of(upkeep.deactivate_noted(level, schedule)) for level in postponed)
     return LaunchList(tuple(launches), tuple(reporter.messages))
 
 

@@ -203,7 +203,10 @@ class Queue:
         rest.extendleft(reversed(after))
         self._recoveries += 1
         try:
-            is_going, count = self._run_again(halted), 4
+            is_going, count, call = self._run_again(halted), 4, halted.call
+            if not is_going and (stop := len(call.program.launches)) > halted.stop:
+                # The halt skips all of these but those that tidy up.
+                call.program.launch(call.time_of(halted.stop), call.draw, call.inputs, halted.stop, stop)
             while rest and is_going:  # More may starve, and each time all that follows is sent in vain.
                 for _ in range(min(count, len(rest))):
                     rest.popleft().send_again(self)

@@ -1,11 +1,14 @@
 """An array of cells, and two bits for each.
 
-| cells | whether each is active | notes: whether this task has deactivated it while others may write |
+| cells | whether each is active | notes: whether the task that follows has to look at it |
 """
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from snodes.ir.statements import Pointer, Variable, block, fence, leave, when
 from snodes.ir.types import u32
-from snodes.ir.values import Value, apply, cast, constant, value
+from snodes.ir.values import Scalar, Value, apply, cast, constant, value
 from snodes.layout.buffers import round_up
 from snodes.layout.level import Level, Load, Step
 from snodes.layout.walk import zero
@@ -51,19 +54,36 @@ class Bitmasked(Level):
         zero(self.cell(container, step.position), self.cell_bytes)
         if is_contested:
             fence()  # Whoever finds the bit clear, and sets it, writes after these zeros.
-            (word + 4 * self.note_words()).atomic("or", bit, crowded=True)
+            self.note(container, step, True)
         word.atomic("and", ~bit, crowded=True)
 
-    def scrub(self, container: Pointer, word: Value) -> None:
+    def note(self, container: Pointer, step: Step, where: Scalar) -> None:
+        word, bit = self._bit(container, step)
+        (word + 4 * self.note_words()).atomic("or", bit, where, crowded=True)
+
+    @contextmanager
+    def _taking_notes(self, container: Pointer, word: Value) -> Iterator[tuple[Pointer, Value]]:
+        """Where a word has any: the address of its cells' bits, and the notes."""
         active = (container + self._mask_offset()).at(word, 4)
         notes = active + 4 * self.note_words()
-        noted = notes.load(u32)
-        with when(noted != 0):
+        with when((noted := notes.load(u32)) != 0):
             notes.store(constant(u32, 0))
-            left = Variable(noted & ~active.load(u32))
-            with block("loop") as each:
-                with when(left == 0):
-                    leave(each)
-                position = word * 32 + cast(apply("popcount", ~left & (left - 1)), word.dtype)
-                zero(self.cell(container, position), self.cell_bytes, sparingly=True)
-                left.set(left & (left - 1))
+            yield active, noted
+
+    def _zero(self, container: Pointer, word: Value, bits: Value, sparingly: bool) -> None:
+        left = Variable(bits)
+        with block("loop") as each:
+            with when(left == 0):
+                leave(each)
+            position = word * 32 + cast(apply("popcount", ~left & (left - 1)), word.dtype)
+            zero(self.cell(container, position), self.cell_bytes, sparingly)
+            left.set(left & (left - 1))
+
+    def scrub(self, container: Pointer, word: Value) -> None:
+        with self._taking_notes(container, word) as (active, noted):
+            self._zero(container, word, noted & ~active.load(u32), sparingly=True)
+
+    def deactivate_noted(self, container: Pointer, word: Value, really: Value) -> None:
+        with self._taking_notes(container, word) as (active, noted), when(really):
+            active.store(active.load(u32) & ~noted)
+            self._zero(container, word, noted, sparingly=False)

@@ -271,3 +271,21 @@ def test_deactivations_are_not_lost_when_a_loop_outgrows_its_pool_and_fails(monk
     x[0] = 3
     run(2, 1)
     assert cells(x) == {(0,): 3} | {(8 * n,): 2 for n in range(1, 64)}
+
+
+@pytest.mark.parametrize("leaf", [1, 3])
+def test_a_cell_is_marked_in_a_block_that_the_same_loop_has_just_taken(leaf):
+    x = sn.field(sn.i32)
+    sn.root.pointer(sn.i, 4).bitmasked(sn.i, 4).dense(sn.i, leaf).place(x)
+
+    @sn.kernel
+    def run(start: int):
+        for n in range(64):
+            if n % 2 == 0:
+                sn.atomic_xor(x[start], n + 1)
+            if n > 40:
+                x[start + leaf] += sn.atomic_add(x[start + 2 * leaf], 0) + 1
+
+    run(0)
+    assert nonzero(x) == {(leaf,): 23}
+    assert [n for n in range(16) if sn.is_active(x.snode, n * leaf)] == [0, 1, 2]

@@ -157,7 +157,7 @@ class Walker:
                 if is_stale:  # Or a block that the first iteration takes would send every other the slow way.
                     found = self.find(level, goal, False, trusted)
                     slot.set(found.slot)
-                with when(~found.active & ~self._mark(level, goal, found, shrinking, trusted)):
+                with when(~found.active & ~self._mark(level, goal, found, is_stale, trusted)):
                     is_item = not level.starts_node and (shrinking or level.head not in trusted)
                     slot.set(self.activate(level, indices, shift, is_item))
             if not shrinking:
@@ -173,9 +173,10 @@ class Walker:
         return result
 
     def _mark(
-        self, level: Level, goal: Coordinates, found: Found, shrinking: bool, trusted: Sequence[Level]
+        self, level: Level, goal: Coordinates, found: Found, is_stale: bool, trusted: Sequence[Level]
     ) -> Value:
         """Activates a cell whose block is there, which needs only a bit or a length. Gives whether it did."""
+        shrinking = level.path[0] in self._shrinking
         marked = [
             step
             for step in level.steps(goal)
@@ -187,8 +188,10 @@ class Walker:
         if not applies("marks", step.level.implied_by_blocks or not shrinking):  # A list may lose its chunk.
             return value(False)
         has_block = found.in_range & (found.slot > 0 if isinstance(level.region, Pool) else True)
-        container = self.find(step.level, step.coordinates, not shrinking).container
-        step.level.mark(container, step, has_block & ~found.active)
+        above = self.find(step.level, step.coordinates, not (shrinking or is_stale))
+        if isinstance(step.level.region, Pool):
+            has_block &= above.slot > 0  # This walk may be the older of the two.
+        step.level.mark(above.container, step, has_block & ~found.active)
         return has_block
 
     def activate(

@@ -249,3 +249,25 @@ def test_wide_results_are_aligned(dtype):
         return found
 
     assert list(sums()) == [100, 4950, 200, -4950]
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("cells", [50, 40_000, 1_500_000], ids=["crowded", "small grid", "scattered"])
+@pytest.mark.parametrize("dtype", [sn.f32, sn.f64, sn.i32, sn.u8])
+def test_additions_that_wait_all_arrive_and_leave_their_neighbours_alone(cells, dtype):
+    sums, bits, count = sn.Vector.field(3, dtype), sn.Vector.field(2, sn.i32), 600_000
+    sn.root.dense(sn.i, cells).place(sums, bits)
+    bits.fill(sn.Vector([1, -5_000_000]))  # As floats, a denormal and a signalling NaN.
+    where = np.random.default_rng(0).integers(0, cells, count, np.int32)
+
+    @sn.kernel
+    def scatter(where: sn.types.ndarray()):
+        for n in where:
+            if n % 7:
+                sums[where[n]] += sn.cast(sn.Vector([1, 2, n % 3]), dtype)
+
+    scatter(where)
+    kept = np.arange(count)[np.arange(count) % 7 > 0]
+    expected = np.stack([np.bincount(where[kept], kept * 0 + x, cells) for x in (1, 2, kept % 3)], 1)
+    assert np.array_equal(sums.to_numpy(), expected % 256 if dtype is sn.u8 else expected)
+    assert (bits.to_numpy() == [1, -5_000_000]).all()

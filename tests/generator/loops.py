@@ -98,6 +98,10 @@ class Loop:
         body += [f"total += {term}" for term in self.terms[known:]]
         body += [f"{x} += {self.pick(0, 1, 1, -1, 3)}" for x in indices]
         del self.terms[known:]
+        if self.chance(0.4):
+            time = next(self.names)
+            lines += [f"{time} = {self.value(0)} % 5 / 2", f"while {time} < 4:", f"    {time} += 0.75"]
+            return [*lines, *indented([f"total += {self.read([f'int({time})', *indices[1:]])}", *body])]
         return [*lines, f"for {next(self.names)} in range({self.pick(3, 11, 'a % 7')}):", *indented(body)]
 
     def anywhere(self, field):

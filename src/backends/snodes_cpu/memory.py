@@ -40,6 +40,10 @@ def prefetch(out: Writer, address: str, nearest: bool = False) -> None:
     )
 
 
+def zero(out: Writer, start: str, size: int) -> None:
+    out.intrinsic("memset.p0.i64", "void", ("ptr", start), ("i8", "0"), ("i64", str(size)), ("i1", "false"))
+
+
 def moved(out: Writer, address: str, size: int) -> str:
     return out.pure(f"getelementptr i8, ptr {address}, i64 {size}") if size else address
 

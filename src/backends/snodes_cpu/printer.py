@@ -2,7 +2,7 @@
 
 A task is `i32 (ptr arguments, ptr counter, i64 threads)`. With `threads` 0 it runs alone if the work
 is small, and otherwise does nothing and returns 1; then every thread calls it, and they claim groups
-from the counter.
+from the counter. That is two words: the claims so far, and the number of groups.
 """
 
 from __future__ import annotations
@@ -14,7 +14,8 @@ from snodes.ir.nodes import Block, Function, Op, Parameter, Task, cost, function
 from snodes_cpu import memory
 from snodes_cpu.arithmetic import compute
 from snodes_cpu.atomics import atomic
-from snodes_cpu.deferred import Table
+from snodes_cpu.deferred import Adder
+from snodes_cpu.sums import Table
 from snodes_cpu.uniformity import Uniformity
 from snodes_cpu.writer import Mask, Writer, integers, scalar_type, vector_type
 
@@ -51,15 +52,19 @@ def print_functions(named: Mapping[str, Function], slots: Sequence[Parameter]) -
 def print_module(tasks: Sequence[Task], slots: Sequence[Parameter]) -> str:
     declarations: dict[str, None] = {}
     texts, symbols = _start_module([op for task in tasks for op in task.body], slots, declarations)
-    tables: dict[tuple[Table, int], None] = {}
+    adders: dict[Adder, int] = {}
     for number, task in enumerate(tasks):
         printer = _Printer(task.body, task.team, slots, symbols, declarations)
         texts.append(printer.task(f"@task{number}"))
-        tables |= dict.fromkeys((table, task.team) for table in printer.tables.values())
-    for table, width in tables:
-        for print_body in (table.print_add, table.print_close):
-            out = Writer(Uniformity([], width), width, declarations)
-            texts.append(out.text(print_body(out)))
+        adders |= dict.fromkeys(printer.adders.values(), task.team)
+    helpers = [(x, width) for adder, width in adders.items() for x in (adder.print_add, adder.print_delay)]
+    for table in dict.fromkeys(adder.table for adder in adders):
+        helpers += [
+            (x, 1) for x in (table.print_flush, table.print_close, table.print_grow, table.print_miss)
+        ]
+    for print_body, width in helpers:
+        out = Writer(Uniformity([], width), width, declarations)
+        texts.append(out.text(print_body(out)))
     return "\n\n".join([*texts, "\n".join(declarations)]) + "\n"
 
 
@@ -94,14 +99,15 @@ class _Printer:
         self._declared_under: dict[Op, Mask] = {}
         self._targets: list[Op] = []
         self._ends: dict[Op, str] = {}
+        self._entered_with: dict[Op, Mask] = {}
         self._still_inside: dict[Op, str] = {}
         """For a divergent loop or scope, the address of the mask of lanes that have not left it."""
         self._return = out.label()
         self._status = out.stack("i32")
         self._turns: dict[Op, str] = {}
         """For a load that fetches ahead, how many times its loop has gone round."""
-        self.tables = {
-            op: Table.for_op(op)
+        self.adders = {
+            op: Adder.for_op(op)
             for op in walk(body)
             if op.code == "atomic" and op.access.unordered and op.args[0] in self._shapes.varying
         }
@@ -128,12 +134,13 @@ class _Printer:
             out.do(f"store i32 {mode}, ptr {wanted}")
             out.intrinsic("x86.sse.ldmxcsr", "void", ("ptr", wanted))
         out.do(f"store i32 0, ptr {self._status}")
-        tables = dict.fromkeys(self.tables.values())
-        for table in tables:
-            table.open(out)
+        stores: list[Adder | Table] = [*dict.fromkeys(self.adders.values())]
+        stores += dict.fromkeys(adder.table for adder in self.adders.values())
+        for each in stores:
+            each.open(out)
         self._block(self._body)
-        for table in tables:
-            table.close(out)
+        for each in stores:
+            each.close(out)
         out.start(self._return)
         if _ON_X86:
             out.intrinsic("x86.sse.ldmxcsr", "void", ("ptr", saved))
@@ -144,7 +151,11 @@ class _Printer:
         out, end = self._out, None
         with out.scope():
             for op in block:
+                mask = out.mask
+                if op in self._shapes.unmasked:
+                    out.mask = self._entered_with[self._targets[-1]]
                 self._op(op)
+                out.mask = mask
                 out.keep_blocks_short()
                 if op in self._shapes.narrowing and op is not block[-1]:
                     out.mask = out.both(out.mask, self._lanes_inside(self._targets[-1]))
@@ -170,8 +181,8 @@ class _Printer:
                 out.names[op] = self._wide[op.args[0]][op.attr]
             case "store":
                 memory.store(out, op)
-            case "atomic" if op in self.tables:
-                self.tables[op].add(out, op)
+            case "atomic" if op in self.adders:
+                self.adders[op].add(out, op)
             case "atomic" | "cas":
                 out.names[op] = atomic(out, op, op in self._used)
             case "if":
@@ -259,6 +270,7 @@ class _Printer:
         out, head = self._out, self._out.label()
         end = self._ends[op] = out.label()
         divergent, element = op in self._shapes.divergent, scalar_type(op.type)
+        self._entered_with[op] = out.mask
         if divergent:
             self._still_inside[op] = out.stack(out.mask_type)
             out.do(f"store {out.mask_type} {out.spelt(out.mask)}, ptr {self._still_inside[op]}")
@@ -340,12 +352,24 @@ class _Printer:
         with out.when(out.let(f"and i1 {too_many}, {out.let('icmp eq i64 %threads, 0')}")):
             out.do(f"store i32 1, ptr {self._status}")
             out.jump(self._return)
-        claims = out.let(f"or i64 {out.let(f'mul i64 %threads, {_CLAIMS_A_THREAD}')}, 1")
+        # A pool may grow meanwhile, so all go by the count that the first thread saw.
+        first = out.let(
+            f"cmpxchg ptr {memory.moved(out, '%counter', 8)}, i64 0, i64 {count} monotonic monotonic"
+        )
+        seen, is_first = (out.let(f"extractvalue {{i64, i1}} {first}, {n}") for n in range(2))
+        count = out.let(f"select i1 {is_first}, i64 {count}, i64 {seen}")
+        threads = out.intrinsic("smax.i64", "i64", ("i64", "%threads"), ("i64", "1"))
+        claims = out.let(f"mul i64 %threads, {_CLAIMS_A_THREAD}")
+        claims = out.intrinsic("smax.i64", "i64", ("i64", claims), ("i64", "1"))
         size = out.let(f"add i64 {out.let(f'sdiv i64 {count}, {claims}')}, 1")
         following, claim, head, end = out.stack("i64"), out.label(), out.label(), out.label()
         out.start(claim)
-        first = out.let(f"atomicrmw add ptr %counter, i64 {size} monotonic")
-        out.jump_unless(out.let(f"icmp slt i64 {first}, {count}"), end)
+        ticket = out.let("atomicrmw add ptr %counter, i64 1 monotonic")
+        out.jump_unless(out.let(f"icmp slt i64 {ticket}, {claims}"), end)
+        # Claims that run together are far apart, and so most likely is the memory that they write.
+        turn, part = (out.let(f"{x} i64 {ticket}, {threads}") for x in ("udiv", "urem"))
+        run = out.let(f"add i64 {out.let(f'mul i64 {part}, {_CLAIMS_A_THREAD}')}, {turn}")
+        first = out.let(f"mul i64 {run}, {size}")
         stop = out.intrinsic("smin.i64", "i64", ("i64", out.let(f"add i64 {first}, {size}")), ("i64", count))
         out.do(f"store i64 {first}, ptr {following}")
         out.start(head)

@@ -87,8 +87,8 @@ nothing:
 }}
 
 define internal void @run_task(ptr %task, ptr %arguments) {{
-  %counter = alloca i64
-  store i64 0, ptr %counter
+  %counter = alloca i128
+  store i128 0, ptr %counter
   %workers = load i64, ptr @workers
   %is_alone = icmp eq i64 %workers, 0
   %threads = zext i1 %is_alone to i64
@@ -105,7 +105,7 @@ done:
 define internal void @share(ptr %task, ptr %arguments, i64 %workers) {{
   %threads = add i64 %workers, 1
   %opened_at = call i64 @now()
-  store i64 0, ptr @counter
+  store i128 0, ptr @counter
   store atomic i64 0, ptr @left monotonic, align 8
   store ptr %task, ptr {_TASK}
   store ptr %arguments, ptr {_ARGUMENTS}

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from snodes.ir.nodes import Block, Op
+from snodes.ir.nodes import Block, Op, walk
 
 _TARGETS = ("for", "loop", "scope")
 
@@ -32,6 +33,23 @@ class Uniformity:
         size = -1
         while width > 1 and size != (size := len(self.varying) + len(self.divergent)):
             self._block(body, [])
+        self.unmasked = {op for each in walk(body) for block in each.blocks for op in self._unmasked(block)}
+        """What a `while` loop goes on doing for the lanes that have left it, because that is harmless.
+
+        Its next turn then need not wait to learn who is still in it.
+        """
+
+    def _unmasked(self, block: Block) -> Iterator[Op]:
+        for loop in (op for op in block if op.code == "loop" and op in self.divergent):
+            inside = set(walk(loop.blocks[0]))
+            own = {op for op in block if op.code == "var"}
+            own -= {op.args[0] for op in walk(block) if op.code == "get" and op not in inside}
+            for op in loop.blocks[0]:
+                if op.code in ("if", "set") or (op.code == "load" and op.access.region is not None):
+                    yield from [op] * all(
+                        x.pure or x.code in ("if", "get") or (x.code == "set" and x.args[0] in own)
+                        for x in walk([op])
+                    )
 
     def is_uniform(self, op: Op) -> bool:
         return op not in self.varying and op not in self.patterns

@@ -128,8 +128,11 @@ class Writer:
         self.start(end)
 
     def intrinsic(self, name: str, result: str, *operands: tuple[str, str]) -> str:
-        self._declarations[f"declare {result} @llvm.{name}({', '.join(kind for kind, _ in operands)})"] = None
-        text = f"call {result} @llvm.{name}({', '.join(f'{kind} {x}' for kind, x in operands)})"
+        return self.external(f"llvm.{name}", result, *operands)
+
+    def external(self, name: str, result: str, *operands: tuple[str, str]) -> str:
+        self._declarations[f"declare {result} @{name}({', '.join(kind for kind, _ in operands)})"] = None
+        text = f"call {result} @{name}({', '.join(f'{kind} {x}' for kind, x in operands)})"
         if result != "void":
             return self.let(text)
         self.do(text)
@@ -183,6 +186,21 @@ class Writer:
     def all(self, mask: Mask) -> str:
         return self.pure(f"icmp eq i{self.width} {self.bits(mask)}, -1")
 
+    @contextmanager
+    def each_bit(self, bits: str) -> Iterator[str]:
+        """A loop over the positions of the ones in an i32."""
+        left, head, end = self.stack("i32"), self.label(), self.label()
+        self.do(f"store i32 {bits}, ptr {left}")
+        self.start(head)
+        with self.scope():
+            remaining = self.let(f"load i32, ptr {left}")
+            self.jump_unless(self.let(f"icmp ne i32 {remaining}, 0"), end)
+            below = self.let(f"sub i32 {remaining}, 1")
+            self.do(f"store i32 {self.let(f'and i32 {remaining}, {below}')}, ptr {left}")
+            yield self.intrinsic("cttz.i32", "i32", ("i32", remaining), ("i1", "true"))
+            self.jump(head)
+        self.start(end)
+
     def lane_by_lane(
         self, mask: Mask, operands: Sequence[Op], result: DType | None, body: Callable[[list[str]], str]
     ) -> str:
@@ -195,15 +213,7 @@ class Writer:
         results = self.stack(f"[{width} x i64]", "results")
         if result:
             self.do(f"store {vector_type(result, width)} zeroinitializer, ptr {results}")
-        left, head, end = self.stack("i32"), self.label(), self.label()
-        self.do(f"store i32 {self.let(f'zext i{width} {self.bits(mask)} to i32')}, ptr {left}")
-        self.start(head)
-        with self.scope():
-            remaining = self.let(f"load i32, ptr {left}")
-            self.jump_unless(self.let(f"icmp ne i32 {remaining}, 0"), end)
-            lane = self.intrinsic("cttz.i32", "i32", ("i32", remaining), ("i1", "true"))
-            below = self.let(f"sub i32 {remaining}, 1")
-            self.do(f"store i32 {self.let(f'and i32 {remaining}, {below}')}, ptr {left}")
+        with self.each_bit(self.let(f"zext i{width} {self.bits(mask)} to i32")) as lane:
 
             def element(dtype: DType, memory: str) -> str:
                 return self.let(f"getelementptr {scalar_type(dtype)}, ptr {memory}, i32 {lane}")
@@ -218,6 +228,4 @@ class Writer:
             )
             if result:
                 self.do(f"store {scalar_type(result)} {one}, ptr {element(result, results)}")
-            self.jump(head)
-        self.start(end)
         return self.let(f"load {vector_type(result, width)}, ptr {results}") if result else ""

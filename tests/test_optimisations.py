@@ -271,3 +271,23 @@ def test_additions_that_wait_all_arrive_and_leave_their_neighbours_alone(cells, 
     expected = np.stack([np.bincount(where[kept], kept * 0 + x, cells) for x in (1, 2, kept % 3)], 1)
     assert np.array_equal(sums.to_numpy(), expected % 256 if dtype is sn.u8 else expected)
     assert (bits.to_numpy() == [1, -5_000_000]).all()
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("shape", [(37, 21), (16, 16), (0, 40), (3, 0)], ids=str)
+def test_every_pixel_runs_its_own_while_loop_once(arch, shape):
+    turns, table = sn.field(sn.i32, shape=(40, 40)), sn.field(sn.f32, shape=100)
+    table.from_numpy(np.arange(100))
+
+    @sn.kernel
+    def run(rows: int, columns: int):
+        for u, v in sn.ndrange(rows, columns):
+            time, left = 0.0, u + 2.0 * v
+            while left > table[int(time)]:
+                time += 1
+                turns[u, v] += 1
+
+    run(*shape)
+    u, v = np.indices((40, 40))
+    assert np.array_equal(turns.to_numpy(), (u + 2 * v) * (u < shape[0]) * (v < shape[1]))
+    assert ("patch" in run.explain()) == (arch != "cpu")

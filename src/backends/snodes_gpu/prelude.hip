@@ -53,6 +53,8 @@ INLINE f32 quick_sqrt(f32 x) { asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x)); ret
 INLINE f32 reciprocal(f32 x) { asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
 INLINE i32 saturate(f32 x) { return __float2int_rz(x); }
 #endif
+INLINE f32 quick_exp(f32 x) { return __expf(x); }
+INLINE f64 quick_exp(f64 x) { return exp(x); }
 INLINE f64 quick_sqrt(f64 x) { return sqrt(x); }
 INLINE f64 reciprocal(f64 x) { return 1 / x; }
 

@@ -22,6 +22,7 @@ from snodes.ir.nodes import (
     root,
     walk,
 )
+from snodes.ir.optimisations import applies
 from snodes.ir.types import UNSIGNED, DType, Number, f32, i32, u32, u64
 
 _NATIVE_ATOMICS = {
@@ -33,6 +34,7 @@ _NATIVE_ATOMICS = {
     "xor": "Xor",
     "exchange": "Exch",
 }
+_UNROLLED_TURNS, _MOST_UNROLLED_OPS = 16, 100
 
 
 def print_module(tasks: Sequence[Task], slots: Sequence[Parameter]) -> str:
@@ -64,6 +66,20 @@ def _spelt(name: str, dtype: DType, *operands: str) -> str:
     return template.format(*operands, T=dtype, U=u64 if dtype.bits == 64 else u32, f="f" * (dtype is f32))
 
 
+def _worth_unrolling(body: Block) -> set[Op]:
+    """The long loops that all threads go through together, and that only load and compute."""
+    found = set()
+    for lanes in (op for op in walk(body) if op.code == "lanes"):
+        inside = dict.fromkeys(walk([lanes]))
+        for loop in (op for op in inside if op.code == "for" and inside.keys().isdisjoint(op.args)):
+            ops = list(walk(loop.blocks[0]))
+            is_plain = all(op.pure or op.code in ("load", "var", "get", "set", "if") for op in ops)
+            is_long = loop.high - loop.low >= 4 * _UNROLLED_TURNS and any(op.code == "load" for op in ops)
+            if applies("unrolling", is_plain and is_long and len(ops) <= _MOST_UNROLLED_OPS):
+                found.add(loop)
+    return found
+
+
 class _Printer:
     def __init__(self, slots: Sequence[Parameter], symbols: dict[Function, str], team: int) -> None:
         self._symbols, self._team = symbols, team
@@ -71,6 +87,7 @@ class _Printer:
         self._names: dict[Op, str] = {}
         self._lines: list[str] = []
         self._depth = 0
+        self._unrolled: set[Op] = set()
 
     def function(self, function: Function) -> str:
         formals = [f"{each.type} {self._name(each)}" for each in function.arguments]
@@ -83,8 +100,11 @@ class _Printer:
         return "\n".join(self._lines)
 
     def task(self, task: Task, symbol: str) -> str:
+        self._unrolled = _worth_unrolling(task.body)
+        # Unless told that one team will do, the compiler spares registers and keeps few loads in flight.
+        bounds = f"{task.team}{', 1' * bool(self._unrolled)}"
         with self._braces(
-            f'extern "C" __global__ void __launch_bounds__({task.team}) {symbol}(Arguments given)'
+            f'extern "C" __global__ void __launch_bounds__({bounds}) {symbol}(Arguments given)'
         ):
             for each in parameters(task.body):
                 self._line(f"const {each.type} {self._slots[each]} = given.{self._slots[each]};")
@@ -172,6 +192,8 @@ class _Printer:
             case "if":
                 heading = f"if ({args[0]})"
             case "for":
+                if op in self._unrolled:
+                    self._line(f"#pragma unroll {_UNROLLED_TURNS}")
                 heading = f"for ({op.type} {name} = {args[0]}; {name} < {args[1]}; ++{name})"
             case "groups":
                 heading = f"for (i64 {name}_ = blockIdx.x; {name}_ < {args[0]}; {name}_ += gridDim.x)"

@@ -109,6 +109,8 @@ INTRINSICS: dict[str, Intrinsic] = {
     # These two may be off in the last place.
     "quick_sqrt": Intrinsic(1, np.sqrt, {"f": "@sqrt"}, {"f": "quick_sqrt({0})"}),
     "reciprocal": Intrinsic(1, lambda x: 1 / x, {"f": "fdiv"}, {"f": "reciprocal({0})"}),
+    # This one by two places, and one more for each unit of its operand.
+    "quick_exp": Intrinsic(1, np.exp, {"f": "@exp"}, {"f": "quick_exp({0})"}),
     "exp": _library("exp", np.exp),
     "log": _library("log", np.log),
     "sin": _library("sin", np.sin),

@@ -25,6 +25,8 @@ class Schedule(NamedTuple):
     """For a loop that reads in an inner loop, with `search_iterations` or more of at most `search_ops`."""
     search_iterations: int = 1 << 18
     search_ops: int = 200
+    patch_width: int = 8
+    """Of the piece of an image that a team takes, where its threads run `while` loops."""
 
     # Groups.
     group_cost: int = 1 << 15

@@ -1,4 +1,4 @@
-"""Trades the last digits of quotients and roots for speed, where `init(fast_math=True)` allows it.
+"""Trades the last digits of quotients, roots and exponentials for speed, where `fast_math=True` allows it.
 
     x = div(a, b)             s = 0.25 if |b| is huge, else 1
     y = div(c, b)      =>     r = reciprocal(b * s)
@@ -19,6 +19,7 @@ from snodes.ir.types import f32
 from snodes.ir.values import Value, apply, constant, select
 
 _HUGE = {32: 2.0**125, 64: 2.0**1021}
+_LOOSE = ("div", "sqrt", "exp")
 _ROUNDINGS = ("floor", "ceil", "round")
 
 
@@ -35,7 +36,7 @@ def loosen_arithmetic(body: Block, schedule: Schedule) -> Block:
     if not enabled("fast_math"):
         return body
     exact = _decisive(body)
-    loose = [op for op in walk(body) if op.code in ("div", "sqrt") and op.type.is_float and op not in exact]
+    loose = [op for op in walk(body) if op.code in _LOOSE and op.type.is_float and op not in exact]
     uses = Counter(op.args[1] for op in loose if op.code == "div")
     chosen = {
         op
@@ -58,8 +59,8 @@ class _Loosener(Rewriter):
     def rewrite(self, op: Op) -> Op | None:
         if op not in self._chosen:
             return self.copy(op)
-        if op.code == "sqrt":
-            return apply("quick_sqrt", *self.operands(op)).op
+        if op.code != "div":
+            return apply(f"quick_{op.code}", *self.operands(op)).op
         a, b = self.operands(op)
         scale: Value = select(abs(b) > _HUGE[b.dtype.bits], constant(b.dtype, 0.25), constant(b.dtype, 1))
         return (a * apply("reciprocal", b * scale) * scale).op

@@ -17,7 +17,7 @@ from snodes.analysis.relative import Delta, TilePlan, relative_accesses
 from snodes.ir.nodes import LOOPS, Block, Op, cost, walk
 from snodes.ir.optimisations import applies
 from snodes.ir.schedule import Schedule
-from snodes.layout.domains import Binned, Cells
+from snodes.layout.domains import Binned, Cells, IndexBox
 from snodes.layout.level import Level
 from snodes.schedule.coalescing import wide_writes
 from snodes.schedule.tiling import Chaining, Relative, Tiler, lists_of
@@ -50,6 +50,8 @@ class Decisions(NamedTuple):
     """The level that keeps their lengths, if the loop runs list by list."""
     wide_writes: Mapping[Level, list[Op]]
     """Those that go through the team's memory."""
+    patch_width: int
+    """If not 0, a team takes a patch of the box that is so wide, and not a piece of a row."""
 
 
 def decide(loop: Op, team: int, effects: Effects, schedule: Schedule) -> Decisions:
@@ -60,6 +62,7 @@ def decide(loop: Op, team: int, effects: Effects, schedule: Schedule) -> Decisio
     )
     iterations = max(schedule.group_cost // max(cost(body), 1), 1) if schedule.lockstep else 1
     group_size = max(min(1 << iterations.bit_length(), schedule.largest_group), team)
+    patch_width = _patch_width(loop, team, schedule)
     return Decisions(
         group_size=group_size,
         relative=relative,
@@ -70,8 +73,18 @@ def decide(loop: Op, team: int, effects: Effects, schedule: Schedule) -> Decisio
         sharing=_sharing(loop, team, tiles, schedule) if isinstance(domain, Binned) else None,
         chaining=chaining,
         lists=lists_of(loop) if any(tile.clusters for tile in tiles) else None,
-        wide_writes=wide_writes(loop, group_size, effects, schedule),
+        wide_writes={} if patch_width else wide_writes(loop, group_size, effects, schedule),
+        patch_width=patch_width,
     )
+
+
+def _patch_width(loop: Op, team: int, schedule: Schedule) -> int:
+    """Threads in lockstep wait for each other's `while` loops, and the nearer they are the more alike."""
+    width = schedule.patch_width
+    if schedule.lockstep or team % width or not isinstance(loop.attr, IndexBox) or len(loop.args) != 2:
+        return 0
+    is_large = loop.args[0].high >= team // width and loop.args[1].high >= 2 * width
+    return width * applies("patches", is_large and any(op.code == "loop" for op in walk(loop.blocks[0])))
 
 
 def team_size(task_body: Block, schedule: Schedule) -> int:

@@ -23,6 +23,7 @@ def notes(loop: Op, decided: Decisions) -> list[str]:
     found = [*map(_tile, decided.tiles), *([decided.sharing.value] if decided.sharing else [])]
     found += ["sorts the particles into a chain for each cell, to sum in registers"] * bool(decided.chaining)
     found += [f"a team stores its {x.cell_bytes}-byte elements together" for x in decided.wide_writes]
+    found += [f"a team takes a patch that is {decided.patch_width} wide"] * bool(decided.patch_width)
     accesses = dict.fromkeys(
         (op.span, _VERBS[op.code], _way(op, place, decided))
         for op in walk(loop.blocks[0])

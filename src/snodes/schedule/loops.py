@@ -93,6 +93,8 @@ class _Scheduler(Rewriter):
                 self._over_lists(domain, self._decided.lists)
             elif isinstance(domain, Cells):
                 self._over_cells(domain)
+            elif self._decided.patch_width:
+                self._over_patches(self.operands(op))
             else:
                 self._over_box(self.operands(op))
             return None
@@ -138,6 +140,19 @@ class _Scheduler(Rewriter):
             *row, piece = unravel(group, [*outer, pieces])
             with self._lanes_of_piece(piece, count, size) as flat:
                 self._body([*row, *unravel(flat, extents)])
+
+    def _over_patches(self, extents: list[Value]) -> None:
+        team, dtype = self._task.team, _counting_type(*extents)
+        sides = team // self._decided.patch_width, self._decided.patch_width
+        counts = [cast(_pieces(x, side), dtype) for x, side in zip(extents, sides, strict=True)]
+        with groups(math.prod(counts)) as group, lanes(team) as lane:
+            parts = zip(
+                extents, sides, unravel(group, counts), (lane // sides[1], lane % sides[1]), strict=True
+            )
+            firsts = [(extent, cast(patch, extent.dtype) * side, step) for extent, side, patch, step in parts]
+            is_inside = [step < extent - first for extent, first, step in firsts]
+            with when(is_inside[0] & is_inside[1]):
+                self._body([first + step for _, first, step in firsts])
 
     def _over_cells(self, cells: Cells) -> None:
         pool = cells.region if isinstance(cells.region, Pool) else None

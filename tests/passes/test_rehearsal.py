@@ -47,3 +47,14 @@ def test_a_write_that_may_not_happen_stands_in_for_no_other():
             x[cell + 2] += 1
 
     assert touched(program) == [0, 1, 2]
+
+
+def test_a_loop_over_a_blocks_list_is_rehearsed_if_it_leaves_the_lists_alone():
+    (top, x), member = sparse(), sn.field(sn.i32)
+    top.dynamic(sn.j, 64, 8).place(member)
+
+    def program():
+        for block, n in member:
+            x[member[block, n]] += 1
+
+    assert touched(program) == [0]

@@ -67,8 +67,8 @@ class Reruns:
         It passes over blocks that were born at its own time, but bits and lengths have no time.
         """
         path = self._loop.attr.level.path if self._loop and isinstance(self._loop.attr, Cells) else []
-        activates = path and any(level.path[0] is path[0] for level in self.activations.values())
-        return [level for level in path if activates and level.sparse and not level.pooled]
+        changing = {each.head for level in self.activations.values() for each in level.path}
+        return [level for level in path if level.head in changing and level.sparse and not level.pooled]
 
     def _depends_on_activity(self) -> bool:
         """Whether the task would go wrong if the cells which it activates had been activated beforehand."""

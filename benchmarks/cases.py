@@ -113,7 +113,7 @@ GROWTH_COST = 3
 
 START_UP = [
     Case("first step, cold", "mpm", {"material": "elastic", "side": 8}, (4, 3), steps=1),
-    Case("first step, cached", "mpm", {"material": "elastic", "side": 8, "cache": True}, (1.5, 1.5), steps=1),
+    Case("first step, cached", "mpm", {"material": "elastic", "side": 8, "cache": True}, (3, 3), steps=1),
 ]
 
 

@@ -132,5 +132,8 @@ class CpuBackend:
     def upload(self, address: int, array: NDArray[Any]) -> None:
         ctypes.memmove(address, address_of(array), array.nbytes)
 
+    def peek(self, address: int, size: int) -> int:
+        return address
+
     def download(self, address: int, array: NDArray[Any]) -> None:
         ctypes.memmove(address_of(array), address, array.nbytes)

@@ -14,7 +14,7 @@ from snodes.ir.nodes import TICKS, Parameter, Task
 from snodes.ir.schedule import Schedule
 from snodes.runtime.backend import Launcher, Step, address_of
 from snodes_gpu.driver import Driver, Kernel
-from snodes_gpu.pinned import PIECE_BYTES, Copier
+from snodes_gpu.pinned import PIECE_BYTES, SMALL_BYTES, Copier
 from snodes_gpu.printer import print_module
 
 SCHEDULE = Schedule(
@@ -125,5 +125,11 @@ class GpuBackend:
         mover.upload(address, address_of(array), array.nbytes)
 
     def download(self, address: int, array: NDArray[Any]) -> None:
-        mover = self._copier if array.nbytes > PIECE_BYTES else self._driver
-        mover.download(address_of(array), address, array.nbytes)
+        if array.nbytes <= SMALL_BYTES:
+            self._copier.download_small(address_of(array), address, array.nbytes)
+        else:
+            mover = self._copier if array.nbytes > PIECE_BYTES else self._driver
+            mover.download(address_of(array), address, array.nbytes)
+
+    def peek(self, address: int, size: int) -> int:
+        return self._copier.peek(address, size)

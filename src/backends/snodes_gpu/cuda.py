@@ -164,3 +164,8 @@ class CudaDriver:
         self._enter()
         if (returned := cuda.cuMemcpyDtoH(destination, address, size))[0]:
             _check(returned)
+
+    def start_download(self, destination: int, address: int, size: int) -> None:
+        self._enter()
+        if (returned := cuda.cuMemcpyDtoHAsync(destination, address, size, 0))[0]:
+            _check(returned)

@@ -76,3 +76,6 @@ class Driver(Protocol):
         """Any thread may copy, and the source may change as soon as this returns."""
 
     def download(self, destination: int, address: int, size: int) -> None: ...
+
+    def start_download(self, destination: int, address: int, size: int) -> None:
+        """To pinned memory, in its turn."""

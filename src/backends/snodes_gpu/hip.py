@@ -174,3 +174,6 @@ class HipDriver:
 
     def download(self, destination: int, address: int, size: int) -> None:
         self._on_device(hip.hipMemcpyDtoH, destination, address, size)
+
+    def start_download(self, destination: int, address: int, size: int) -> None:
+        self._on_device(hip.hipMemcpyDtoHAsync, destination, address, size, None)

@@ -1,4 +1,4 @@
-"""Large copies between the host and a GPU.
+"""Copies between the host and a GPU.
 
 A GPU reaches only *pinned* memory, which the system never moves. Given any other, a driver copies through a
 pinned buffer on one thread, which is several times slower than the bus. Here each of several threads has a
@@ -17,7 +17,7 @@ from collections.abc import Callable
 from snodes.runtime.interrupts import uninterrupted
 from snodes_gpu.driver import Driver, no_finalisers
 
-PIECE_BYTES = 2 << 20
+PIECE_BYTES, SMALL_BYTES = 2 << 20, 4096
 _MOST_THREADS = 8
 
 
@@ -31,6 +31,9 @@ class Copier:
 
     def __init__(self, driver: Driver) -> None:
         self._driver, self._buffers = driver, list[int]()
+        self._small = list[int]()
+        """One buffer, whose first half is for `download_small` and whose second for `peek`."""
+        weakref.finalize(self, _free, driver, self._small, os.getpid()).atexit = False
         self._threads = min(os.cpu_count() or 1, _MOST_THREADS)
         weakref.finalize(self, _free, driver, self._buffers, os.getpid()).atexit = False
 
@@ -47,6 +50,19 @@ class Copier:
             ctypes.memmove(destination + start, buffer, count)
 
         self._share_out(move, size)
+
+    def _small_buffer(self) -> int:
+        if not self._small:
+            self._small.append(self._driver.allocate_pinned(2 * SMALL_BYTES))
+        return self._small[0]
+
+    def download_small(self, destination: int, address: int, size: int) -> None:
+        self._driver.download(buffer := self._small_buffer(), address, size)
+        ctypes.memmove(destination, buffer, size)
+
+    def peek(self, address: int, size: int) -> int:
+        self._driver.start_download(buffer := self._small_buffer() + SMALL_BYTES, address, size)
+        return buffer
 
     def _share_out(self, move: Callable[[int, int, int], None], size: int) -> None:
         starts, errors = list(range(0, size, PIECE_BYTES))[::-1], list[Exception]()

@@ -95,3 +95,6 @@ class Backend(Protocol):
 
     def download(self, address: int, array: NDArray[Any]) -> None:
         """Waits for the work that is queued."""
+
+    def peek(self, address: int, size: int) -> int:
+        """Where on the host these few bytes will be, from the next download until the next peek."""

@@ -113,7 +113,12 @@ class Scalars:
             return self._download(addresses)
         if self._on_host:
             return [*map(_value_of, map(call, self._views, addresses))]
-        if len(addresses) > _MOST_SCALARS or (len(addresses) == 1 and not device.queue.is_unchecked):
+        if len(addresses) == 1 and device.queue.is_unchecked and not device.memory.other_streams:
+            reruns, copy = device.queue.reruns, device.backend.peek(addresses[0], self._dtypes[0].size)
+            device.queue.collect()  # One wait serves both copies.
+            if reruns == device.queue.reruns:
+                return [self._views[0](copy).value]
+        if len(addresses) > _MOST_SCALARS or len(addresses) == 1:
             return self._download(addresses)
         # A launch puts them beside the status, so that one copy brings both.
         bulk.run(device, self._program(0, writes=False), addresses, None)

@@ -98,7 +98,7 @@ class Loop:
         body += [f"total += {term}" for term in self.terms[known:]]
         body += [f"{x} += {self.pick(0, 1, 1, -1, 3)}" for x in indices]
         del self.terms[known:]
-        if self.chance(0.4):
+        if self.chance(0.6):
             time = next(self.names)
             lines += [f"{time} = {self.value(0)} % 5 / 2", f"while {time} < 4:", f"    {time} += 0.75"]
             return [*lines, *indented([f"total += {self.read([f'int({time})', *indices[1:]])}", *body])]
@@ -272,7 +272,7 @@ class Loop:
         (name, first), step = self.local("0"), next(self.names)
         fixed = [self.pick(x, "a", "a * 1000003") for x in self.indices[:-1]]
         start = self.pick("0", "0", "-2", "a % 3")
-        stop = self.pick("a % 50", str(EXTENTS[self.scene.rank] - 2), f"{self.value(0)} % 9")
+        stop = self.pick("a % 50", "a % 3 * 70", str(EXTENTS[self.scene.rank] - 2), f"{self.value(0)} % 9")
         self.terms.remove(name)
         body = [f"{name} += {self.read([*fixed, plus(step, self.pick(0, 0, 1))])} * {self.value(0)}"]
         body += [f"if {name} % 11 == 3: break"] * self.chance(0.3)

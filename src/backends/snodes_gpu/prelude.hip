@@ -23,6 +23,7 @@ template <class To, class From> INLINE To bit_cast(From from) {
 template <class T, int N, int Alignment> struct alignas(Alignment) Pack { T at[N]; };
 
 #if defined(__HIP_DEVICE_COMPILE__) || defined(__HIPCC_RTC__)
+#define RESIDENT(team, teams) __launch_bounds__(team)
 template <class T> INLINE T load_coherent(T* from) {
   return __hip_atomic_load(from, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
 }
@@ -41,6 +42,7 @@ INLINE i32 saturate(f32 x) {
   return x >= 2147483648.0f ? 2147483647 : x <= -2147483648.0f ? -2147483647 - 1 : x == x ? (i32)x : 0;
 }
 #else
+#define RESIDENT(team, teams) __launch_bounds__(team, teams)
 template <class T> INLINE T load_coherent(T* from) { return *(volatile T*)from; }
 INLINE u1 any_in_lockstep(u1 condition) { return __any_sync(__activemask(), condition); }
 INLINE i32 own_lane() { return threadIdx.x % 32; }

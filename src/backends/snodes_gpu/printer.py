@@ -34,7 +34,9 @@ _NATIVE_ATOMICS = {
     "xor": "Xor",
     "exchange": "Exch",
 }
-_UNROLLED_TURNS, _MOST_UNROLLED_OPS = 16, 100
+_UNROLLED_TURNS, _MOST_UNROLLED_OPS = 32, 100
+_REGISTERS = 1 << 16
+"""That the teams on one NVIDIA processor share."""
 
 
 def print_module(tasks: Sequence[Task], slots: Sequence[Parameter]) -> str:
@@ -74,7 +76,8 @@ def _worth_unrolling(body: Block) -> set[Op]:
         for loop in (op for op in inside if op.code == "for" and inside.keys().isdisjoint(op.args)):
             ops = list(walk(loop.blocks[0]))
             is_plain = all(op.pure or op.code in ("load", "var", "get", "set", "if") for op in ops)
-            is_long = loop.high - loop.low >= 4 * _UNROLLED_TURNS and any(op.code == "load" for op in ops)
+            waits = any(op.code == "load" and root(op.args[0]).code != "scratch" for op in ops)
+            is_long = waits and loop.high - loop.low >= 4 * _UNROLLED_TURNS
             if applies("unrolling", is_plain and is_long and len(ops) <= _MOST_UNROLLED_OPS):
                 found.add(loop)
     return found
@@ -102,10 +105,9 @@ class _Printer:
     def task(self, task: Task, symbol: str) -> str:
         self._unrolled = _worth_unrolling(task.body)
         # Unless told that one team will do, the compiler spares registers and keeps few loads in flight.
-        bounds = f"{task.team}{', 1' * bool(self._unrolled)}"
-        with self._braces(
-            f'extern "C" __global__ void __launch_bounds__({bounds}) {symbol}(Arguments given)'
-        ):
+        teams = _REGISTERS // (task.team * task.registers) if task.registers else int(bool(self._unrolled))
+        bounds = f"RESIDENT({task.team}, {teams})" if teams else f"__launch_bounds__({task.team})"
+        with self._braces(f'extern "C" __global__ void {bounds} {symbol}(Arguments given)'):
             for each in parameters(task.body):
                 self._line(f"const {each.type} {self._slots[each]} = given.{self._slots[each]};")
             self._block(task.body)

@@ -131,6 +131,8 @@ class Task:
     notes: list[str] = field(default_factory=list)
     """What the passes decided, in words."""
     span: Span | None = None
+    registers: int = 0
+    """If not 0, a thread should make do with so many, so that more teams run at once."""
 
 
 class Update(NamedTuple):

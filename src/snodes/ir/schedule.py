@@ -48,6 +48,8 @@ class Schedule(NamedTuple):
     """How far from the others an access may be, and still share their tile."""
     cell_margin: int = 2
     """How many cells from the loop's own an index that comes from data is guessed to be."""
+    guarded_registers: range = range(40, 65)
+    """Beside a guarded tile, the least that a loop over cells gets, and the most worth asking for."""
     particle_margin: int = 1
     """How many cells a particle is guessed to have strayed from its block."""
     list_items: int = 2048

@@ -52,6 +52,7 @@ class Decisions(NamedTuple):
     """Those that go through the team's memory."""
     patch_width: int
     """If not 0, a team takes a patch of the box that is so wide, and not a piece of a row."""
+    registers: int
 
 
 def decide(loop: Op, team: int, effects: Effects, schedule: Schedule) -> Decisions:
@@ -75,7 +76,17 @@ def decide(loop: Op, team: int, effects: Effects, schedule: Schedule) -> Decisio
         lists=lists_of(loop) if any(tile.clusters for tile in tiles) else None,
         wide_writes={} if patch_width else wide_writes(loop, group_size, effects, schedule),
         patch_width=patch_width,
+        registers=_registers(loop, tiles, schedule),
     )
+
+
+def _registers(loop: Op, tiles: Sequence[TilePlan], schedule: Schedule) -> int:
+    """The walks for a wrong guess are rarely run, so they must not decide how many teams fit."""
+    if not isinstance(loop.attr, Cells) or lists_of(loop) or not any(tile.clusters for tile in tiles):
+        return 0
+    words = sum(-(-op.type.size // 4) for op in walk(loop.blocks[0]) if op.code in ("read", "var"))
+    wanted = schedule.guarded_registers.start + words
+    return wanted if wanted in schedule.guarded_registers else 0
 
 
 def _patch_width(loop: Op, team: int, schedule: Schedule) -> int:

@@ -53,6 +53,7 @@ def schedule_task(task: Task, schedule: Schedule, passive: Collection[Level]) ->
                 Rewriter().block(task.body)
         else:
             decided = decide(loop, task.team, Effects(task.body, passive), schedule)
+            task.registers = decided.registers
             task.notes += explain.notes(loop, decided)
             _Scheduler(task, loop, schedule, decided).block(task.body)
     task.body = builder.body

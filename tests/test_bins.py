@@ -128,6 +128,27 @@ def test_near_finds_every_pair_within_reach(reach, periodic):
     assert np.array_equal(visits(bins, 400, 2)[1], home)
 
 
+@pytest.mark.parametrize("periodic", [(16, 16), (None, 12)])
+def test_periodic_bins_scatter_through_a_tile_wherever_the_particles_are(periodic):
+    x, mass = sn.Vector.field(2, sn.f32, shape=900), sn.field(sn.i32)
+    sn.root.pointer(sn.ij, 8).dense(sn.ij, 4).place(mass)
+    x.from_numpy((homes := np.random.default_rng(0).integers(0, 20, (900, 2))) + 0.5)
+    bins = sn.Bins(x, 1.0, grid=mass, periodic=periodic)
+
+    @sn.kernel
+    def scatter():
+        for _, cell in bins:
+            for d in sn.static(sn.grouped(sn.ndrange(2, 2))):
+                mass[cell + d] += 1 + d.x
+
+    bins.update()
+    scatter()
+    expected = np.zeros(mass.shape)
+    for d in np.ndindex(2, 2):
+        np.add.at(expected, tuple((homes + d).T), 1 + d[0])
+    assert np.array_equal(mass.to_numpy(), expected) and "through a tile" in scatter.explain()
+
+
 def test_a_period_shorter_than_the_search_raises():
     _, x, _ = cloud()
     bins = sn.Bins(x, 1.0, periodic=(2, None))

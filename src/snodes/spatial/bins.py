@@ -102,11 +102,11 @@ class Bins(Iterable):
             raise RunError("these bins hold no particles yet; call `update()` first")
 
     def _visit(self, particle: Value, cell: Sequence[Value]) -> list[Any]:
-        true = self._binning.true_cells.start.at(particle, 4 * self._locator.rank)
-        indices = [
-            (true + 4 * axis).load(i32) if self._locator.periods[axis] else x for axis, x in enumerate(cell)
-        ]
-        return [self._locator.index(particle), Vector(indices)]
+        if any(self._locator.periods):
+            cells = self._binning.true_cells
+            true = cells.start.at(particle, 4 * self._locator.rank)
+            cell = [(true + 4 * axis).load(i32, region=cells) for axis in range(len(cell))]
+        return [self._locator.index(particle), Vector(list(cell))]
 
     @contextmanager
     def _members(self, cell: Sequence[Value]) -> Iterator[Value]:

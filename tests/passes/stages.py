@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 import snodes as sn
 from snodes.analysis import contention, effects, relative
+from snodes.analysis.cuts import narrowest_cut
 from snodes.analysis.reruns import Reruns
 from snodes.frontend.context import Compilation
 from snodes.frontend.source import Source
@@ -23,7 +24,9 @@ from snodes.layout.status import Reporter
 from snodes.layout.storage import Array
 from snodes.passes.checks import hoist_range_checks
 from snodes.passes.chunks import split_chunk_loops
+from snodes.passes.cursors import plan_cursors
 from snodes.passes.demote import demote_atomics
+from snodes.passes.fast_math import loosen_arithmetic
 from snodes.passes.lower import lower
 from snodes.passes.merge import merge_accesses
 from snodes.passes.postpone import postpone_deactivations
@@ -159,6 +162,22 @@ def separates(program):
 
 def contested(program):
     return contention.contested_levels(shared(program))
+
+
+def cursors(program):
+    task, passive = _scheduled(program, CPU)
+    return plan_cursors(task.body, effects.Effects(task.body, passive), passive)
+
+
+def loosened(program, estimates):
+    return verify(loosen_arithmetic(shared(program), GPU._replace(estimates=estimates)))
+
+
+def cut(program, most=8):
+    """The fewest values from which the amounts of all the atomics follow."""
+    body = shared(program)
+    varying = set(walk(effects.parallel_loop(body).blocks[0]))
+    return narrowest_cut([op.args[-1] for op in ops(body, "update")], varying, most)
 
 
 def postponed(program):

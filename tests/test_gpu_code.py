@@ -23,7 +23,7 @@ class Recorder:
     device, processors, total_memory = (10, 0), 1, 1 << 30
 
     def __init__(self):
-        self.sources = []
+        self.sources, self._pinned = [], np.zeros(1 << 16, np.uint8)
 
     def compile(self, source):
         self.sources.append(source)
@@ -35,13 +35,17 @@ class Recorder:
     def allocate(self, size):
         return 256
 
+    def allocate_pinned(self, size):
+        return self._pinned.ctypes.data
+
     def download(self, destination, address, size):
         np.ctypeslib.as_array((np.ctypeslib.ctypes.c_char * size).from_address(destination))[:] = b"\0"
 
     def ignore(self, *_):
         pass
 
-    load = unload = free = upload = ignore
+    load = unload = free = free_pinned = upload = ignore
+    start_download = download
 
 
 @functools.cache

@@ -212,7 +212,9 @@ def test_a_forked_child_is_told_that_the_gpu_is_its_parents(tmp_path):
         import ctypes, os, snodes as sn, snodes_gpu
         from unittest.mock import Mock
         driver = Mock(total_memory=1 << 30, processors=1, **{"allocate.return_value": 256})
-        driver.download = lambda to, _, size: ctypes.memset(to, 0, size)
+        driver.download = driver.start_download = lambda to, _, size: ctypes.memset(to, 0, size)
+        pinned = ctypes.create_string_buffer(1 << 16)
+        driver.allocate_pinned.return_value = ctypes.addressof(pinned)
         snodes_gpu.create = lambda *_: snodes_gpu.GpuBackend(driver)
         sn.init(sn.cuda, offline_cache=False)
         x, array = sn.field(sn.i32, 4), sn.ndarray(sn.i32, 4)

@@ -107,6 +107,10 @@ row("and_b32", "b32 < b32 b32", operator.and_)
 row("or_b32", "b32 < b32 b32", operator.or_)
 row("xor_b32", "b32 < b32 b32", operator.xor)
 row("xnor_b32", "b32 < b32 b32", lambda a, b: ~(a ^ b))
+row("xor3_b32", "b32 < b32 b32 b32", lambda a, b, c: a ^ b ^ c)
+row("and_b16", "b16 < b16 b16", operator.and_)
+row("or_b16", "b16 < b16 b16", operator.or_)
+row("xor_b16", "b16 < b16 b16", operator.xor)
 row("or3_b32", "b32 < b32 b32 b32", lambda a, b, c: a | b | c)
 row("and_or_b32", "b32 < b32 b32 b32", lambda a, b, c: a & b | c)
 row("lshl_or_b32", "b32 < b32 b32 b32", lambda a, n, c: a << (n & 31) | c)
@@ -136,6 +140,8 @@ row("xad_u32", "u32 < u32 u32 u32", lambda a, b, c: (a ^ b) + c)
 row("add_lshl_u32", "u32 < u32 u32 u32", lambda a, b, n: a + b << (n & 31))
 row("lshl_add_u32", "u32 < u32 u32 u32", lambda a, n, c: (a << (n & 31)) + c)
 row("lshl_add_u64", "u64 < u64 u32 u64", lambda a, n, c: (a << (n & 7)) + c)
+row("mad_u32_u16", "u32 < u16 u16 u32", lambda a, b, c: _wide(a) * b + c)
+row("mad_i32_i16", "i32 < i16 i16 i32", lambda a, b, c: _wide(a) * b + c)
 row("mad_legacy_u16 mad_u16", "u16 < u16 u16 u16", lambda a, b, c: a * b + c)
 
 for _t in ("u32", "i32"):
@@ -171,6 +177,8 @@ for _t in ("u16", "i16", "u32", "i32", "u64", "i64", "f32", "f64"):
     row(f"max_{_t}", _two, np.fmax)
     row(f"min3_{_t}", _three, lambda a, b, c: np.fmin(np.fmin(a, b), c))
     row(f"max3_{_t}", _three, lambda a, b, c: np.fmax(np.fmax(a, b), c))
+    row(f"minmax_{_t}", _three, lambda a, b, c: np.fmax(np.fmin(a, b), c))
+    row(f"maxmin_{_t}", _three, lambda a, b, c: np.fmin(np.fmax(a, b), c))
     row(f"med3_{_t}", _three, lambda a, b, c: np.fmax(np.fmin(a, b), np.fmin(np.fmax(a, b), c)))
     _relations = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
     if _t[0] == "f":

@@ -12,7 +12,7 @@ import numpy as np
 from amd.disassembly import Disassembler
 from amd.machine import Launch, Machine
 from amd.memory import Space
-from amd.wave import Fault
+from amd.wave import POISON, Fault
 
 _PACKET = struct.Struct("<4x3H2x3I2I2Q")
 _DESCRIPTOR = struct.Struct("<16xq28xIH")
@@ -59,8 +59,10 @@ class Device:
             if wanted >> bit & 1
             for n in range(words)
         ]
-        assert len(scalars) == resources >> 1 & 31
-        return Launch(descriptor + entry, -(-threads // team), team, scalars, shared, private)
+        count, width = resources >> 1 & 31, 32 if wanted >> 10 & 1 else 64
+        assert len(scalars) == count or (width == 32 and len(scalars) < count)  # gfx1100 pads them.
+        scalars += [POISON] * (count - len(scalars))
+        return Launch(descriptor + entry, -(-threads // team), team, scalars, shared, private, width)
 
     def _dispatch(self, packet, name):
         gc.disable()  # A finaliser would call HIP again, from within this call.

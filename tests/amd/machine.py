@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from amd import memory, scalar, vector
-from amd.wave import EXEC, LANE_NUMBERS, LANES, POISON, Fault, Instruction, Wave
+from amd import memory, rdna, scalar, vector
+from amd.wave import EXEC, LANE_NUMBERS, LANES, POISON, TEMPORARY, Fault, Instruction, Wave
 
 _RESIDENT_GROUPS = 4
 _LONGEST_TURN_BITS = 10
@@ -20,14 +20,19 @@ class Launch(NamedTuple):
     """The first scalar registers. The workgroup's number follows them."""
     shared_bytes: int = 0
     private_bytes: int = 0
+    width: int = LANES
 
 
 def decode(text):
-    instruction = Instruction.parse(text)
+    if " :: " in text:
+        return vector.together(*map(decode, text.split(" :: ")), Instruction.parse(text).operands[0])
+    instruction = rdna.respelt(Instruction.parse(text))
     if instruction.name.startswith(("s_load", "global_", "flat_", "ds_", "buffer_", "scratch_")):
         run = memory.decode(instruction)
+    elif instruction.name.startswith(("s_", "v_s_")):
+        run = scalar.decode(instruction) or vector.on_scalars(instruction)
     else:
-        run = (vector if instruction.name.startswith("v_") else scalar).decode(instruction)
+        run = vector.decode(instruction)
     if run is None:
         raise Fault("unknown instruction")
     return run
@@ -43,11 +48,12 @@ class Machine:
     def _start_group(self, launch, number, space):
         shared = memory.Space("shared", np.full(launch.shared_bytes, POISON & 0xFF, np.uint8))
         group = []
-        for first in range(0, launch.team, LANES):
-            wave = Wave(launch.entry, space, shared, launch.private_bytes)
+        for first in range(0, launch.team, launch.width):
+            wave = Wave(launch.entry, space, shared, launch.private_bytes, launch.width)
             wave.s[: len(launch.scalars) + 5] = [*launch.scalars, number, 0, 0, 0, 0]
+            wave.s[TEMPORARY + 7], wave.s[TEMPORARY + 9] = 0, number  # Where gfx12 has the group's number.
             wave.v[0] = first + LANE_NUMBERS
-            wave.put(EXEC, 2, 2 ** min(launch.team - first, LANES) - 1)
+            wave.put(EXEC, 2, 2 ** min(launch.team - first, launch.width) - 1)
             wave.group, wave.is_waiting = group, False
             group.append(wave)
         return group

@@ -9,15 +9,20 @@ from amd.wave import (
     LANE_NUMBERS,
     LANES,
     SHARED_BASE,
+    SPARE,
     Fault,
+    Register,
     register,
     scalar_reader,
     vector_reader,
     vector_writer,
 )
 
-_CACHING = ("glc", "slc", "sc0", "sc1", "nt")
-_FENCES = {f"buffer_{name}" for name in ("wbl2", "inv", "invl2", "wbinvl1", "wbinvl1_vol")}
+_CACHING = ("glc", "slc", "sc0", "sc1", "nt", "dlc", "th", "scope")
+_FENCES = {
+    f"buffer_{name}" for name in ("wbl2", "inv", "invl2", "wbinvl1", "wbinvl1_vol", "gl0_inv", "gl1_inv")
+}
+_FENCES |= {"global_inv", "global_wb"}
 """They write caches back or empty them, and there are none here."""
 _SIZES = {"byte": 1, "short": 2, "dword": 4} | {f"dwordx{n}": 4 * n for n in (2, 3, 4, 8, 16)}
 _SIZES |= {f"{letter}{8 * n}": n for letter in "bui" for n in (1, 2, 4, 8, 12, 16)}
@@ -101,11 +106,18 @@ def _bytes_of(wave, named):
     return np.ascontiguousarray(wave.v[named.first : named.first + named.words, wave.active].T).view(np.uint8)
 
 
-def _load(named, size, signed, *places):
+def _load(named, size, signed, *places, half=""):
+    """A load of half a register keeps the other half."""
+    shift = 16 * half.endswith("hi")
+
     def run(wave):
         spots = [place(wave) for place in places]
         found = np.hstack([_read(wave, space, at[wave.active], size) for space, at in spots])
         words = found.view(f"{'i' if signed else 'u'}{min(size, 4)}").astype(np.uint32)
+        if half:
+            words = (words & 0xFFFF) << shift | (wave.v[named.first, wave.active] & 0xFFFF0000 >> shift)[
+                :, None
+            ]
         wave.v[named.first : named.first + named.words, wave.active] = words.T
 
     return run
@@ -144,21 +156,35 @@ def _atomic(function, kind, size, named, place, result):
 
 def _scalar_load(instruction, size):
     destination, base, more = instruction.operands
+    signed = "_sbyte" in instruction.name or "_sshort" in instruction.name
     start, further = scalar_reader(base, "u64"), scalar_reader(more, "u32" if register(more) else "i32")
     first, offset = register(destination).first, int(instruction.options.get("offset", "0"), 0)
 
     def run(wave):
-        address = np.array([start(wave) + further(wave) + offset & ~3])
-        wave.s[first : first + size // 4] = (
-            wave.memory.data[wave.memory.positions(address, size)[0]].view(np.uint32).tolist()
-        )
+        found = wave.memory.read(np.array([start(wave) + further(wave) + offset & -min(size, 4)]), size)[0]
+        words = found.view(f"{'i' if signed else 'u'}{min(size, 4)}").astype(np.uint32)
+        wave.s[first : first + len(words)] = words.tolist()
+
+    return run
+
+
+def _compare_and_store(size, operands, offset):
+    """Unlike a global one, it has the new and the expected value in registers that need not adjoin."""
+    result, address, new, expected = operands
+    place, pair = _addressing("ds", [address], offset), Register(True, SPARE, size // 2)
+    rows = [register(text).first + n for text in (new, expected) for n in range(size // 4)]
+    swap = _atomic(ATOMICS["cmpswap"][1], "u", size, pair, place, result)
+
+    def run(wave):
+        wave.v[SPARE : SPARE + len(rows)] = wave.v[rows]
+        swap(wave)
 
     return run
 
 
 def _shared(instruction):
     operands, options = instruction.operands, instruction.options
-    if found := re.fullmatch(r"ds_(read|write)(2|2st64)?_([bui]\d+)(_d16_hi)?", instruction.name):
+    if found := re.fullmatch(r"ds_(read|write)(2|2st64)?_([bui]\d+)(_d16(?:_hi)?|)", instruction.name):
         size, stride = _SIZES[found[3]], 64 if found[2] == "2st64" else 1
         offsets = (
             [int(options.get(f"offset{n}", 0)) * size * stride for n in range(2)]
@@ -168,7 +194,9 @@ def _shared(instruction):
         places = [_addressing("ds", [operands[found[1] == "read"]], offset) for offset in offsets]
         if found[1] == "write":
             return _store(size, 2 * bool(found[4]), *zip(map(register, operands[1:]), places, strict=True))
-        return None if found[4] else _load(register(operands[0]), size, found[3][0] == "i", *places)
+        return _load(register(operands[0]), size, found[3][0] == "i", *places, half=found[4])
+    if found := re.fullmatch(r"ds_cmpstore_rtn_b(32|64)", instruction.name):
+        return _compare_and_store(int(found[1]) // 8, operands, int(options.get("offset", 0)))
     if found := re.fullmatch(r"ds_(add|wrxchg)(_rtn)?_([ufb])(32|64)", instruction.name):
         result, (address, data) = operands[0] if found[2] else None, operands[-2:]
         function = operator.add if found[1] == "add" else lambda _, new: new
@@ -187,7 +215,7 @@ def decode(instruction):
         return lambda _: None
     if family == "ds":
         return _shared(instruction)
-    if found := re.fullmatch(r"load_([us]?)(byte|short|dword\w*)", name):
+    if found := re.fullmatch(r"load_([us]?)(byte|short|dword\w*)(_d16(?:_hi)?|)", name):
         if family == "s":
             return _scalar_load(instruction, _SIZES[found[2]])
         return _load(
@@ -195,6 +223,7 @@ def decode(instruction):
             _SIZES[found[2]],
             found[1] == "s",
             _addressing(family, operands[1:], offset),
+            half=found[3],
         )
     if found := re.fullmatch(r"store_(byte|short|dword|dwordx\d)(_d16_hi)?", name):
         data = operands[family != "buffer"]

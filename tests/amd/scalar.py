@@ -33,6 +33,8 @@ LOGIC = {
     "xor": operator.xor,
     "andn2": lambda a, b: a & ~b,
     "orn2": lambda a, b: a | ~b,
+    "andn1": lambda a, b: ~a & b,
+    "orn1": lambda a, b: ~a | b,
     "nand": lambda a, b: ~(a & b),
     "nor": lambda a, b: ~(a | b),
     "xnor": lambda a, b: ~(a ^ b),
@@ -48,6 +50,9 @@ ARITHMETIC = {
     "sub_i32": ("i32 i32", operator.sub, _overflows),
     "subb_u32": ("u32 u32 scc", lambda a, b, borrow: a - b - borrow, _carries),
     "mul_i32": ("i32 i32", operator.mul, None),
+    "add_u64": ("u64 u64", operator.add, None),
+    "sub_u64": ("u64 u64", operator.sub, None),
+    "mul_u64": ("u64 u64", operator.mul, None),
     "mul_hi_u32": ("u32 u32", lambda a, b: a * b >> 32, None),
     "mul_hi_i32": ("i32 i32", lambda a, b: a * b >> 32, None),
     "abs_i32": ("i32", abs, _nonzero),
@@ -74,6 +79,7 @@ for _bits in (32, 64):
         f"ashr_{_i}": (f"{_i} b32", lambda x, n, bits=_bits: x >> n % bits, _nonzero),
         f"bfe_u{_bits}": (f"{_b} b32", lambda x, where: _field(x, where, False), _nonzero),
         f"bfe_{_i}": (f"{_i} b32", lambda x, where: _field(x, where, True), _nonzero),
+        f"bfm_{_b}": ("b32 b32", lambda n, at, bits=_bits: (1 << n % bits) - 1 << at % bits, None),
         f"bcnt1_i32_{_b}": (_b, int.bit_count, _nonzero),
         f"ff1_i32_{_b}": (_b, lambda x: (x & -x).bit_length() - 1, None),
         f"flbit_i32_{_b}": (_b, lambda x, bits=_bits: bits - x.bit_length() if x else -1, None),
@@ -88,12 +94,14 @@ BRANCHES = {
     "branch": lambda _: True,
     "cbranch_scc0": lambda wave: not wave.scc,
     "cbranch_scc1": lambda wave: wave.scc,
-    "cbranch_vccz": lambda wave: not wave.get(VCC, 2),
-    "cbranch_vccnz": lambda wave: wave.get(VCC, 2),
-    "cbranch_execz": lambda wave: not wave.get(EXEC, 2),
-    "cbranch_execnz": lambda wave: wave.get(EXEC, 2),
+    "cbranch_vccz": lambda wave: not wave.mask(VCC),
+    "cbranch_vccnz": lambda wave: wave.mask(VCC),
+    "cbranch_execz": lambda wave: not wave.mask(EXEC),
+    "cbranch_execnz": lambda wave: wave.mask(EXEC),
 }
-SIGNALS = {"waitcnt": None, "nop": None, "barrier": BARRIER, "endpgm": END}
+SIGNALS = {"barrier": BARRIER, "endpgm": END}
+_TIMING = r"wait\w+|nop|delay_alu|clause|set_inst_prefetch_distance|barrier_signal|denorm_mode|sendmsg"
+"""These only pace a real machine. A barrier's wait stands for its signal too."""
 
 
 def _short(text, signed=True):
@@ -137,10 +145,10 @@ def _test(function, a, b, write=None):
 
 def _save_exec(function, write, read):
     def run(wave):
-        old = wave.get(EXEC, 2)
-        wave.put(EXEC, 2, function(read(wave), old))
+        old = wave.mask(EXEC)
+        wave.put(EXEC, wave.width // 32, function(read(wave), old))
         write(wave, old)
-        wave.scc = wave.get(EXEC, 2) != 0
+        wave.scc = wave.mask(EXEC) != 0
 
     return run
 
@@ -166,8 +174,8 @@ def _call(write, read):
 
 def decode(instruction):
     name, operands = instruction.name.removeprefix("s_"), instruction.operands
-    if name in SIGNALS:
-        return lambda _: SIGNALS[name]
+    if name in SIGNALS or re.fullmatch(_TIMING, name):
+        return lambda _: SIGNALS.get(name)
     if name in BRANCHES:
         return _branch(BRANCHES[name], _short(operands[0]))
     if name in ARITHMETIC:
@@ -175,9 +183,9 @@ def decode(instruction):
     if name in ("getpc_b64", "setpc_b64", "swappc_b64"):
         write = None if name == "setpc_b64" else scalar_writer(operands[0])
         return _call(write, None if name == "getpc_b64" else scalar_reader(operands[-1], "b64"))
-    if found := re.fullmatch(r"(\w+)_saveexec_b64", name):
-        return _save_exec(LOGIC[found[1]], scalar_writer(operands[0]), scalar_reader(operands[1], "b64"))
-    if found := re.fullmatch(r"cmp(k?)_(..)_(...)", name):
+    if found := re.fullmatch(r"(\w+)_saveexec_(b32|b64)", name):
+        return _save_exec(LOGIC[found[1]], scalar_writer(operands[0]), scalar_reader(operands[1], found[2]))
+    if found := re.fullmatch(r"cmp(k?)_(..)_([iu]..)", name):
         second = str(_short(operands[1], found[3] == "i32")) if found[1] else operands[1]
         return _test(
             RELATIONS[found[2]], scalar_reader(operands[0], found[3]), scalar_reader(second, found[3])

@@ -60,10 +60,9 @@ def test_a_spin_lock_in_activation_is_caught(monkeypatch):
     assert re.search(r"kernel task0: it is still running", outcome(selftest.activation))
 
 
-def test_a_32_bit_ballot_mask_is_caught(monkeypatch):
-    edit_source(
-        monkeypatch, lambda source: source.replace("__any(condition)", "(u32)__ballot(condition) != 0")
-    )
+def test_a_ballot_mask_of_half_the_lanes_is_caught(monkeypatch):
+    ballot = f"({'u32' if device.current.target.startswith('gfx9') else 'u16'})__ballot(condition) != 0"
+    edit_source(monkeypatch, lambda source: source.replace("__any(condition)", ballot))
     assert any(outcome(selftest.activation) != "agrees" for _ in range(INTERLEAVINGS))
 
 

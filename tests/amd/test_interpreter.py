@@ -15,12 +15,12 @@ WIDE = A.astype(np.uint64) << 32 | B
 LANE = np.arange(64)
 
 
-def execute(lines, data, team=64, groups=1, seed=0, step_limit=10_000):
+def execute(lines, data, team=64, groups=1, seed=0, step_limit=10_000, width=64):
     """s[0:1] holds the data's address, s2 the group's number and v0 the thread's."""
     program = [line.strip() for line in lines.split(";")]
     machine = Machine(lambda at: (program[at // 4], 4), seed, step_limit)
     machine.run(
-        Launch(0, groups, team, [0, BASE >> 32], 1024, 16),
+        Launch(0, groups, team, [0, BASE >> 32], 1024, 16, width),
         Space("global", data.reshape(-1).view(np.uint8), BASE),
     )
     return data
@@ -110,6 +110,31 @@ CASES = {
 def test_instructions_agree_with_numpy(lines):
     expected, *inputs = CASES[lines]
     np.testing.assert_array_equal(compute(lines, expected.dtype, *inputs), expected)
+
+
+RDNA_CASES = {
+    "v_dual_mov_b32 v2, v4 :: v_dual_add_nc_u32 v3, v2, v4; v_sub_nc_u32_e32 v8, v3, v2": A,
+    "v_mov_b32_e32 v8, 7; v_cmpx_lt_u32_e64 v2, v4; v_mov_b32_e32 v8, v2": np.where(A < B, A, 7),
+    "v_cmp_lt_u32_e32 vcc_lo, v2, v4; v_dual_cndmask_b32 v8, v2, v4 :: v_dual_mov_b32 v9, 0": np.maximum(
+        A, B
+    ),
+    "v_add_co_u32 v8, s4, v2, v4; v_add_co_ci_u32_e64 v8, null, 0, 0, s4": A + B < A,
+    "v_mov_b32_e32 v8, v2; v_add_nc_u16 v8, v2, v4": A & 0xFFFF0000 | (A + B) & 0xFFFF,
+    "s_mov_b32 vcc_hi, 1; s_mov_b32 vcc_lo, 0; v_mov_b32_e32 v8, 1; s_cbranch_vccz 1; v_mov_b32_e32 v8, 2": 1,
+    "s_cvt_f32_i32 s4, 3; s_fmac_f32 s4, s4, 2.0; s_cmp_gt_f32 s4, 4.0; s_cvt_i32_f32 s4, s4;"
+    "s_cselect_b32 s4, s4, 0; v_mov_b32_e32 v8, s4": 9,
+    "ds_store_b32 v1, v2; ds_cmpstore_rtn_b32 v3, v1, v4, v2; ds_load_b32 v8, v1": B,
+    "v_readlane_b32 s4, v0, 33; v_and_b32_e64 v8, s4, 31": 1,
+}
+
+
+@pytest.mark.parametrize("lines", RDNA_CASES, ids=[lines[:40] for lines in RDNA_CASES])
+def test_two_narrow_wavefronts_agree_with_numpy(lines):
+    data = np.stack([A, B, C]).astype(np.uint64)
+    loads = "global_load_b32 v2, v1, s[0:1]; global_load_b32 v4, v1, s[0:1] offset:512"
+    store = "s_mov_b32 exec_lo, -1; global_store_b32 v1, v8, s[0:1] offset:1024; s_endpgm"
+    execute(f"v_lshlrev_b32_e32 v1, 3, v0; {loads}; {lines}; {store}", data, width=32)
+    np.testing.assert_array_equal(data[2], RDNA_CASES[lines])
 
 
 def test_a_seed_decides_the_interleaving_and_a_barrier_orders_it():

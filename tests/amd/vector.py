@@ -6,7 +6,7 @@ import re
 import numpy as np
 
 from amd.arithmetic import ROWS
-from amd.wave import Fault, register, scalar_reader, scalar_writer, vector_reader, vector_writer
+from amd.wave import TYPES, Fault, register, scalar_reader, scalar_writer, vector_reader, vector_writer
 
 
 def _finishing(instruction, kind):
@@ -89,9 +89,46 @@ def _one_lane(name, operands):
     lane = scalar_reader(operands[2], "u32") if len(operands) > 2 else lambda wave: int(wave.active.argmax())
     if name == "writelane_b32":
         row, read = register(operands[0]).first, scalar_reader(operands[1], "b32")
-        return lambda wave: wave.v[row].put(lane(wave) % 64, read(wave))
+        return lambda wave: wave.v[row].put(lane(wave) % wave.width, read(wave))
     row, write = register(operands[1]).first, scalar_writer(operands[0])
-    return lambda wave: write(wave, int(wave.v[row, lane(wave) % 64]))
+    return lambda wave: write(wave, int(wave.v[row, lane(wave) % wave.width]))
+
+
+def on_scalars(instruction):
+    """gfx12 has the arithmetic of floats for scalar registers too."""
+    name = re.sub(r"^(v_)?s_|_e64$", "", instruction.name)
+    if name not in ROWS:
+        return None
+    (types, function), operands = ROWS[name], instruction.operands
+    (result,), sources = (side.split() for side in types.split("<"))
+    texts = operands[result != "mask" :]
+    if "old" in sources:
+        sources, texts = [*sources[:-1], result], [*texts, operands[0]]
+    readers = [vector_reader(text, kind) for text, kind in zip(texts, sources, strict=True)]
+    finish = _finishing(instruction, result) or (lambda x: x)
+
+    def run(wave):
+        found = finish(function(*[read(wave)[:1] for read in readers]))
+        if result == "mask":
+            wave.scc = bool(found[0])
+        else:
+            scalar_writer(operands[0])(wave, int(found.astype(TYPES[result]).view("u4")[0]))
+
+    return run
+
+
+def together(first, second, destination):
+    """RDNA's dual issue: both read their sources before either writes."""
+    row = register(destination).first
+
+    def run(wave):
+        old = wave.v[row].copy()
+        first(wave)
+        new, wave.v[row] = wave.v[row].copy(), old
+        second(wave)
+        wave.v[row] = new
+
+    return run
 
 
 def decode(instruction):

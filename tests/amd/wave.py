@@ -1,4 +1,7 @@
-"""A wavefront's state, and how an instruction's operands name parts of it."""
+"""A wavefront's state, and how an instruction's operands name parts of it.
+
+Arrays always have 64 lanes. In a wavefront of 32, the upper half is never active.
+"""
 
 import functools
 import re
@@ -11,7 +14,7 @@ LANES = 64
 SHARED_BASE = 1 << 48
 """Where shared memory appears to a flat access, above every address of the host."""
 POISON = 0xCDCDCDCD
-VCC, EXEC = 106, 126
+VCC, TEMPORARY, EXEC, NULL = 106, 108, 126, 128
 LANE_NUMBERS = np.arange(LANES, dtype=np.uint32)
 TYPES = {
     **{
@@ -23,7 +26,8 @@ TYPES = {
     "f64": np.dtype("f8"),
 }
 _NAMED = {"vcc": VCC, "exec": EXEC, "flat_scratch": 102, "m0": 124}
-_ACCUMULATORS = 256
+_ACCUMULATORS = SPARE = 256
+"""RDNA has no accumulators, so their rows are the interpreter's to use."""
 
 
 class Fault(Exception):
@@ -45,21 +49,24 @@ def mask_of(lanes):
 
 
 class Wave:
-    def __init__(self, pc=0, memory=None, shared=None, private_bytes=0):
-        self.pc, self.memory, self.shared = pc, memory, shared
-        self.s = [POISON] * 128
+    def __init__(self, pc=0, memory=None, shared=None, private_bytes=0, width=LANES):
+        self.pc, self.memory, self.shared, self.width = pc, memory, shared, width
+        self.s = [POISON] * (NULL + 2)
         self.v = np.full((2 * _ACCUMULATORS, LANES), POISON, np.uint32)
         self.private = np.full((LANES, private_bytes), POISON & 0xFF, np.uint8)
         self.scc = False
-        self.put(EXEC, 2, 2**LANES - 1)
+        self.put(EXEC, 2, 2**width - 1)
 
     def get(self, first, words):
         return self.s[first] if words == 1 else self.s[first] | self.s[first + 1] << 32
 
+    def mask(self, first):
+        return self.get(first, self.width // 32)
+
     def put(self, first, words, number):
         for n in range(words):
             self.s[first + n] = number >> 32 * n & 0xFFFFFFFF
-        if first >= EXEC:
+        if EXEC <= first < NULL:
             self.active = lanes_of(self.get(EXEC, 2))
 
 
@@ -78,6 +85,8 @@ def register(text):
             int(one or first) + _ACCUMULATORS * (file == "a"),
             1 if one else int(last) - int(first) + 1,
         )
+    if found := re.fullmatch(r"ttmp(\d+)", text):
+        return Register(False, TEMPORARY + int(found[1]), 1)
     if found := re.fullmatch(f"({'|'.join(_NAMED)})(_lo|_hi)?", text):
         return Register(False, _NAMED[found[1]] + (found[2] == "_hi"), 1 if found[2] or text == "m0" else 2)
     return None
@@ -86,6 +95,8 @@ def register(text):
 def constant(text, kind):
     """The bits of a literal, as an operand of this type."""
     wide = TYPES[kind].itemsize == 8
+    if text == "null":
+        return 0
     if text == "src_shared_base" and wide:
         return SHARED_BASE
     if not re.fullmatch(r"-?(0x[0-9a-f]+|[\d.]+)", text):
@@ -104,8 +115,12 @@ def scalar_reader(text, kind):
     return lambda _: (fixed ^ sign) - sign
 
 
+def _destination(text):
+    return Register(False, NULL, 2) if text == "null" else register(text)
+
+
 def scalar_writer(text):
-    _, first, words = register(text)
+    _, first, words = _destination(text)
     return lambda wave, number: wave.put(first, words, number)
 
 
@@ -147,9 +162,10 @@ def vector_reader(text, kind, select="DWORD"):
 
 def vector_writer(text, kind, select="DWORD", preserves=False):
     """A function that stores a value in each active lane. A mask gets zeros for the others."""
-    named = register(text)
+    named = _destination(text)
     if kind == "mask":
-        return lambda wave, lanes: wave.put(named.first, 2, mask_of(np.asarray(lanes, bool) & wave.active))
+        put = scalar_writer(text)
+        return lambda wave, lanes: put(wave, mask_of(np.asarray(lanes, bool) & wave.active))
     dtype, unsigned = TYPES[kind], TYPES[f"u{kind[1:]}"]
     width = {"D": 32, "W": 16, "B": 8}[select[0]]
     shift = 0 if width == 32 else width * int(select[-1])
@@ -159,6 +175,8 @@ def vector_writer(text, kind, select="DWORD", preserves=False):
         bits = values.astype(dtype).view(unsigned)
         if width < 32:
             bits = bits.astype(np.uint32) << shift & field | wave.v[named.first] & ~field * preserves
+        elif dtype.itemsize == 2 and wave.width == 32:  # RDNA keeps the upper half, and gfx9 zeroes it.
+            bits = bits | wave.v[named.first] & 0xFFFF0000
         for n in range(named.words):
             np.copyto(wave.v[named.first + n], bits >> 32 if n else bits, "unsafe", wave.active)
 

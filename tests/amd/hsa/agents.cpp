@@ -1,4 +1,4 @@
-// What the system says about itself: one host, and one small gfx9 GPU.
+// What the system says about itself: one host, and one small GPU.
 #include <array>
 
 #include "layer.h"
@@ -62,7 +62,7 @@ hsa_status_t hsa_agent_get_info(hsa_agent_t agent, hsa_agent_info_t what, void* 
     case HSA_AMD_AGENT_INFO_PRODUCT_NAME: return answer_text(out, "emulated " + target);
     case HSA_AMD_AGENT_INFO_UUID: return answer_text(out, "GPU-0000000000000001");
     case HSA_AMD_AGENT_INFO_NEAREST_CPU: return answer(out, HOST);
-    case HSA_AGENT_INFO_WAVEFRONT_SIZE:
+    case HSA_AGENT_INFO_WAVEFRONT_SIZE: return answer<uint32_t>(out, target.starts_with("gfx9") ? 64 : 32);
     case HSA_AMD_AGENT_INFO_CACHELINE_SIZE: return answer<uint32_t>(out, 64);
     case HSA_AGENT_INFO_WORKGROUP_MAX_SIZE: return answer<uint32_t>(out, 1024);
     case HSA_AGENT_INFO_WORKGROUP_MAX_DIM: return answer(out, std::array<uint16_t, 3>{1024, 1024, 1024});

@@ -7,9 +7,9 @@ import pytest
 from helpers import run_script
 
 import snodes as sn
-from snodes.runtime.cache import Cache, default_folder
+from snodes import host
+from snodes.runtime.cache import Cache
 from snodes.runtime.session import session
-from snodes_cpu import host
 
 MACHINE = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
@@ -91,4 +91,4 @@ def test_a_user_with_no_home_gets_no_folder_named_tilde(tmp_path, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
     monkeypatch.chdir(tmp_path)
-    assert Cache(Compiler(), default_folder()).compile("x") == b"x" and not list(tmp_path.iterdir())
+    assert Cache(Compiler(), host.cache_folder()).compile("x") == b"x" and not list(tmp_path.iterdir())

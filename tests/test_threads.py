@@ -183,7 +183,7 @@ def test_children_and_grandchildren_run_kernels_on_threads(tmp_path):
     assert run_script(tmp_path / "family.py", COUNTING + script) == ("2 {3} 2\n1 {3} 2\n0 {2} 2\n", "")
 
 
-@pytest.mark.parametrize("work", ["count()", "compiler.compile_text(sharing.SOURCE)"])
+@pytest.mark.parametrize("work", ["count()", "compiler.compile_text(sharing.source())"])
 def test_a_fork_waits_for_another_threads_kernel_or_compilation(tmp_path, work):
     script = f"""
         from snodes_cpu import compiler, sharing

@@ -6,24 +6,22 @@ import contextlib
 import ctypes
 import functools
 import mmap
-import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
 
+from snodes import host
 from snodes.errors import OutOfMemoryError
 from snodes.ir.nodes import TICKS, Parameter, Task
 from snodes.ir.schedule import Schedule
 from snodes.runtime.backend import HOST, Launcher, Step, address_of
-from snodes_cpu import compiler, host
+from snodes_cpu import compiler
 from snodes_cpu.printer import may_be_shared, print_module
 from snodes_cpu.threads import pool
 
-SCHEDULE = Schedule(team=8, lockstep=True, scratch_bytes=96 << 10)
-_NO_RESERVE = 0x4000 if os.uname().sysname == "Linux" else 0
-_HUGE_PAGE = 2 << 20
+SCHEDULE = Schedule(team=host.LANES, lockstep=True, scratch_bytes=96 << 10)
 _ENTRY_BYTES = 16
 
 
@@ -31,9 +29,12 @@ def create(arch: str, threads: int | None, device: int) -> CpuBackend:
     return CpuBackend(threads)
 
 
-def _whole_pages(size: int) -> int:
-    """The system aligns a mapping for huge pages only if it is a whole number of them."""
-    return size + -size % _HUGE_PAGE if size > 2 * _HUGE_PAGE else size
+@contextlib.contextmanager
+def _reserving(size: int) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, OverflowError) as error:
+        raise OutOfMemoryError(f"cannot reserve {size:,} bytes: {error}") from None
 
 
 def _table(steps: Sequence[Step]) -> ctypes.Array[ctypes.c_int64]:
@@ -50,6 +51,7 @@ class CpuBackend:
         self._threads, self._pool, self._may_share = host.count_threads(threads), pool(), False
         self.identity, self.total_memory = compiler.identity(), host.total_memory()
         self.description = f"{compiler.processor()[0]}, {self._threads} threads"
+        self.remaps = host.reserves_freely()
         self._maps: dict[int, mmap.mmap] = {}
 
     def source(self, tasks: Sequence[Task], parameters: Sequence[Parameter]) -> str:
@@ -103,25 +105,15 @@ class CpuBackend:
         pass
 
     def allocate(self, size: int) -> int:
-        try:
-            memory = mmap.mmap(
-                -1, _whole_pages(size), flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE
-            )
-        except (OSError, OverflowError) as error:
-            raise OutOfMemoryError(f"cannot reserve {size:,} bytes: {error}") from None
-        return self._keep(memory)
+        with _reserving(size):
+            return self._keep(host.reserve(size))
 
     def reallocate(self, address: int, size: int) -> int:
-        try:
-            self._maps[address].resize(_whole_pages(size))
-        except (OSError, OverflowError) as error:
-            raise OutOfMemoryError(f"cannot reserve {size:,} bytes: {error}") from None
+        with _reserving(size):
+            host.remap(self._maps[address], size)
         return self._keep(self._maps.pop(address))
 
     def _keep(self, memory: mmap.mmap) -> int:
-        if len(memory) > 2 * _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
-            with contextlib.suppress(OSError):
-                memory.madvise(mmap.MADV_HUGEPAGE)
         address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
         self._maps[address] = memory
         return address

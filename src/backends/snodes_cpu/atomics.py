@@ -1,8 +1,19 @@
-"""Atomics on memory that threads share. They have no vector form, so lanes take turns."""
+"""Atomics on memory that threads share. They have no vector form, so lanes take turns.
+
+Arm, unlike x86, may reorder accesses to different addresses. Little here depends on their order: a free block
+was zeroed by an earlier task, a header is read only by a later one, and `sharing.py` orders whole tasks. Two
+things do, and for them x86's instructions are the same as without:
+
+- A program may build a lock or a ticket from an atomic's result. So one whose result is used, and every
+  compare-and-swap, both acquires and releases. A sum that nobody looks at orders nothing.
+- A deactivation zeroes its cell, releases, and clears the bit. Whoever sees the bit clear must store after
+  those zeros, so a coherent load acquires.
+"""
 
 import math
 from collections.abc import Callable, Sequence
 
+from snodes import host
 from snodes.ir.nodes import Op, alignment
 from snodes.ir.types import DType
 from snodes_cpu.memory import is_private, moved, prefetch, running, store
@@ -18,9 +29,8 @@ def atomic(out: Writer, op: Op, is_used: bool) -> str:
         address = moved(out, operands[0], op.access.offset)
         if op.code == "cas":
             return _swap(out, scalar_type(op.type), op.type.size, address, *operands[1:])[0]
-        return update(
-            out, op.type, op.access.operator, address, alignment(op.args[0], op.access.offset), operands[1:]
-        )
+        aligned = alignment(op.args[0], op.access.offset)
+        return update(out, op.type, op.access.operator, address, aligned, operands[1:], orders=is_used)
 
     operands = (op.args[0], *op.args[2:])
 
@@ -63,7 +73,7 @@ def _together(out: Writer, op: Op, is_used: bool, in_turn: Callable[[], str]) ->
             operand = out.vector(op.args[2])
             terms = out.let(f"select {out.mask_type} {mask}, {kind} {operand}, {kind} splat (i32 {neutral})")
             total = out.intrinsic(f"vector.reduce.{name}.v{width}i32", "i32", (kind, terms))
-            old = update(out, op.type, operator, moved(out, address, op.access.offset), 4, [total])
+            old = update(out, op.type, operator, moved(out, address, op.access.offset), 4, [total], is_used)
             if is_used:
                 below = integers("i32", [(1 << n) - 1 for n in range(width)])
                 earlier = out.let(f"and {kind} {out.splat('i32', bits)}, {below}")
@@ -77,28 +87,33 @@ def _together(out: Writer, op: Op, is_used: bool, in_turn: Callable[[], str]) ->
 
 
 def _swap(out: Writer, word: str, size: int, address: str, expected: str, new: str) -> tuple[str, str]:
-    pair = out.let(
-        f"cmpxchg ptr {address}, {word} {expected}, {word} {new} monotonic monotonic, align {size}"
-    )
+    pair = out.let(f"cmpxchg ptr {address}, {word} {expected}, {word} {new} acq_rel acquire, align {size}")
     return out.let(f"extractvalue {{{word}, i1}} {pair}, 0"), out.let(
         f"extractvalue {{{word}, i1}} {pair}, 1"
     )
 
 
 def update(
-    out: Writer, dtype: DType, operator: str, address: str, aligned: int, values: Sequence[str]
+    out: Writer,
+    dtype: DType,
+    operator: str,
+    address: str,
+    aligned: int,
+    values: Sequence[str],
+    orders: bool = False,
 ) -> str:
     done, old = 0, ""
     while done < len(values):
         at = moved(out, address, done * dtype.size)
-        room = min(math.gcd(aligned, done * dtype.size) // dtype.size, len(values) - done)
+        room = min(math.gcd(aligned, done * dtype.size, host.WIDEST_ATOMIC) // dtype.size, len(values) - done)
         count = 1 << (room.bit_length() - 1) if dtype.is_float and room else 1
         if count > 1 or operator == "mul":
             old = _retrying(out, dtype, operator, at, values[done : done + count])
         else:
             name = {"exchange": "xchg"}.get(operator, operator)
             prefix = "f" if dtype.is_float else "u" if dtype.kind == "uint" and name in ("min", "max") else ""
-            old = out.let(f"atomicrmw {prefix}{name} ptr {at}, {scalar_type(dtype)} {values[done]} monotonic")
+            order = "acq_rel" if orders else "monotonic"
+            old = out.let(f"atomicrmw {prefix}{name} ptr {at}, {scalar_type(dtype)} {values[done]} {order}")
         done += count
     return old
 

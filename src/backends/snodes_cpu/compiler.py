@@ -6,6 +6,12 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
+from snodes import host
+
+_MATHS = ["exp", "log", "pow", "sqrt", "floor", "ceil", "round", "rint", "fma", "fmin", "fmax"]
+_MATHS += ["exp2", "ldexp", "sin", "cos", "tan", "tanh", "asin", "acos", "atan2"]
+_CALLED = (*_MATHS, *(f"{x}f" for x in _MATHS), "memset", "memcpy", "memmove", "calloc", "free", "__chkstk")
+"""What LLVM may call from a task."""
 _HUGE_LINES = 60_000
 """Past this, LLVM's good register allocator takes far more than linear time."""
 
@@ -15,6 +21,9 @@ def processor() -> tuple[str, str]:
     """Its name and its features."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
+    for name in _CALLED:
+        if address := host.address_of_function(name):
+            llvm.add_symbol(name, address)
     return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
 
 
@@ -24,11 +33,9 @@ def identity() -> str:
 
 def _machine(effort: int = 2) -> Any:
     name, features = processor()
-    target = llvm.Target.from_triple(llvm.get_process_triple())
-    # The JIT may put constants more than 2 GiB from their code, so the small code model will not do.
-    return target.create_target_machine(
-        name, features, opt=effort, reloc="static", codemodel="large", jit=True
-    )
+    ending, options = host.machine_options()
+    target = llvm.Target.from_triple(llvm.get_process_triple() + ending)
+    return target.create_target_machine(name, features, opt=effort, jit=True, **options)
 
 
 def compile_text(source: str, optimise: bool = True) -> bytes:

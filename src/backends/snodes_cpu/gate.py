@@ -7,12 +7,14 @@ are out, and has Python grow the pool. Each thread counts itself on a cache line
 import ctypes
 from collections.abc import Callable
 
+from snodes import host
+
 _LINES, _LINE_WORDS = 64, 16
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64)
 
 SOURCE = f"""
 ; Word 0 says whether the gate is closed, and word 1 holds the callback. A count starts each further line.
-declare i32 @sched_yield()
+declare i32 @{host.yielding_call()}()
 
 define internal void @wait_for_zero(ptr %word) noinline {{
   br label %look
@@ -21,7 +23,7 @@ look:
   %clear = icmp eq i64 %seen, 0
   br i1 %clear, label %done, label %rest
 rest:
-  call i32 @sched_yield()
+  call i32 @{host.yielding_call()}()
   br label %look
 done:
   ret void

@@ -109,9 +109,7 @@ def load(out: Writer, op: Op) -> list[str]:
         address = moved(out, out.scalar(op.args[0]), access.offset)
         if not is_true(op.args[1]):
             address = out.let(f"select i1 {out.scalar(op.args[1])}, ptr {address}, ptr @zeros")
-        form = (
-            "load atomic {}, ptr {} monotonic, align {}" if access.coherent else "load {}, ptr {}, align {}"
-        )
+        form = "load atomic {}, ptr {} acquire, align {}" if access.coherent else "load {}, ptr {}, align {}"
         return [
             out.let(form.format(element, moved(out, address, at - access.offset), dtype.size))
             for at in offsets

@@ -7,9 +7,9 @@ from the counter. That is two words: the claims so far, and the number of groups
 
 from __future__ import annotations
 
-import platform
 from collections.abc import Mapping, Sequence
 
+from snodes import host
 from snodes.ir.nodes import Block, Function, Op, Parameter, Task, cost, functions, parameters, used, walk
 from snodes_cpu import memory
 from snodes_cpu.arithmetic import compute
@@ -23,8 +23,6 @@ _WORTH_SHARING = 1 << 18
 """Below this cost, waking the other threads takes longer than the work."""
 _CLAIMS_A_THREAD = 32
 _MARGIN = 128
-_FLUSH_DENORMALS = 0x8040
-_ON_X86 = platform.machine().lower() in ("x86_64", "amd64")
 
 
 def _start_module(
@@ -93,6 +91,7 @@ class _Printer:
         declarations: dict[str, None],
     ) -> None:
         self._body, self._symbols, self._used = body, symbols, used(body)
+        self._declarations = declarations
         self._shapes = Uniformity(body, width)
         self._out = out = Writer(self._shapes, width, declarations)
         self._wide: dict[Op, list[str]] = {}
@@ -126,13 +125,9 @@ class _Printer:
         return out.text(heading.format(f"{returns} {symbol}(ptr %arguments{formals})"))
 
     def task(self, symbol: str) -> str:
-        out = self._out
-        saved, wanted = out.stack("i32"), out.stack("i32")
-        if _ON_X86:
-            out.intrinsic("x86.sse.stmxcsr", "void", ("ptr", saved))
-            mode = out.let(f"or i32 {out.let(f'load i32, ptr {saved}')}, {_FLUSH_DENORMALS}")
-            out.do(f"store i32 {mode}, ptr {wanted}")
-            out.intrinsic("x86.sse.ldmxcsr", "void", ("ptr", wanted))
+        out, mode = self._out, host.float_mode()
+        out.entry += ["%mode = alloca i32", *mode.enter]
+        self._declarations |= dict.fromkeys(mode.declarations)
         out.do(f"store i32 0, ptr {self._status}")
         stores: list[Adder | Table] = [*dict.fromkeys(self.adders.values())]
         stores += dict.fromkeys(adder.table for adder in self.adders.values())
@@ -142,8 +137,7 @@ class _Printer:
         for each in stores:
             each.close(out)
         out.start(self._return)
-        if _ON_X86:
-            out.intrinsic("x86.sse.ldmxcsr", "void", ("ptr", saved))
+        out.lines += mode.leave
         out.do(f"ret i32 {out.let(f'load i32, ptr {self._status}')}")
         return out.text(f"i32 {symbol}(ptr %arguments, ptr %counter, i64 %threads)")
 
@@ -176,6 +170,8 @@ class _Printer:
                 out.names[op] = self._wide[op][0]
             case "load":
                 self._wide[op] = memory.load(out, op)
+                if op.access.coherent and not self._shapes.is_uniform(op):
+                    out.do("fence acquire")
                 out.names[op] = self._wide[op][0]
             case "part":
                 out.names[op] = self._wide[op.args[0]][op.attr]

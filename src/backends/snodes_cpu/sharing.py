@@ -354,4 +354,6 @@ done:
 declare i64 @llvm.smin.i64(i64, i64)
 """
 
-SOURCE = system.SOURCE + _STATE + _CALLER + _WORKER
+
+def source() -> str:
+    return system.source() + _STATE + _CALLER + _WORKER

@@ -21,7 +21,7 @@ class Pool:
 
     def __init__(self) -> None:
         # These loops mostly wait, so optimising them would only delay the first kernel.
-        self._engine = compiler.load(compiler.compile_text(sharing.SOURCE, optimise=False))
+        self._engine = compiler.load(compiler.compile_text(sharing.source(), optimise=False))
         self.run: Callable[[int, int, int, int, int], int] = self._function("run", 5, ctypes.c_int64)
         self._work, self._dismiss = self._function("work", 3), self._function("dismiss", 1)
         self._make_bell = self._function("make_bell", 1)

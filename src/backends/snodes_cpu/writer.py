@@ -7,12 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 
+from snodes import host
 from snodes.ir.nodes import Op
 from snodes.ir.types import DType, Number
 from snodes_cpu.uniformity import Uniformity
-
-_ATTRIBUTES = 'nounwind "prefer-vector-width"="256" "min-legal-vector-width"="256"'
-"""A few 512-bit instructions would slow all the others."""
 
 _LONGEST_BLOCK = 1500
 
@@ -61,7 +59,7 @@ class Writer:
 
     def text(self, heading: str) -> str:
         lines = [line if line.endswith(":") else f"  {line}" for line in self.entry + self.lines]
-        return "\n".join([f"define {heading} {_ATTRIBUTES} {{", *lines, "}"])
+        return "\n".join([f"define {heading} {host.function_attributes()} {{", *lines, "}"])
 
     def label(self) -> str:
         return f"b{next(self._numbers)}"

@@ -58,7 +58,7 @@ class _Graph:
 
 class GpuBackend:
     schedule = SCHEDULE
-    on_host = False
+    on_host = remaps = False
 
     def __init__(self, driver: Driver) -> None:
         self._driver, self._copier, self.device = driver, Copier(driver), driver.device

@@ -13,7 +13,7 @@ from pathlib import Path
 from snodes import __version__
 from snodes.app import selftest
 from snodes.errors import ArgumentError, BackendError, RunError, SnodesError
-from snodes.runtime.cache import default_folder
+from snodes.host import cache_folder
 from snodes.runtime.session import Arch, open_backend
 
 _MOST_DEVICES = 64
@@ -38,7 +38,7 @@ def _example(options: argparse.Namespace) -> None:
 
 
 def _info(_: argparse.Namespace) -> None:
-    print(f"snodes {__version__}, with compiled kernels in {default_folder()}")
+    print(f"snodes {__version__}, with compiled kernels in {cache_folder()}")
     for arch in (Arch.cpu, Arch.hip, Arch.cuda):
         for device in range(1 if arch == Arch.cpu else _MOST_DEVICES):
             try:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -13,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from snodes.errors import RunError
+from snodes.host import give_way
 
 _TAGS = 1024
 _SPIN_SECONDS, _NAP_SECONDS = 0.02, 0.001
@@ -54,7 +54,7 @@ def _poll(is_done: Callable[[], Any]) -> None:
     """Ranks may share cores, so a wait gives its own away."""
     began = time.monotonic()
     while not is_done():
-        os.sched_yield() if time.monotonic() - began < _SPIN_SECONDS else time.sleep(_NAP_SECONDS)
+        give_way() if time.monotonic() - began < _SPIN_SECONDS else time.sleep(_NAP_SECONDS)
 
 
 class MpiNetwork(Network):

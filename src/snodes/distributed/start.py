@@ -9,6 +9,7 @@ from typing import Any
 
 from snodes.distributed.network import MpiNetwork, Network
 from snodes.errors import MissingExtraError
+from snodes.host import allowed_cores
 from snodes.runtime import session
 from snodes.runtime.device import Device
 
@@ -36,7 +37,7 @@ def _share_of_machine(comm: Any, arch: Any) -> dict[str, int]:
     from mpi4py import MPI
 
     local = comm.Split_type(MPI.COMM_TYPE_SHARED)
-    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+    cores = allowed_cores()
     rivals, position = sum(bool(cores & theirs) for theirs in local.allgather(cores)), local.rank
     local.Free()
     return {

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -18,6 +17,7 @@ from snodes.frontend.assignment import assign, load, scalars_of
 from snodes.frontend.compound import MatrixType, StructType
 from snodes.frontend.loops import ndrange
 from snodes.frontend.scalars import as_dtype
+from snodes.host import physical_memory
 from snodes.ir.statements import int32, when
 from snodes.ir.types import UNSIGNED, i32, in_memory, u1
 from snodes.ir.values import Value, bit_cast, cast, value
@@ -115,7 +115,7 @@ def to_numpy(field: Elements, dtype: Any, lo: Any, hi: Any) -> Array:
     _check_box(field, low, high)
     shape = tuple(b - a for a, b in zip(low, high, strict=True)) + element_shape(field)
     size = math.prod(shape) * field.dtype.size
-    if size > min(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), session().backend.total_memory):
+    if size > min(physical_memory(), session().backend.total_memory):
         raise OutOfMemoryError(
             f"a dense array of shape {shape} needs {size:,} bytes; use `to_coo()`, or `lo=` and `hi=`"
         )

@@ -48,8 +48,10 @@ class Backend(Protocol):
     on_host: bool
     """Whether launches finish before they return, and addresses are the host's own.
 
-    Such a back end's memory starts as zeros, and costs nothing until it is touched.
+    Such a back end's memory starts as zeros.
     """
+    remaps: bool
+    """Whether memory costs nothing until it is touched, and `reallocate` works."""
     total_memory: int
     device: tuple[int, int]
     """The device's kind and number, as DLPack has them."""
@@ -86,7 +88,7 @@ class Backend(Protocol):
         """An address aligned to 256 bytes. Raises `OutOfMemoryError`."""
 
     def reallocate(self, address: int, size: int) -> int:
-        """On the host: the same memory with a new size, perhaps at another address. Nothing is copied."""
+        """The same memory with a new size, perhaps at another address. Nothing is copied."""
 
     def free(self, address: int) -> None:
         """Takes effect after the work that is queued."""

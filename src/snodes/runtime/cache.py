@@ -6,7 +6,6 @@ folder that is full or cannot be written is only read.
 
 import contextlib
 import hashlib
-import os
 import tempfile
 from pathlib import Path
 
@@ -16,12 +15,6 @@ _DIGEST_BYTES = 32
 _MOST_BYTES = 1 << 30
 
 
-def default_folder() -> Path:
-    if chosen := os.environ.get("SNODES_CACHE_DIR"):
-        return Path(os.path.expanduser(chosen))
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "snodes"
-
-
 def _checksum(key: str, contents: bytes) -> bytes:
     return hashlib.sha256(key.encode() + contents).digest()
 
@@ -29,7 +22,7 @@ def _checksum(key: str, contents: bytes) -> bytes:
 class Cache:
     def __init__(self, backend: Backend, folder: Path | None) -> None:
         # For a user with no home, as in some containers, "~" stays, and would become a folder of that name.
-        self._backend, self._folder = backend, None if str(folder).startswith("~/") else folder
+        self._backend, self._folder = backend, None if folder and folder.parts[:1] == ("~",) else folder
         self._trimmed, self.misses, self.is_on = False, 0, self._folder is not None
 
     def key(self, source: str) -> str:

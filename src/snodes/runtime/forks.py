@@ -1,10 +1,10 @@
 """Lets a process fork. A child has only the thread that forked, so no other may be in mid-change."""
 
 import contextlib
-import os
 import sys
 from typing import NoReturn
 
+from snodes import host
 from snodes.errors import BackendError
 from snodes.runtime.device import Device
 from snodes.runtime.session import LOCK
@@ -41,7 +41,18 @@ def _refuse(*_: object) -> NoReturn:
 def _cut_off(device: Device) -> None:
     """A GPU's driver does not survive a fork, and may hang if it is called."""
     _inherited.append(device)
-    calls = ("compile", "load", "bind", "bind_serial", "chain", "timed", "allocate", "upload", "download")
+    calls = (
+        "compile",
+        "load",
+        "bind",
+        "bind_serial",
+        "chain",
+        "timed",
+        "allocate",
+        "upload",
+        "download",
+        "peek",
+    )
     vars(device.backend).update(dict.fromkeys(calls, _refuse), free=lambda address: None, wait=lambda: None)
     vars(device.memory).pop("_mover", None)
     device.memory.is_cut_off, device.memory.epoch = True, device.memory.epoch + 1  # Programs now bind again.
@@ -54,4 +65,4 @@ def _start_child() -> None:
         _cut_off(Device.current)
 
 
-os.register_at_fork(before=_hold, after_in_parent=_release, after_in_child=_start_child)
+host.on_fork(_hold, _release, _start_child)

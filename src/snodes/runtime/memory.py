@@ -63,7 +63,7 @@ class Memory:
     def resize(self, buffer: Buffer, size: int, keep: int, zeroed: bool = True) -> None:
         """Past its first `keep` bytes, which stay, the buffer must hold only zeros."""
         size, keep = round_up(max(size, 1), _PIECE), round_up(keep, _PIECE)
-        if keep and self._backend.on_host:
+        if keep and self._backend.remaps:
             address = self._backend.reallocate(self.address(buffer), size + PADDING)
             self.bytes -= self.sizes[buffer]
         else:

@@ -162,7 +162,7 @@ class Pools:
 
     def can_widen(self, pool: Pool) -> bool:
         """A table is touched all over, so only other pools can be large at no cost."""
-        return self._machine.backend.on_host and self.limit is None and not pool.level.relinks
+        return self._machine.backend.remaps and self.limit is None and not pool.level.relinks
 
     def widen(self, pool: Pool, blocks: int) -> bool:
         """Takes address space, and gives whether the system grants it. `narrow` must follow anyway."""

@@ -17,10 +17,10 @@ from typing import Any, Protocol
 
 from snodes.errors import ArgumentError, BackendError, MissingExtraError, RunError
 from snodes.frontend.scalars import as_dtype
+from snodes.host import cache_folder
 from snodes.ir.optimisations import Optimisations
 from snodes.ir.types import Defaults, f32, f64, i32, i64
 from snodes.runtime.backend import Backend
-from snodes.runtime.cache import default_folder
 from snodes.runtime.device import Device, Options
 
 LOCK = threading.RLock()
@@ -136,7 +136,7 @@ def init(
     )
     if (non_finite := non_finite or ("warn" if debug else "ignore")) not in ("warn", "error", "ignore"):
         raise ArgumentError(f'`non_finite` must be "warn", "error" or "ignore", not {non_finite!r}')
-    cache = default_folder() if offline_cache else None
+    cache = cache_folder() if offline_cache else None
     options = Options(cache, bool(debug), non_finite, limit, seed, bool(kernel_profiler), optimisations)
     if ignored:
         warnings.warn(f"these options of `init` have no effect in snodes: {', '.join(ignored)}", stacklevel=2)

@@ -13,6 +13,7 @@ from snodes_cpu.writer import Mask, Writer, scalar_type, suffix, vector_type
 
 SPARE_BYTES = 4096
 """Of `@zeros`, and of a task's sink."""
+_LINE, _LANES_AHEAD = 64, 32
 
 
 def running(out: Writer, op: Op) -> Mask:
@@ -119,7 +120,18 @@ def load(out: Writer, op: Op) -> list[str]:
         if is_private(op) and is_true(op.args[1]) and length == out.width:
             mask = None  # Scratch memory has margins.
         return [_load_runs(out, dtype, _runs(out, op, length, at, mask)) for at in offsets]
+    _prefetch_strided(out, op)
     return _gather(out, op, access.width, mask)
+
+
+def _prefetch_strided(out: Writer, op: Op) -> None:
+    """The processor runs too little ahead of a loop over wide elements, most of all one with atomics."""
+    if (pattern := out.shapes.patterns.get(op.args[0])) and not is_private(op):
+        stride, start = pattern.offsets[1] - pattern.offsets[0], op.access.offset // _LINE * _LINE
+        for at in pattern.offsets if stride >= _LINE else ():
+            address = moved(out, out.scalar(op.args[0]), start + at + _LANES_AHEAD * stride)
+            if out.is_first(f"prefetch {address}"):
+                prefetch(out, address, nearest=True)
 
 
 def _indexed_addresses(out: Writer, op: Op, mask: Mask) -> list[str] | None:

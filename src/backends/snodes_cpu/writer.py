@@ -78,6 +78,11 @@ class Writer:
             self._recent[text] = self.let(text)
         return self._recent[text]
 
+    def is_first(self, key: str) -> bool:
+        """Whether this has not been asked before in the scope."""
+        is_new, self._recent[key] = key not in self._recent, ""
+        return is_new
+
     @contextmanager
     def scope(self) -> Iterator[None]:
         size, mask = len(self._recent), self.mask

@@ -161,3 +161,15 @@ def test_a_nonsensical_option_is_named(capsys, option):
     with pytest.raises(SystemExit):
         main(["example", "sand_collapse", option])
     assert f"argument {option.split('=')[0]}:" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("seconds", "shown"), [(0.005, 20), (0.033, 30)])
+def test_a_films_delays_are_what_a_gif_can_hold(tmp_path, seconds, shown):
+    film, again = (Film((0, 0), (1, 1), 0.05, size=64, frame_seconds=seconds) for _ in range(2))
+    for x in [0.2] * 30 + [0.7]:
+        film.add([[x, 0.5]], (255, 0, 0))
+    film.save(tmp_path / "film.gif")
+    again.load(tmp_path / "film.gif", 100)
+    again.save(tmp_path / "again.gif")
+    with Image.open(tmp_path / "again.gif") as gif:
+        assert (gif.n_frames, gif.info["duration"]) == (2, 30 * shown)

@@ -36,7 +36,8 @@ def _bytes(colours: Array) -> Array:
 class Film:
     """A fixed view of the box from `low` to `high`, in which y is up. Each particle is a ball of `radius`.
 
-    The longer side of a frame has `size` pixels.
+    The longer side of a frame has `size` pixels. A GIF counts in hundredths of a second and browsers need
+    two, so `frame_seconds` is rounded to that.
     """
 
     def __init__(
@@ -51,7 +52,7 @@ class Film:
             raise ArgumentError(f"the view needs a 2D or 3D `low` below its `high`, not {low} and {high}")
         if not (radius > 0 and frame_seconds > 0 and 64 <= size <= 4096):
             raise ArgumentError("`radius` and `frame_seconds` must be above 0, and `size` from 64 to 4096")
-        self._is_flat, self._frame_seconds = len(low) == 2, frame_seconds
+        self._is_flat, self._milliseconds = len(low) == 2, 10 * max(round(100 * frame_seconds), 2)
         self._low, self._high = in_space([low, high])
         self._frames: list[Any] = []
         toward = np.array([0, 0, 1] if self._is_flat else [0.45, 0.42, 1.0])
@@ -137,9 +138,7 @@ class Film:
         with self._pillow.open(path) as gif:
             for number in range(gif.n_frames):
                 gif.seek(number)
-                repeats = max(
-                    round(gif.info["duration"] / (1000 * self._frame_seconds)), 1
-                )  # Equal ones merge.
+                repeats = max(round(gif.info["duration"] / self._milliseconds), 1)  # Equal ones merge.
                 found += [gif.convert("RGB").quantize(255)] * repeats
         self._frames = found[:frames]
 
@@ -148,5 +147,5 @@ class Film:
         if not self._frames:
             raise ArgumentError("this film has no frames yet")
         gif, (first, *rest) = io.BytesIO(), self._frames
-        first.save(gif, "GIF", save_all=True, append_images=rest, duration=1000 * self._frame_seconds, loop=0)
+        first.save(gif, "GIF", save_all=True, append_images=rest, duration=self._milliseconds, loop=0)
         files.replace(path, gif.getvalue())

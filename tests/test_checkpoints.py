@@ -1,7 +1,5 @@
 import json
 import os
-import resource
-import signal
 import struct
 import zlib
 
@@ -10,6 +8,7 @@ import pytest
 from helpers import GRIDS, REPOSITORY, cells, every_grid, nonzero, start_script
 
 import snodes as sn
+from snodes.checkpoints import container
 
 FIXTURE = REPOSITORY / "tests" / "checkpoints" / "fields-1.checkpoint"
 WRITTEN = {(0, 0): 1.5, (23, 23): -2.0, (5, 17): 3.0, (6, 17): 0.0}
@@ -261,6 +260,7 @@ def test_a_save_follows_a_link_keeps_the_mode_and_refuses_a_folder(path):
 
 
 def test_a_full_disk_leaves_the_previous_checkpoint_whole(path):
+    resource = pytest.importorskip("resource")
     sn.save(path, n=1)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, limits[1]))
@@ -275,11 +275,20 @@ def test_a_full_disk_leaves_the_previous_checkpoint_whole(path):
 def test_a_kill_during_a_save_leaves_the_previous_checkpoint_whole(path):
     sn.save(path, n=1)
     script = """
-        import os, signal, numpy as np, snodes as sn
-        os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL)
+        import os, numpy as np, snodes as sn
+        os.fsync = lambda _: os._exit(9)
         sn.save(os.environ["TARGET"], n=2, rows=np.ones(1000))
     """
-    assert start_script(path.with_name("saver.py"), script, TARGET=str(path)).wait() == -signal.SIGKILL
+    assert start_script(path.with_name("saver.py"), script, TARGET=str(path)).wait() == 9
     assert sn.load(path) == {"n": 1} and len(list(path.parent.glob(".*.partial"))) == 1
     sn.save(path, n=3)
     assert not list(path.parent.glob(".*.partial"))
+
+
+def test_a_save_that_is_under_way_here_or_elsewhere_is_left_alone(path):
+    (recent := path.with_name(f".{path.name}.1234.partial")).write_bytes(b"of another machine")
+    (old := path.with_name(f".{path.name}.5678.partial")).write_bytes(b"of another machine")
+    os.utime(old, (0, 0))
+    with container.replacing(path) as file:
+        sn.save(path, n=1)
+        assert set(os.listdir(path.parent)) == {path.name, recent.name, os.path.basename(file.name)}

@@ -7,8 +7,11 @@ import functools
 import json
 import os
 import re
+import secrets
+import socket
 import stat
 import struct
+import time
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +21,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from snodes import host
 from snodes.errors import CheckpointError
 
 VERSION = 1
@@ -28,6 +32,7 @@ _MAGIC = b"\x89SNODES\n"
 _HEADER = struct.Struct("<8sIIQQ")
 """The magic, the version, and the index's checksum, position and length."""
 _ALIGNMENT = 8
+_SECONDS_UNTIL_ABANDONED = 24 * 3600
 
 Array = NDArray[Any]
 Index = dict[str, Any]
@@ -67,16 +72,19 @@ def finish(file: BinaryIO, index: Index) -> None:
     file.write(_HEADER.pack(_MAGIC, VERSION, zlib.crc32(text), start, len(text)))
 
 
+def _machine() -> str:
+    return f"{zlib.crc32(os.fsencode(socket.gethostname())):08x}"
+
+
 def _remove_abandoned(target: Path) -> None:
-    """What saves left behind when their processes were killed."""
+    """What killed saves left. Another machine's lock may not show here, so its file must be old too."""
     for name in os.listdir(target.parent):
-        if found := re.fullmatch(rf"\.{re.escape(target.name)}\.(\d{{1,9}})\.partial", name):
-            try:
-                os.kill(int(found[1]), 0)
-            except ProcessLookupError:
-                target.with_name(name).unlink(missing_ok=True)
-            except PermissionError:
-                continue
+        if found := re.fullmatch(rf"\.{re.escape(target.name)}\.([0-9a-f]+)\.partial", name):
+            with contextlib.suppress(OSError):
+                status = (path := target.with_name(name)).stat()
+                is_ours = found[1].startswith(_machine()) and status.st_size
+                if is_ours or time.time() - status.st_mtime > _SECONDS_UNTIL_ABANDONED:
+                    host.remove_unless_held(path)
 
 
 @contextlib.contextmanager
@@ -86,16 +94,18 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
     if target.exists() and not target.is_file():
         raise CheckpointError(f"cannot save to {path}: it is not a regular file")
     _remove_abandoned(target)
-    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
+    partial = target.with_name(f".{target.name}.{_machine()}{secrets.token_hex(4)}.partial")
     try:
         with partial.open("wb") as file:
+            host.hold(file)
             if target.exists():
                 partial.chmod(stat.S_IMODE(target.stat().st_mode))
             file.write(bytes(_HEADER.size))
+            file.flush()
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(target)
+            host.rename_held(file, target)
     finally:
         partial.unlink(missing_ok=True)
 

@@ -164,3 +164,12 @@ def test_a_bad_argument_is_named_on_one_rank_too(call, cause):
     GRIDS["pointer"]().place(x := sn.field(float))
     with pytest.raises(sn.ArgumentError, match=cause):
         call(distributed.Partition(2), x, sn.Bins(sn.Vector.field(2, float, shape=4), 1))
+
+
+@pytest.mark.parametrize("size", ["OMPI_COMM_WORLD_SIZE", "PALS_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"])
+def test_another_librarys_launcher_is_not_taken_for_a_job_of_one(tmp_path, size):
+    pytest.importorskip("mpi4py")
+    text = "from snodes import distributed; print(distributed.init())"
+    printed, complaints = run_script(tmp_path / "job.py", text, **{size: "4"})
+    assert not printed and f"started 4 processes ({size}), but MPI sees 1" in complaints
+    assert run_script(tmp_path / "job.py", text, **{size: "1"}, SLURM_NTASKS="4") == ("0\n", "")

@@ -8,12 +8,14 @@ import weakref
 from typing import Any
 
 from snodes.distributed.network import MpiNetwork, Network
-from snodes.errors import MissingExtraError
+from snodes.errors import BackendError, MissingExtraError
 from snodes.host import allowed_cores
 from snodes.runtime import session
 from snodes.runtime.device import Device
 
-_LAUNCHERS = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
+_RANKS = ("PMI_RANK", "PMI_ID", "PMIX_RANK", "OMPI_COMM_WORLD_RANK", "PALS_RANKID")
+_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "PALS_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+"""Innermost first: `mpirun` may start its helpers through Slurm. A batch script itself is in no step."""
 _opened: list[tuple[Any, Network]] = []
 _joined: weakref.WeakKeyDictionary[Device, Network] = weakref.WeakKeyDictionary()
 
@@ -24,12 +26,19 @@ def network() -> Network:
 
 
 def _world() -> Any:
-    if "mpi4py.MPI" not in sys.modules and not any(name in os.environ for name in _LAUNCHERS):
+    launcher = next((name for name in _SIZES if os.environ.get(name, "").isdecimal()), None)
+    size = int(os.environ[launcher]) if launcher else None
+    if not ("mpi4py.MPI" in sys.modules or any(name in os.environ for name in _RANKS) or (size or 1) > 1):
         return None
     try:
         from mpi4py import MPI
     except ImportError:
         raise MissingExtraError("mpi4py", "mpi") from None
+    if size not in (None, seen := MPI.COMM_WORLD.size) and (seen == 1 or launcher != _SIZES[-1]):
+        raise BackendError(
+            f"the launcher started {size} processes ({launcher}), but MPI sees {seen}; use the launcher "
+            "of the MPI library that mpi4py loads, or `srun --mpi=pmix`. For separate runs, call `sn.init`"
+        )
     return MPI.COMM_WORLD
 
 

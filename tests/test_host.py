@@ -2,6 +2,7 @@
 
 import os
 import resource
+import struct
 
 import pytest
 from helpers import run_script
@@ -10,6 +11,7 @@ import snodes as sn
 from snodes import host
 from snodes.runtime.cache import Cache
 from snodes.runtime.session import session
+from snodes_cpu import compiler, sharing
 
 MACHINE = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
@@ -92,3 +94,94 @@ def test_a_user_with_no_home_gets_no_folder_named_tilde(tmp_path, monkeypatch):
     monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
     monkeypatch.chdir(tmp_path)
     assert Cache(Compiler(), host.cache_folder()).compile("x") == b"x" and not list(tmp_path.iterdir())
+
+
+def test_strict_accounting_and_a_limit_on_address_space_are_respected(container, tmp_path, monkeypatch):
+    container("0::/", [], {"sys/vm/overcommit_memory": 2, "meminfo": "MemFree: 1 kB\nCommitLimit:  65536 kB"})
+    monkeypatch.setattr(host, "_KERNEL", tmp_path)
+    assert host.total_memory() == 1 << 26 and not host.reserves_freely()
+    monkeypatch.setattr(resource, "getrlimit", lambda _: (1 << 25, -1))
+    assert host.total_memory() == 1 << 25
+
+
+def test_pools_grow_by_copying_where_memory_cannot_be_remapped(monkeypatch):
+    monkeypatch.setattr(host, "reserves_freely", lambda: False)
+    monkeypatch.delattr(host, "remap")
+    sn.init(sn.cpu)
+    x = sn.field(sn.i32)
+    sn.root.pointer(sn.i, 2**16).dense(sn.i, 256).place(x)
+
+    @sn.kernel
+    def add(blocks: int):
+        for n in range(blocks):
+            x[256 * n] += 1
+
+    add(100), add(20_000)
+    assert x.to_numpy().sum() == 20_100 and x[0] == 2
+    sn.reset()
+
+
+def test_a_read_only_install_with_no_home_runs_a_parallel_kernel(tmp_path):
+    """Root may write anywhere, so a hook refuses each attempt."""
+    script = """
+        import os, sys
+        def refuse(event, given):
+            if event == "os.mkdir" or (event == "open" and given[2] & (os.O_WRONLY | os.O_RDWR)):
+                raise PermissionError(13, "read-only")
+        sys.addaudithook(refuse)
+        import snodes as sn
+        @sn.kernel
+        def count() -> int:
+            total = 0
+            for n in range(10**7):
+                total += n % 2
+            return total
+        print(count())
+    """
+    folders = {"HOME": "/dev/null", "SNODES_CACHE_DIR": "", "XDG_CACHE_HOME": ""}
+    assert run_script(tmp_path / "bare.py", script, **folders) == ("5000000\n", "")
+
+
+ON_MACOS = {
+    "memset",
+    "memcpy",
+    "bzero",
+    "__bzero",
+    "calloc",
+    "free",
+    "clock_gettime",
+    "usleep",
+    "sched_yield",
+}
+ON_MACOS |= {f"pthread_{x}" for x in ("mutex_init", "mutex_lock", "mutex_unlock")}
+ON_MACOS |= {f"pthread_cond_{x}" for x in ("init", "wait", "signal")} | {"powf"}
+
+
+def test_the_code_compiles_for_macos_and_calls_only_what_that_has(monkeypatch):
+    """For this machine's kind of processor, which is the only one that llvmlite knows."""
+    sn.init(sn.cpu)
+    x = sn.field(sn.f32)
+    sn.root.pointer(sn.i, 64).dense(sn.i, 64).place(x)
+
+    @sn.kernel
+    def scatter(power: float):
+        for n in range(10**6):
+            x[n * 7 % 4096] += n**power
+
+    triple = f"{'x86_64' if host.IS_X86 else 'arm64'}-apple-darwin23"
+    scatter(1)
+    monkeypatch.setattr(host, "SYSTEM", "darwin")
+    monkeypatch.setattr(compiler.llvm, "get_process_triple", lambda: triple)
+    for source in (scatter.source("llvm"), sharing.source()):
+        binary = compiler.compile_text(source)
+        assert binary.startswith(b"\xcf\xfa\xed\xfe") and set() < undefined_symbols(binary) <= ON_MACOS
+
+
+def undefined_symbols(binary):
+    """Of a Mach-O object."""
+    at = 32
+    while (command := struct.unpack_from("<6I", binary, at))[0] != 2:
+        at += command[1]
+    _, _, first, count, names, _ = command
+    entries = struct.iter_unpack("<IBBHQ", binary[first : first + 16 * count])
+    return {binary[names + at + 1 :].partition(b"\0")[0].decode() for at, kind, *_ in entries if kind == 1}

@@ -1,5 +1,6 @@
 """Sharing memory through DLPack. The tests of PyTorch, CuPy and JAX run where those are installed."""
 
+import ctypes
 import gc
 
 import numpy as np
@@ -8,7 +9,7 @@ from helpers import cells, every_grid
 
 import snodes as sn
 from snodes.runtime.session import session
-from snodes.runtime.tensors import Tensor, borrow, to_host
+from snodes.runtime.tensors import Tensor, _open, borrow, to_host
 
 pytestmark = pytest.mark.usefixtures("arch")
 
@@ -273,3 +274,23 @@ def test_long_work_on_either_side_is_waited_for(arch, library, on_own_stream):
             theirs *= 2
             add(theirs, 1)
         assert int(theirs.min()) == int(theirs.max()) == 1023
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="this NumPy has no DLPack 1")
+def test_a_copy_says_that_it_is_one_and_strange_tensors_are_refused():
+    x = sn.ndarray(sn.i32, 4)
+    for options, flag in (({}, 0), ({"copy": True}, 2), ({"copy": True, "dl_device": (1, 0)}, 2)):
+        capsule = x.__dlpack__(max_version=(1, 0), **options)
+        assert _open(capsule)[1].value & 2 == flag
+
+    class Changed(Foreign):
+        def __dlpack__(self, **_):
+            return capsule
+
+    header, _ = _open(capsule)
+    header.bits = 4
+    with pytest.raises(sn.ArgumentError, match="no type for"):
+        total(Changed(np.zeros(1)))
+    ctypes.c_uint32.from_address(ctypes.addressof(header) - 32).value = 2
+    with pytest.raises(sn.ArgumentError, match="DLPack 2"):
+        total(Changed(np.zeros(1)))

@@ -124,6 +124,9 @@ class CpuBackend:
     def upload(self, address: int, array: NDArray[Any]) -> None:
         ctypes.memmove(address, address_of(array), array.nbytes)
 
+    def is_plain(self, address: int) -> bool:
+        return True
+
     def peek(self, address: int, size: int) -> int:
         return address
 

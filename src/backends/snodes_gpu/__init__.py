@@ -44,8 +44,9 @@ def create(arch: str, threads: int | None, device: int) -> GpuBackend:
 
 class _Module:
     def __init__(self, driver: Driver, binary: bytes) -> None:
-        self.handle = driver.load(binary)
-        weakref.finalize(self, driver.unload, self.handle).atexit = False
+        """HIP keeps the binary's address, so that must last until the module is unloaded."""
+        self.handle = handle = driver.load(binary)
+        weakref.finalize(self, lambda _keeps: driver.unload(handle), binary).atexit = False
 
 
 class _Graph:
@@ -130,6 +131,9 @@ class GpuBackend:
         else:
             mover = self._copier if array.nbytes > PIECE_BYTES else self._driver
             mover.download(address_of(array), address, array.nbytes)
+
+    def is_plain(self, address: int) -> bool:
+        return self._driver.is_plain(address)
 
     def peek(self, address: int, size: int) -> int:
         return self._copier.peek(address, size)

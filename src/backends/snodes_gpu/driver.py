@@ -37,10 +37,12 @@ class Kernel(NamedTuple):
 class Driver(Protocol):
     name: str
     identity: str
-    """The compiler's version and the exact target."""
+    """The compiler's version and options, with the exact target."""
     processors: int
     total_memory: int
     device: tuple[int, int]
+
+    def is_plain(self, address: int) -> bool: ...
 
     def compile(self, source: str) -> bytes: ...
 

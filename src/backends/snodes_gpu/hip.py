@@ -2,22 +2,25 @@
 
 import contextlib
 import ctypes
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from snodes.errors import BackendError, MissingExtraError, OutOfMemoryError
 from snodes.runtime.backend import ROCM
+from snodes_gpu import runtimes
 from snodes_gpu.driver import Kernel, check_device, no_finalisers
 
+runtimes.choose()
 try:
     from hip import hip, hiprtc
 except ImportError:
     raise MissingExtraError("hip-python", "hip") from None
 
+_FINE_GRAINED = 1
 _RESTART = "a kernel crashed, and the GPU cannot be used until the process restarts; please report this"
 _ADVICE = {
-    "hipErrorNoDevice": "no AMD GPU is visible; check `rocminfo`, HIP_VISIBLE_DEVICES and access to /dev/kfd",
+    "hipErrorNoDevice": "no AMD GPU is visible; check `rocminfo`, HIP_VISIBLE_DEVICES, access to /dev/kfd, "
+    "and that this ROCm knows the card",
     "hipErrorInsufficientDriver": "the amdgpu driver is older than this ROCm",
     "hipErrorNoBinaryForGpu": "this ROCm does not support the card",
     "hipErrorIllegalAddress": _RESTART,
@@ -31,21 +34,27 @@ def _call(function: Any, *arguments: Any) -> Any:
         status, *values = function(*arguments)
     except RuntimeError as error:
         raise BackendError(f"ROCm cannot be loaded; install it, or set ROCM_PATH ({error})") from None
-    if status.name == "hipErrorOutOfMemory":
-        raise OutOfMemoryError("the GPU is out of memory")
     if int(status):
+        if status.name.startswith("hipError"):
+            hip.hipGetLastError()  # From ROCm 7 it stays, and PyTorch would take it for its own.
+        if status.name == "hipErrorOutOfMemory":
+            raise OutOfMemoryError("the GPU is out of memory")
         advice = f": {_ADVICE[status.name]}" if status.name in _ADVICE else ""
         raise BackendError(f"{function.__name__} failed with {status.name}{advice}")
     return values[0] if len(values) == 1 else values
+
+
+def _options(arch: str) -> list[str]:
+    """With the scheduler on, a gather from a tile spills on RDNA."""
+    usual = [f"--offload-arch={arch}", "-O3", "-std=c++17", "-munsafe-fp-atomics", "-w"]
+    return usual + ["-mllvm", "-enable-misched=0"] * arch.startswith("gfx1")
 
 
 def compile_for(source: str, arch: str) -> bytes:
     """A code object for an `arch` such as gfx942. This needs no card."""
     program = _call(hiprtc.hiprtcCreateProgram, source.encode(), b"snodes.hip", 0, [], [])
     try:
-        options = [f"--offload-arch={arch}".encode(), b"-O3", b"-std=c++17", b"-munsafe-fp-atomics", b"-w"]
-        if arch.startswith("gfx1"):  # With the scheduler on, a gather from a tile spills on RDNA.
-            options += [b"-mllvm", b"-enable-misched=0"]
+        options = [x.encode() for x in _options(arch)]
         if int(hiprtc.hiprtcCompileProgram(program, len(options), options)[0]):
             log = bytearray(_call(hiprtc.hiprtcGetProgramLogSize, program) + 1)
             _call(hiprtc.hiprtcGetProgramLog, program, log)
@@ -57,12 +66,11 @@ def compile_for(source: str, arch: str) -> bytes:
         _call(hiprtc.hiprtcDestroyProgram, program.createRef())
 
 
-def _properties(device: int) -> Any:
+def _filled(function: Any, kind: Any, argument: int) -> Any:
     with contextlib.suppress(TypeError):
-        return _call(hip.hipGetDeviceProperties, device)
-    properties = hip.hipDeviceProp_t()  # Before hip-python 10.0, the caller supplies the structure.
-    _call(hip.hipGetDeviceProperties, properties, device)
-    return properties
+        return _call(function, argument)
+    _call(function, structure := kind(), argument)  # Before hip-python 10.0, the caller supplies it.
+    return structure
 
 
 def _text(name: bytes | str) -> str:
@@ -76,20 +84,35 @@ def count_devices() -> int:
 class HipDriver:
     def __init__(self, device: int) -> None:
         check_device(device, count_devices())
-        self.device, self._thread = (ROCM, device), threading.local()
-        properties = _properties(device)
+        self.device = ROCM, device
+        _call(hiprtc.hiprtcVersion)  # A missing compiler must show now, while another back end can be chosen.
+        properties = _filled(hip.hipGetDeviceProperties, hip.hipDeviceProp_t, device)
         self._arch = _text(properties.gcnArchName)
         self.name = _text(properties.name)
-        self.identity = f"hip {_call(hip.hipRuntimeGetVersion)} {self._arch}"
+        self.identity = f"hip {_call(hip.hipRuntimeGetVersion)} {' '.join(_options(self._arch))}"
         self.processors = int(properties.multiProcessorCount)
         self.total_memory = int(properties.totalGlobalMem)
 
     def _on_device(self, function: Any, *arguments: Any) -> Any:
-        """Each thread has its own current device."""
-        if not hasattr(self._thread, "entered"):
-            _call(hip.hipSetDevice, self.device[1])
-            self._thread.entered = True
-        return _call(function, *arguments)
+        """Other libraries set the thread's current device too, and must find it as they left it."""
+        if (theirs := _call(hip.hipGetDevice)) == self.device[1]:
+            return _call(function, *arguments)
+        _call(hip.hipSetDevice, self.device[1])
+        try:
+            return _call(function, *arguments)
+        finally:
+            _call(hip.hipSetDevice, theirs)
+
+    def is_plain(self, address: int) -> bool:
+        """CuPy labels managed memory as plain, and there float atomics do nothing on some cards."""
+        if len(found := runtimes.loaded()) > 1:
+            raise BackendError(
+                f"two HIP runtimes are loaded, which share no memory: {' and '.join(map(str, found))}; "
+                "import the other library before `sn.init`"
+            )
+        about = _filled(hip.hipPointerGetAttributes, hip.hipPointerAttribute_t, address)
+        is_fine = about.isManaged or about.allocationFlags & _FINE_GRAINED
+        return about.type == hip.hipMemoryType.hipMemoryTypeDevice and not is_fine
 
     def compile(self, source: str) -> bytes:
         return compile_for(source, self._arch)
@@ -99,7 +122,7 @@ class HipDriver:
 
     def unload(self, module: object) -> None:
         self.wait()
-        _call(hip.hipModuleUnload, module)
+        self._on_device(hip.hipModuleUnload, module)
 
     def launcher(self, kernel: Kernel, stream: Any = None) -> Callable[[], None]:
         module, symbol, grid, team, arguments = kernel
@@ -121,37 +144,39 @@ class HipDriver:
         try:
             launchers = [self.launcher(kernel, stream) for kernel in kernels]
             with no_finalisers():
-                _call(hip.hipStreamBeginCapture, stream, hip.hipStreamCaptureMode.hipStreamCaptureModeRelaxed)
+                self._on_device(
+                    hip.hipStreamBeginCapture, stream, hip.hipStreamCaptureMode.hipStreamCaptureModeRelaxed
+                )
                 try:
                     for launch in launchers:
                         launch()
                 finally:
-                    graph = _call(hip.hipStreamEndCapture, stream)
+                    graph = self._on_device(hip.hipStreamEndCapture, stream)
             try:
-                return _call(hip.hipGraphInstantiateWithFlags, graph, 0)
+                return self._on_device(hip.hipGraphInstantiateWithFlags, graph, 0)
             finally:
-                _call(hip.hipGraphDestroy, graph)
+                self._on_device(hip.hipGraphDestroy, graph)
         finally:
-            _call(hip.hipStreamDestroy, stream)
+            self._on_device(hip.hipStreamDestroy, stream)
 
     def launch_graph(self, graph: object) -> None:
         self._on_device(hip.hipGraphLaunch, graph, None)
 
     def destroy_graph(self, graph: object) -> None:
         self.wait()
-        _call(hip.hipGraphExecDestroy, graph)
+        self._on_device(hip.hipGraphExecDestroy, graph)
 
     def timed(self, work: Callable[[], object]) -> float:
         start, stop = (self._on_device(hip.hipEventCreate) for _ in range(2))
         try:
-            _call(hip.hipEventRecord, start, None)
+            self._on_device(hip.hipEventRecord, start, None)
             work()
-            _call(hip.hipEventRecord, stop, None)
-            _call(hip.hipEventSynchronize, stop)
-            return float(_call(hip.hipEventElapsedTime, start, stop)) / 1000
+            self._on_device(hip.hipEventRecord, stop, None)
+            self._on_device(hip.hipEventSynchronize, stop)
+            return float(self._on_device(hip.hipEventElapsedTime, start, stop)) / 1000
         finally:
             for event in (start, stop):
-                _call(hip.hipEventDestroy, event)
+                self._on_device(hip.hipEventDestroy, event)
 
     def wait(self) -> None:
         self._on_device(hip.hipDeviceSynchronize)
@@ -161,7 +186,7 @@ class HipDriver:
 
     def free(self, address: int) -> None:
         self.wait()
-        _call(hip.hipFree, address)
+        self._on_device(hip.hipFree, address)
 
     def allocate_pinned(self, size: int) -> int:
         return int(self._on_device(hip.hipHostMalloc, size, 0))

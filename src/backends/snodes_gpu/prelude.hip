@@ -25,7 +25,7 @@ template <class T, int N, int Alignment> struct alignas(Alignment) Pack { T at[N
 #if defined(__HIP_DEVICE_COMPILE__) || defined(__HIPCC_RTC__)
 #define RESIDENT(team, teams) __launch_bounds__(team)
 template <class T> INLINE T load_coherent(T* from) {
-  return __hip_atomic_load(from, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+  return __scoped_atomic_load_n(from, __ATOMIC_RELAXED, __MEMORY_SCOPE_DEVICE);
 }
 INLINE u1 any_in_lockstep(u1 condition) { return __any(condition); }
 INLINE i32 own_lane() { return __lane_id(); }
@@ -110,6 +110,10 @@ template <class Word, class Bits, class T, class Change> INLINE T retry(T* at, C
     if (seen == expected) return bit_cast<T>(old);
   }
 }
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 600
+INLINE f64 atomicAdd(f64* at, f64 x) { return retry<u64, u64>(at, [=](f64 old) { return old + x; }); }
+#endif
 
 // Only sm_90 and later add several floats in one atomic.
 INLINE void atomic_add_floats(f32* at, f32 a, f32 b) {

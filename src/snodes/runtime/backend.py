@@ -98,5 +98,8 @@ class Backend(Protocol):
     def download(self, address: int, array: NDArray[Any]) -> None:
         """Waits for the work that is queued."""
 
+    def is_plain(self, address: int) -> bool:
+        """Whether kernels can work in another library's memory there, which it says is on this device."""
+
     def peek(self, address: int, size: int) -> int:
         """Where on the host these few bytes will be, from the next download until the next peek."""

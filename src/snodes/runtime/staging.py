@@ -53,7 +53,7 @@ class Staged:
         self.name, self._given, self._dtype, self.is_written = name, given, dtype, False
         self._before: NDArray[Any] | None = None
         self._marks: Any = None
-        if isinstance(given, Tensor) and given.is_packed and given.dtype == dtype.numpy:
+        if isinstance(given, Tensor) and given.is_packed and given.is_plain and given.dtype == dtype.numpy:
             self.memory, self.is_copy = given, False
             return
         self.memory = _on_device(clean(given, dtype), dtype)

@@ -24,7 +24,7 @@ from snodes.runtime.session import LOCK, session
 
 _ON_HOST = (1, 3, 11)
 """DLPack's numbers for plain and for pinned memory."""
-_KINDS = {0: "i", 1: "u", 2: "f", 6: "b"}
+_KINDS = {0: ("i", (8, 16, 32, 64)), 1: ("u", (8, 16, 32, 64)), 2: ("f", (16, 32, 64)), 6: ("b", (8,))}
 _DEFAULT_STREAMS = (None, -1, 0, 1)
 _READ_ONLY, _COPIED = 1, 2
 
@@ -48,13 +48,15 @@ class _Header(ctypes.Structure):
     )
 
 
-def _open(capsule: Any) -> tuple[_Header, int]:
-    """A capsule's header and flags. The capsule stays the owner."""
+def _open(capsule: Any) -> tuple[_Header, ctypes.c_uint64]:
+    """A capsule's header and flags, in place. The capsule stays the owner."""
     name = _name_of(capsule)
     start = _pointer_in(capsule, name)
     if name == b"dltensor":
-        return _Header.from_address(start), 0
-    return _Header.from_address(start + 32), ctypes.c_uint64.from_address(start + 24).value
+        return _Header.from_address(start), ctypes.c_uint64()
+    if (major := ctypes.c_uint32.from_address(start).value) != 1:
+        raise ArgumentError(f"this tensor is of DLPack {major}, and snodes knows only DLPack 1")
+    return _Header.from_address(start + 32), ctypes.c_uint64.from_address(start + 24)
 
 
 class Tensor(NamedTuple):
@@ -66,6 +68,8 @@ class Tensor(NamedTuple):
     strides: tuple[int, ...]
     is_writable: bool = True
     owner: object = None
+    is_plain: bool = True
+    """If not, kernels must work on a copy."""
 
     @property
     def is_packed(self) -> bool:
@@ -130,14 +134,18 @@ def borrow(given: Any) -> Tensor | NDArray[Any]:
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise ArgumentError(f"this {type(given).__name__} cannot be shared: {error}") from None
     header, flags = _open(capsule)
-    if header.code not in _KINDS or header.lanes != 1:
+    if header.code not in _KINDS or header.lanes != 1 or header.bits not in _KINDS[header.code][1]:
         raise ArgumentError(f"snodes has no type for {getattr(given, 'dtype', 'this tensor')}; convert it")
-    dtype, shape = np.dtype(f"{_KINDS[header.code]}{header.bits // 8}"), tuple(header.shape[: header.rank])
+    dtype, shape = np.dtype(f"{_KINDS[header.code][0]}{header.bits // 8}"), tuple(header.shape[: header.rank])
     strides = packed_strides(shape, 1) if not header.strides else header.strides[: header.rank]
     is_frozen = type(given).__module__.startswith("jax")  # Its arrays are immutable, but it does not say so.
-    is_writable = (is_ours or device[0] in _ON_HOST) and not (is_frozen or flags & (_READ_ONLY | _COPIED))
+    is_writable = (is_ours or device[0] in _ON_HOST) and not (
+        is_frozen or flags.value & (_READ_ONLY | _COPIED)
+    )
     in_bytes = tuple(step * dtype.itemsize for step in strides)
     tensor = Tensor(header.data + header.offset, dtype, shape, in_bytes, is_writable, capsule)
+    if is_ours and tensor.nbytes:
+        tensor = tensor._replace(is_plain=session().backend.is_plain(tensor.address))
     return tensor if is_ours else tensor.view()
 
 
@@ -173,7 +181,8 @@ class Shared:
                 with tensor.on_host() as array:
                     array = array.copy()
                 if device == HOST:
-                    return array.__dlpack__(**version)
+                    _open(capsule := array.__dlpack__(**version))[1].value |= _COPIED
+                    return capsule
                 buffer = Buffer("copy")
                 here.allocate(buffer, array.nbytes)
                 here.upload(here.memory.address(buffer), array)
@@ -186,5 +195,7 @@ class Shared:
                 here.memory.release(buffer)
             here.memory.wait_for_borrowers()
         capsule = tensor._replace(owner=loan).view().__dlpack__(**version)
-        _open(capsule)[0].device[:] = device
+        header, flags = _open(capsule)
+        header.device[:] = device
+        flags.value |= _COPIED * bool(copy)
         return capsule

@@ -47,6 +47,8 @@ class Watchdog:
 def limited(*command):
     """The command, made to end at the test's time limit even if pytest is gone by then.
 
-    It also hears Ctrl-C, which a shell's background job and all its children would ignore.
+    It also hears Ctrl-C, which a shell's background job and all its children would ignore. Windows has neither.
     """
+    if sys.platform == "win32":
+        return [*map(str, command)]
     return [sys.executable, "-I", "-S", "-c", _STARTER, str(Watchdog.seconds), *map(str, command)]

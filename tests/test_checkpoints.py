@@ -248,6 +248,7 @@ def test_what_cannot_be_saved_leaves_the_old_file(path, bad):
     assert sn.load(path) == {"n": 1}
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no modes, and links need a privilege")
 def test_a_save_follows_a_link_keeps_the_mode_and_refuses_a_folder(path):
     sn.save(path, n=1)
     path.chmod(0o600)

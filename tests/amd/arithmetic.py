@@ -5,16 +5,16 @@ and division are exact here, where the hardware refines an estimate.
 """
 
 import ctypes
-import ctypes.util
 import functools
 import math
 import operator
+import sys
 
 import numpy as np
 
 from amd.wave import LANE_NUMBERS
 
-_libm = ctypes.CDLL(ctypes.util.find_library("m"))
+_libm = ctypes.cdll.ucrtbase if sys.platform == "win32" else ctypes.CDLL(None)
 _fma64 = np.vectorize(ctypes.CFUNCTYPE(*[ctypes.c_double] * 4)(("fma", _libm)), "d")
 ROWS = {}
 

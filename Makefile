@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 ARCH ?= cpu
-AMD_TARGETS ?= gfx90a gfx942
+AMD_TARGETS ?= gfx90a gfx942 gfx1100 gfx1201
 AMD_SEEDS ?= 1
+HOST_TESTS ?= $(patsubst %,tests/test_%.py,selftest layouts activity lists loops bins tiles checkpoints)
 
-.PHONY: demo test test-amd lint bench docs
+.PHONY: demo test test-amd test-arm test-windows lint bench docs
 
 demo: .venv/examples.installed
 	$(BIN)/snodes example mpm
@@ -29,6 +30,9 @@ test-amd: .venv/dev.installed .venv/hip.installed .rocm/libhsa-layer.so
 	set -e; for target in $(AMD_TARGETS); do for seed in $(AMD_SEEDS); do \
 	    SNODES_CACHE_DIR=$(CURDIR)/.rocm/cache SNODES_NEED_COMPILERS=1 tests/amd/run $$target $$seed \
 	    $(BIN)/pytest -q -n auto --maxprocesses 8 --arch hip $(AMD_TESTS); done; done
+
+test-arm test-windows: | $(BIN)/pip
+	tests/hosts/$(@:test-%=%) -m pytest -q --arch cpu $(HOST_TESTS)
 
 .rocm/lib/libhiprtc.so:
 	micromamba create --quiet --yes --prefix $(CURDIR)/.rocm --channel conda-forge hip-runtime-amd=6.3.3

@@ -13,7 +13,8 @@ from snodes.ir.statements import Variable, block, int32, leave, when
 from snodes.layout.kinds import pointer
 from snodes.runtime.session import session
 
-INTERLEAVINGS = 5
+INTERLEAVINGS = 20
+"""One of these shows a planted race about half the time."""
 pytestmark = [
     pytest.mark.core,
     pytest.mark.skipif(not device.current, reason="no emulated GPU; run `make test-amd`"),

@@ -47,7 +47,8 @@ class Watchdog:
 def limited(*command):
     """The command, made to end at the test's time limit even if pytest is gone by then.
 
-    It also hears Ctrl-C, which a shell's background job and all its children would ignore. Windows has neither.
+    It also hears Ctrl-C, which a shell's background job and all its children would ignore.
+    Windows can do neither.
     """
     if sys.platform == "win32":
         return [*map(str, command)]

@@ -219,3 +219,21 @@ def test_a_cursor_is_not_kept_where_blocks_may_go():
         return x[2] + 10 * x[5]
 
     assert churn() == 10 and "cursor" not in churn.explain()
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("dtype", [sn.f32, sn.u8])
+def test_hundreds_of_unrolled_reads_share_their_code(dtype):
+    x, sums = sn.field(dtype), sn.field(sn.i32, shape=(5, 13))
+    sn.root.hash(sn.ij).dense(sn.ij, 8).place(x)
+    x.from_numpy(values := np.random.default_rng(0).integers(0, 9, (24, 32)), lo=(0, 0))
+
+    @sn.kernel
+    def blur():
+        for i, j in sums:
+            for a, b in sn.static(sn.ndrange(20, 20)):
+                sums[i, j] += int(x[i + a, j + b])
+
+    blur()
+    expected = np.lib.stride_tricks.sliding_window_view(values, (20, 20)).sum((2, 3))
+    assert np.array_equal(sums.to_numpy(), expected) and "@gather_" in blur.source("llvm")

@@ -120,8 +120,29 @@ def load(out: Writer, op: Op) -> list[str]:
         if is_private(op) and is_true(op.args[1]) and length == out.width:
             mask = None  # Scratch memory has margins.
         return [_load_runs(out, dtype, _runs(out, op, length, at, mask)) for at in offsets]
+    if out.shares_gathers and access.width == 1 and op.args[0] in out.shapes.varying:
+        return [_call_gather(out, op, mask)]
     _prefetch_strided(out, op)
     return _gather(out, op, access.width, mask)
+
+
+def _call_gather(out: Writer, op: Op, mask: Mask) -> str:
+    """One function for all of a long task's loads, which would take long to compile one by one."""
+    kind, pointers, element = vector_type(op.type, out.width), f"<{out.width} x ptr>", scalar_type(op.type)
+    name = f"@gather_{suffix(op.type, out.width)}"
+    body, found = Writer(out.shapes, out.width, {}), "poison"
+    for lane in range(out.width):
+        address = body.let(f"extractelement {pointers} %at, i32 {lane}")
+        x = body.let(f"load {element}, ptr {address}, align {op.type.size}")
+        found = body.let(f"insertelement {kind} {found}, {element} {x}, i32 {lane}")
+    body.do(f"ret {kind} {found}")
+    out.declare(body.text(f"internal {kind} {name}({pointers} %at) noinline"))
+    at = out.let(f"getelementptr i8, {pointers} {out.vector(op.args[0])}, i64 {op.access.offset}")
+    if mask is not None:
+        at = out.let(
+            f"select {out.mask_type} {mask}, {pointers} {at}, {pointers} {out.splat('ptr', '@zeros')}"
+        )
+    return out.let(f"call {kind} {name}({pointers} {at})")
 
 
 def _prefetch_strided(out: Writer, op: Op) -> None:

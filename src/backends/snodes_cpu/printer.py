@@ -23,6 +23,7 @@ _WORTH_SHARING = 1 << 18
 """Below this cost, waking the other threads takes longer than the work."""
 _CLAIMS_A_THREAD = 32
 _MARGIN = 128
+_MOST_INLINE_GATHERS = 350
 
 
 def _start_module(
@@ -91,9 +92,10 @@ class _Printer:
         declarations: dict[str, None],
     ) -> None:
         self._body, self._symbols, self._used = body, symbols, used(body)
-        self._declarations = declarations
         self._shapes = Uniformity(body, width)
         self._out = out = Writer(self._shapes, width, declarations)
+        loads = sum(op.code == "load" and op.args[0] in self._shapes.varying for op in walk(body))
+        out.shares_gathers = loads > _MOST_INLINE_GATHERS
         self._wide: dict[Op, list[str]] = {}
         self._declared_under: dict[Op, Mask] = {}
         self._targets: list[Op] = []
@@ -127,7 +129,8 @@ class _Printer:
     def task(self, symbol: str) -> str:
         out, mode = self._out, host.float_mode()
         out.entry += ["%mode = alloca i32", *mode.enter]
-        self._declarations |= dict.fromkeys(mode.declarations)
+        for text in mode.declarations:
+            out.declare(text)
         out.do(f"store i32 0, ptr {self._status}")
         stores: list[Adder | Table] = [*dict.fromkeys(self.adders.values())]
         stores += dict.fromkeys(adder.table for adder in self.adders.values())

@@ -52,6 +52,7 @@ class Writer:
         """The scalar of a uniform or patterned op, or the vector of a varying one."""
         self.mask: Mask = None
         self.mask_type = f"<{width} x i1>"
+        self.shares_gathers = False
         self._declarations = declarations
         self._numbers, self._last_break = count(), 0
         self._recent: dict[str, str] = {}
@@ -130,11 +131,15 @@ class Writer:
             yield
         self.start(end)
 
+    def declare(self, text: str) -> None:
+        """Puts this in the module, once."""
+        self._declarations[text] = None
+
     def intrinsic(self, name: str, result: str, *operands: tuple[str, str]) -> str:
         return self.external(f"llvm.{name}", result, *operands)
 
     def external(self, name: str, result: str, *operands: tuple[str, str]) -> str:
-        self._declarations[f"declare {result} @{name}({', '.join(kind for kind, _ in operands)})"] = None
+        self.declare(f"declare {result} @{name}({', '.join(kind for kind, _ in operands)})")
         text = f"call {result} @{name}({', '.join(f'{kind} {x}' for kind, x in operands)})"
         if result != "void":
             return self.let(text)

@@ -46,7 +46,7 @@ def test_a_tree_shows_its_shapes_sizes_and_activity():
         ["pointer(ij, (4, 5))", "4 x 5", "368", "2", "2", "10%"],
         ["dense(ij, 8)", "32 x 40", "256", "2", "128", "10%"],
         ["mass: f32"],
-        ["bitmasked(ij, 2)", "8 x 10", "72", "2", "1", "1.25%"],
+        ["bitmasked(ij, 2)", "8 x 10", "68", "2", "1", "1.25%"],
         ["flow: 2 x f64"],
         ["dynamic(k, 64)", "4 x 5 x 64", "32", "2", "10", "0.781%"],
         ["field: i32"],

@@ -239,7 +239,9 @@ def test_explain_says_why_an_access_has_no_tile_and_every_text_can_be_printed():
     said = run.explain(1.0)
     assert "a parallel loop over the cells of pointer[6, 6] > dense[8, 8]" in said
     assert "read `a[i + 1, j]`: walks the tree; no tile, because the loop also writes the field" in said
-    assert "read `b[2 * i, j]`: walks the tree; no tile, because its index is not known or guessed" in said
+    assert (
+        "read `b[2 * i, j]`: walks the tree; no tile, because its index is not the loop's cell plus" in said
+    )
     assert "write `a[i, j]`: the loop's own cell" in said
     run(1.0)
     assert (

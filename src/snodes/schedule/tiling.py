@@ -135,7 +135,7 @@ class Tiler:
         if not isinstance(self._cells, Cells):
             return "the loop is not over blocks or bins"
         if not (found := self._proven(op) or self._guessed(op)):
-            return "its index is not known or guessed to be near the loop's cell"
+            return "its index is not the loop's cell plus a small offset, known or guessed"
         if reason := _why_illegal(op, self._effects):
             return reason
         if not isinstance(self._cells.region, Pool):

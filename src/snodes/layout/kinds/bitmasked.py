@@ -1,6 +1,8 @@
 """An array of cells, and two bits for each.
 
 | cells | whether each is active | notes: whether the task that follows has to look at it |
+
+With up to 16 cells, the notes are the upper half of the one word of bits.
 """
 
 from collections.abc import Iterator
@@ -22,7 +24,11 @@ class Bitmasked(Level):
         return round_up(self.count * self.cell_bytes, 4)
 
     def container_bytes(self) -> int:
-        return self._mask_offset() + 8 * self.note_words()
+        return self._mask_offset() + 4 * self.note_words() + self._notes()[0]
+
+    def _notes(self) -> tuple[int, int]:
+        """How many bytes and bits past a cell's bit its note is."""
+        return (0, 16) if self.count <= 16 else (4 * self.note_words(), 0)
 
     def note_words(self) -> int:
         return round_up(self.count, 32) // 32
@@ -58,16 +64,17 @@ class Bitmasked(Level):
         word.atomic("and", ~bit, crowded=True)
 
     def note(self, container: Pointer, step: Step, where: Scalar) -> None:
-        word, bit = self._bit(container, step)
-        (word + 4 * self.note_words()).atomic("or", bit, where, crowded=True)
+        (word, bit), (gap, shift) = self._bit(container, step), self._notes()
+        (word + gap).atomic("or", bit << shift, where, crowded=True)
 
     @contextmanager
     def _taking_notes(self, container: Pointer, word: Value) -> Iterator[tuple[Pointer, Value]]:
         """Where a word has any: the address of its cells' bits, and the notes."""
         active = (container + self._mask_offset()).at(word, 4)
-        notes = active + 4 * self.note_words()
-        with when((noted := notes.load(u32)) != 0):
-            notes.store(constant(u32, 0))
+        gap, shift = self._notes()
+        both = (active + gap).load(u32)
+        with when((noted := both >> shift) != 0):
+            (active + gap).store(both & (1 << shift) - 1)
             yield active, noted
 
     def _zero(self, container: Pointer, word: Value, bits: Value, sparingly: bool) -> None:

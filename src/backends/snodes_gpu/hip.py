@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -92,6 +93,8 @@ class HipDriver:
         self.identity = f"hip {_call(hip.hipRuntimeGetVersion)} {' '.join(_options(self._arch))}"
         self.processors = int(properties.multiProcessorCount)
         self.total_memory = int(properties.totalGlobalMem)
+        self._modules_seen = 0
+        """When the runtimes were last counted. That is slow, and only an import brings another."""
 
     def _on_device(self, function: Any, *arguments: Any) -> Any:
         """Other libraries set the thread's current device too, and must find it as they left it."""
@@ -105,11 +108,12 @@ class HipDriver:
 
     def is_plain(self, address: int) -> bool:
         """CuPy labels managed memory as plain, and there float atomics do nothing on some cards."""
-        if len(found := runtimes.loaded()) > 1:
+        if self._modules_seen != len(sys.modules) and len(found := runtimes.loaded()) > 1:
             raise BackendError(
                 f"two HIP runtimes are loaded, which share no memory: {' and '.join(map(str, found))}; "
                 "import the other library before `sn.init`"
             )
+        self._modules_seen = len(sys.modules)
         about = _filled(hip.hipPointerGetAttributes, hip.hipPointerAttribute_t, address)
         is_fine = about.isManaged or about.allocationFlags & _FINE_GRAINED
         return about.type == hip.hipMemoryType.hipMemoryTypeDevice and not is_fine

@@ -44,10 +44,7 @@ class Adder(NamedTuple):
         return ", ".join([f"<{out.width} x ptr> {at}", *(f"{kind} {x}" for x in values)])
 
     def add(self, out: Writer, op: Op) -> None:
-        pointers = f"<{out.width} x ptr>"
-        at = out.let(f"getelementptr i8, {pointers} {out.vector(op.args[0])}, i64 {op.access.offset}")
-        if (mask := memory.running(out, op)) is not None:
-            at = out.let(f"select {out.mask_type} {mask}, {pointers} {at}, {pointers} zeroinitializer")
+        at = memory.addresses_of(out, op, op.access.offset, memory.running(out, op), "null")
         actuals = self._actuals(out, at, [out.vector(x) for x in op.args[2:]])
         out.do(f"call void @add_{self._name}(ptr %{self.table.name}, ptr %{self._name}, {actuals})")
 

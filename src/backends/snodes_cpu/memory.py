@@ -13,7 +13,9 @@ from snodes_cpu.writer import Mask, Writer, scalar_type, suffix, vector_type
 
 SPARE_BYTES = 4096
 """Of `@zeros`, and of a task's sink."""
-_LINE, _LANES_AHEAD = 64, 32
+LINE = 64
+"""Of the cache, in bytes."""
+_LANES_AHEAD = 32
 
 
 def running(out: Writer, op: Op) -> Mask:
@@ -75,21 +77,25 @@ def _runs(out: Writer, op: Op, length: int, offset: int, mask: Mask) -> list[tup
     return runs
 
 
+def addresses_of(out: Writer, op: Op, offset: int, mask: Mask, spare: str) -> str:
+    """A vector of the op's address plus `offset`, with `spare` for each lane that is not running."""
+    kind, vector = f"<{out.width} x ptr>", out.vector(op.args[0])
+    if offset:
+        vector = out.pure(f"getelementptr i8, {kind} {vector}, i64 {offset}")
+    if mask is None:
+        return vector
+    return out.pure(f"select {out.mask_type} {mask}, {kind} {vector}, {kind} {out.splat('ptr', spare)}")
+
+
 def _lane_addresses(out: Writer, op: Op, mask: Mask, spare: str) -> list[str]:
+    """Accesses within the spare memory's reach share their lanes' bases."""
     address, offset, kind = op.args[0], op.access.offset, f"<{out.width} x ptr>"
     pattern = out.shapes.patterns.get(address)
     if pattern and mask is None:
         return [moved(out, out.scalar(address), offset + n) for n in pattern.offsets]
-    vector = out.vector(address)
-    if (
-        not 0 <= offset <= SPARE_BYTES - 16
-    ):  # Accesses within the spare memory's reach share their lanes' bases.
-        vector, offset = out.pure(f"getelementptr i8, {kind} {vector}, i64 {offset}"), 0
-    if mask is not None:
-        vector = out.pure(f"select {out.mask_type} {mask}, {kind} {vector}, {kind} {out.splat('ptr', spare)}")
-    return [
-        moved(out, out.pure(f"extractelement {kind} {vector}, i32 {n}"), offset) for n in range(out.width)
-    ]
+    late = offset if 0 <= offset <= SPARE_BYTES - 16 else 0
+    vector = addresses_of(out, op, offset - late, mask, spare)
+    return [moved(out, out.pure(f"extractelement {kind} {vector}, i32 {n}"), late) for n in range(out.width)]
 
 
 def _transposed(out: Writer, kind: str, four: Sequence[str]) -> list[str]:
@@ -137,19 +143,15 @@ def _call_gather(out: Writer, op: Op, mask: Mask) -> str:
         found = body.let(f"insertelement {kind} {found}, {element} {x}, i32 {lane}")
     body.do(f"ret {kind} {found}")
     out.declare(body.text(f"internal {kind} {name}({pointers} %at) noinline"))
-    at = out.let(f"getelementptr i8, {pointers} {out.vector(op.args[0])}, i64 {op.access.offset}")
-    if mask is not None:
-        at = out.let(
-            f"select {out.mask_type} {mask}, {pointers} {at}, {pointers} {out.splat('ptr', '@zeros')}"
-        )
+    at = addresses_of(out, op, op.access.offset, mask, "@zeros")
     return out.let(f"call {kind} {name}({pointers} {at})")
 
 
 def _prefetch_strided(out: Writer, op: Op) -> None:
     """The processor runs too little ahead of a loop over wide elements, most of all one with atomics."""
     if (pattern := out.shapes.patterns.get(op.args[0])) and not is_private(op):
-        stride, start = pattern.offsets[1] - pattern.offsets[0], op.access.offset // _LINE * _LINE
-        for at in pattern.offsets if stride >= _LINE else ():
+        stride, start = pattern.offsets[1] - pattern.offsets[0], op.access.offset // LINE * LINE
+        for at in pattern.offsets if stride >= LINE else ():
             address = moved(out, out.scalar(op.args[0]), start + at + _LANES_AHEAD * stride)
             if out.is_first(f"prefetch {address}"):
                 prefetch(out, address, nearest=True)

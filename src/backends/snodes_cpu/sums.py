@@ -23,8 +23,8 @@ from snodes_cpu import memory
 from snodes_cpu.atomics import retry
 from snodes_cpu.writer import Writer, vector_type
 
-_LINE, _PIECE = 64, 16
-_SUMS = _LINE + _PIECE
+_PIECE = 16
+_SUMS = memory.LINE + _PIECE
 """The bytes of an entry's sums. A vector that starts in a line may end in the next."""
 _SMALL, _LARGE, _SAMPLED, _QUEUED = 128, 32768, 256, 32
 _ENOUGH_CREDIT = 32
@@ -77,7 +77,7 @@ class Table(NamedTuple):
 
     def open(self, out: Writer) -> None:
         size, table = _HEADER_BYTES + (_SMALL + 2) * (8 + _SUMS), f"%{self.name}"
-        out.entry.append(f"{table} = alloca [{size} x i8], align {_LINE}")
+        out.entry.append(f"{table} = alloca [{size} x i8], align {memory.LINE}")
         memory.zero(out, table, size)
         _set(out, _TAGS, memory.moved(out, table, _HEADER_BYTES), table)
         _set(out, _ENTRIES, str(_SMALL), table)
@@ -124,11 +124,11 @@ class Table(NamedTuple):
             address, entry = (
                 out.let(f"load volatile i64, ptr {memory.moved(out, x, 8 * lane)}") for x in spilt
             )
-            line = out.let(f"inttoptr i64 {out.let(f'and i64 {address}, -{_LINE}')} to ptr")
+            line = out.let(f"inttoptr i64 {out.let(f'and i64 {address}, -{memory.LINE}')} to ptr")
             tag, own = item(out, tags, 8, entry), item(out, sums, _SUMS, entry)
             with out.when(out.let(f"icmp ne ptr {out.let(f'load ptr, ptr {tag}')}, {line}"), rarely=True):
                 out.do(f"call void @miss_{self.name}(ptr %table, ptr {tag}, ptr {line}, ptr {own})")
-            within = out.let(f"and i64 {address}, {_LINE - 1}")
+            within = out.let(f"and i64 {address}, {memory.LINE - 1}")
             total = f"ptr {item(out, own, 1, within)}, align {self.dtype.size}"
             new = out.let(f"{adds(self.dtype)} {kind} {out.let(f'load {kind}, {total}')}, {row}")
             out.do(f"store {kind} {new}, {total}")

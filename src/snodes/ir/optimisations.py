@@ -8,20 +8,10 @@ from typing import ClassVar
 from snodes.errors import ArgumentError
 
 NAMES = (
-    *("bounds", "hoisting", "sharing", "demotion", "reductions", "own_cell", "tiles", "z_order"),
-    *("lanes", "deferral", "chunks", "versions", "merging", "rehearsals", "crowds", "marks"),
-    *(
-        "fast_math",
-        "polynomials",
-        "cursors",
-        "guesses",
-        "chains",
-        "coalescing",
-        "postponement",
-        "unrolling",
-        "patches",
-    ),
-)
+    "bounds", "hoisting", "sharing", "demotion", "reductions", "own_cell", "tiles", "z_order", "lanes",
+    "deferral", "chunks", "versions", "merging", "rehearsals", "crowds", "marks", "fast_math", "polynomials",
+    "cursors", "guesses", "chains", "coalescing", "postponement", "unrolling", "patches",
+)  # fmt: skip
 """`docs/doubting-a-result.md` says what each does."""
 
 

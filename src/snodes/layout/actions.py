@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -14,7 +15,7 @@ from snodes.ir.values import Value, value
 from snodes.layout.level import Level, Step
 from snodes.layout.pool import Coordinates
 from snodes.layout.storage import Place
-from snodes.layout.walk import Walker, out_of_range, shifted
+from snodes.layout.walk import Found, Walker, out_of_range, shifted
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,13 @@ class NodeAction(ActionBase):
 
     def emit(self, walker: Walker, operands: Sequence[Value]) -> Value | None:
         raise NotImplementedError
+
+    @contextmanager
+    def _finding(self, walker: Walker, operands: Sequence[Value]) -> Iterator[Found]:
+        """Walks without activating, to a cell that must be in range."""
+        yield (found := walker.find(self.level, self.level_coordinates(operands)))
+        with when(~found.in_range):
+            walker.reporter.report(out_of_range(self.level, operands, self.shift), operands)
 
 
 class IsActive(NodeAction):
@@ -82,20 +90,15 @@ class Deactivate(NodeAction):
     shrinks = unlinks = True
 
     def emit(self, walker: Walker, operands: Sequence[Value]) -> None:
-        found = walker.find(self.level, self.level_coordinates(operands))
-        with when(found.active):
+        with self._finding(walker, operands) as found, when(found.active):
             self.level.deactivate(found.container, found.step, self.is_contested)
             for pool in () if self.level.names_suspects else self.level.pools():
                 pool.suspect_all()
-        with when(~found.in_range):
-            walker.reporter.report(out_of_range(self.level, operands, self.shift), operands)
 
 
 class Condemn(NodeAction):
     """Notes that a cell is to be deactivated. It stays as it is until the task is over."""
 
     def emit(self, walker: Walker, operands: Sequence[Value]) -> None:
-        found = walker.find(self.level, self.level_coordinates(operands))
-        self.level.note(found.container, found.step, found.active)
-        with when(~found.in_range):
-            walker.reporter.report(out_of_range(self.level, operands, self.shift), operands)
+        with self._finding(walker, operands) as found:
+            self.level.note(found.container, found.step, found.active)

@@ -264,13 +264,19 @@ def _zero_freed(pool: Pool) -> Job:
     return cast(count, i64) * pieces, zero_piece
 
 
+@contextmanager
+def _each_word_of_notes(level: Level, schedule: Schedule) -> Iterator[tuple[Pointer, Value]]:
+    words = level.note_words()
+    with spread(schedule, _container_count(level) * words) as number:
+        yield _container(level, number // words), number % words
+
+
 def scrub(level: Level, schedule: Schedule) -> list[Task]:
     """Zeroes what writes that lost a race with a deactivation left in a node's inactive cells."""
 
     def by_notes() -> None:
-        words = level.note_words()
-        with spread(schedule, _container_count(level) * words) as number:
-            level.scrub(_container(level, number // words), number % words)
+        with _each_word_of_notes(level, schedule) as (container, word):
+            level.scrub(container, word)
 
     def every_cell(cells: Cells) -> None:
         pool = cells.region if isinstance(cells.region, Pool) else None
@@ -293,9 +299,8 @@ def deactivate_noted(level: Level, schedule: Schedule) -> Task:
     """After a launch that will be undone it only forgets the notes, since that may never run again."""
 
     def build() -> None:
-        words = level.note_words()
-        with spread(schedule, _container_count(level) * words) as number:
-            level.deactivate_noted(_container(level, number // words), number % words, ~is_wanting())
+        with _each_word_of_notes(level, schedule) as (container, word):
+            level.deactivate_noted(container, word, ~is_wanting())
 
     return task("postponed deactivations", schedule.team, build)
 

@@ -13,8 +13,11 @@ import pytest
 from limits import limited
 
 import snodes as sn
+from snodes.ir import statements, values
+from snodes.passes import reductions
 from snodes.runtime import growth, pools
 from snodes.runtime.session import session
+from snodes.schedule import chains, coalescing, tiles
 
 REPOSITORY = Path(__file__).parents[1]
 
@@ -52,6 +55,20 @@ def starve_pools(monkeypatch):
     monkeypatch.setattr(pools, "_FIRST_BLOCKS", 2)
     monkeypatch.setattr(growth, "_NEGLIGIBLE", 0)
     monkeypatch.setattr(pools.Pools, "can_widen", lambda *_: False)
+
+
+def poison_scratch(monkeypatch):
+    """A team's memory starts as large numbers. What happens to be there would often pass for zeros."""
+
+    def poisoned(size):
+        memory = statements.scratch(size)
+        with statements.lanes(size) as byte:
+            memory.at(byte, 1).store(values.constant(sn.u8, 0x42), region=memory)
+        statements.barrier()
+        return memory
+
+    for module in (tiles, chains, coalescing, reductions):
+        monkeypatch.setattr(module, "scratch", poisoned)
 
 
 @contextmanager

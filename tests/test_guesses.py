@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from helpers import cells
+from helpers import cells, poison_scratch
 
 import snodes as sn
 
@@ -237,3 +237,27 @@ def test_hundreds_of_unrolled_reads_share_their_code(dtype):
     blur()
     expected = np.lib.stride_tricks.sliding_window_view(values, (20, 20)).sum((2, 3))
     assert np.array_equal(sums.to_numpy(), expected) and "@gather_" in blur.source("llvm")
+
+
+@pytest.mark.parametrize("leaf", [4, 8])
+def test_a_read_may_fall_in_a_corner_of_the_tile_where_none_was_guessed_to(leaf, monkeypatch):
+    poison_scratch(monkeypatch)
+    old, new, side = sn.field(sn.f32), sn.field(sn.f32), 4 * leaf
+    sn.root.pointer(sn.ij, 4).dense(sn.ij, leaf).place(old, new)
+    old.from_numpy(values := np.random.default_rng(0).integers(1, 9, (side, side)))
+
+    @sn.kernel
+    def read(di: int, dj: int):
+        for i, j in old:
+            u, v = i + di * int(old[i, j] > 0), j + dj * int(old[i, j] > 0)
+            a, b = sn.assume_in_range(u, i, -2, 1), sn.assume_in_range(v, j, -2, 1)
+            c, d = sn.assume_in_range(u, i, 0, 3), sn.assume_in_range(v, j, 0, 3)
+            new[i, j] = old[a, b] + old[a + 1, b] + old[c, d] + old[c, d + 1]
+
+    assert "guarded tile" in (read(0, 0) or read.explain(0, 0))
+    for step in itertools.product((-2, 2), repeat=2):
+        read(*step)
+        there = np.moveaxis(np.indices((side, side)), 0, -1) + step
+        assert np.array_equal(
+            new.to_numpy(), sum(at(values, there + d) for d in ([0, 0], [0, 0], [1, 0], [0, 1]))
+        )

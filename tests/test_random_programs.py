@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 from generator.running import compare
-from helpers import starve_pools
+from helpers import poison_scratch, starve_pools
 
 import snodes_cpu
 import snodes_gpu
@@ -23,6 +23,7 @@ def small_pools_are_ordered(monkeypatch):
 def test_a_random_program_gives_the_same_however_it_is_run(
     init, program_seed, tmp_path, record_property, monkeypatch
 ):
+    poison_scratch(monkeypatch)
     record_property(
         "optimisations", sorted(compare(program_seed, tmp_path, init, partial(starve_pools, monkeypatch)))
     )

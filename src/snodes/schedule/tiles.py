@@ -24,7 +24,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from snodes.analysis.effects import TOUCH, storage_of
-from snodes.analysis.relative import TilePlan
+from snodes.analysis.relative import Delta, TilePlan
 from snodes.ir.builder import current
 from snodes.ir.nodes import Block, Op, stretches
 from snodes.ir.schedule import Schedule
@@ -150,9 +150,15 @@ class GatherTile(Tile):
         ]
 
     def _boxes(self) -> dict[tuple[int, ...], Ranges]:
-        """The part that the accesses reach of each block, counted from the loop's own."""
+        """The part that the accesses reach of each block, counted from the loop's own.
+
+        An access to a guarded tile may fall anywhere in it, and not only where it was guessed to.
+        """
         boxes: dict[tuple[int, ...], Ranges] = {}
-        for deltas in self.plan.accesses.values():
+        plan = self.plan
+        spreads = zip(plan.low, plan.shape, plan.extents, strict=True)
+        whole = [Delta(0, (), low, low + size - extent) for low, size, extent in spreads]
+        for deltas in [whole] if plan.clusters else plan.accesses.values():
             by_axis = []
             for d, shift, size in zip(deltas, self.plan.places[0].shift, self.plan.extents, strict=True):
                 start, stop = d.low - shift, d.high - shift + size

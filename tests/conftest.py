@@ -2,6 +2,7 @@
 
 import functools
 import os
+import signal
 import tempfile
 
 import pytest
@@ -18,6 +19,7 @@ pipeline.verifying = True
 os.environ.setdefault("SNODES_CACHE_DIR", tempfile.mkdtemp(prefix="snodes-tests-"))
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # Test processes share their cores.
 os.environ.pop("SNODES_ARCH", None)
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job starts with it ignored.
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

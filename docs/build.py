@@ -9,7 +9,18 @@ import tempfile
 from pathlib import Path
 
 DOCS = Path(__file__).resolve().parent
-MODULES = ["", ".types", ".math", ".sparse", ".profiler", ".graph", ".physics", ".io", ".distributed"]
+MODULES = [
+    "",
+    ".types",
+    ".types.quant",
+    ".math",
+    ".sparse",
+    ".profiler",
+    ".graph",
+    ".physics",
+    ".io",
+    ".distributed",
+]
 NOT_MADE_BY_USERS = ("Field", "SNode", "Ndarray", "Layout")
 INTRODUCTION = """# API reference
 

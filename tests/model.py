@@ -97,7 +97,12 @@ class Node:
     def prune(self):
         kept = set()
         for node in self.below():
-            kept |= {node.up(cell, self) for field in node.fields for cell, x in field.values.items() if x}
+            kept |= {
+                node.up(cell, self)
+                for field in node.fields
+                for cell, x in field.values.items()
+                if x != field.background
+            }
             kept |= {node.up((*prefix, 0), self) for prefix, length in node.lengths.items() if length}
         for cell in self.active - kept:
             self.deactivate(cell)
@@ -109,12 +114,12 @@ class Node:
 class Field:
     """Its methods take the node's coordinates. Add `offset` to get the field's indices."""
 
-    def __init__(self, node, offset):
-        self.node, self.offset, self.values = node, offset, {}
+    def __init__(self, node, offset, background=0):
+        self.node, self.offset, self.background, self.values = node, offset, background, {}
         node.fields.append(self)
 
     def read(self, cell):
-        return self.values.get(cell, 0)
+        return self.values.get(cell, self.background)
 
     def write(self, cell, value):
         self.node.activate(cell)
@@ -126,4 +131,6 @@ class Field:
     def pop(self, prefix):
         self.node.lengths[prefix] -= 1
         last = (*prefix, self.node.lengths[prefix])
-        return [field.values.pop(last, 0) for field in self.node.fields][self.node.fields.index(self)]
+        return [field.values.pop(last, field.background) for field in self.node.fields][
+            self.node.fields.index(self)
+        ]

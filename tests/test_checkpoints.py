@@ -170,6 +170,26 @@ def test_a_version_1_file_opens(arch):
     assert found == {"time": 0.25, "note": "é"}
 
 
+def version_2_fields():
+    quant, word = sn.types.quant, sn.BitpackedFields(max_num_bits=64)
+    far, half = sn.field(sn.f32, background=np.inf), sn.field(sn.bf16, background=1)
+    steps, speed = sn.field(quant.fixed(12, max_value=8)), sn.Vector.field(2, quant.float(5, 9))
+    word.place(steps)
+    word.place(speed, shared_exponent=True)
+    sn.root.pointer(sn.i, 8).bitmasked(sn.i, 4).place(far, half, word)
+    sn.root.pointer(sn.i, 4).quant_array(sn.i, 32, 32).place(bit := sn.field(quant.int(1, signed=False)))
+    return {"far": far, "half": half, "steps": steps, "speed": speed, "bit": bit}
+
+
+def test_a_version_2_file_opens(arch):
+    path, fields = FIXTURE.with_stem("fields-2"), version_2_fields()
+    assert sn.load(path, **fields) == {} and path.read_bytes()[8] == 2
+    far, half, steps, speed, bit = fields.values()
+    assert cells(far) == {(5,): 0.5, (30,): np.inf} and cells(half) == {(5,): 1, (30,): -2.5}
+    assert cells(steps) == {(5,): -7.25, (30,): 0} and list(speed[30]) == [100, -3]
+    assert nonzero(bit) == {(33,): 1, (63,): 1}
+
+
 def with_index(data, change):
     """A file whose checksums are right, with an index that is not."""
     at = struct.unpack_from("<Q", data, 16)[0]
@@ -188,7 +208,7 @@ DAMAGE = {
     "truncated": (lambda data: data[:-1], "truncated"),
     "foreign": (lambda data: b"\x93NUMPY" + data[6:], "not a snodes checkpoint"),
     "text mode": (lambda data: data.replace(b"\n", b"\r\n"), "not a snodes checkpoint"),
-    "newer": (lambda data: data[:8] + b"\2" + data[9:], "version 2, is newer"),
+    "newer": (lambda data: data[:8] + b"\3" + data[9:], "version 3, is newer"),
     "huge index": (lambda data: data[:24] + struct.pack("<Q", 2**62) + data[32:], "claims 4,611,686"),
     "flipped data": (lambda data: data[:90] + b"\1" + data[91:], "fails its checksum"),
     "flipped index": (lambda data: data[:-9] + b"~" + data[-8:], "index fails its checksum"),

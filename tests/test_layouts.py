@@ -231,7 +231,7 @@ def test_dropping_the_last_reference_frees_a_tree_that_kernels_have_seen():
 
 
 @pytest.mark.parametrize(
-    "use", [lambda: sn.ad, lambda: sn.GUI, lambda: sn.types.quant, lambda: sn.root.lazy_grad]
+    "use", [lambda: sn.ad, lambda: sn.GUI, lambda: sn.types.texture, lambda: sn.root.lazy_grad]
 )
 def test_what_is_not_offered_says_so(use):
     with pytest.raises(sn.NotOfferedError, match="does not offer"):

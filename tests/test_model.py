@@ -20,6 +20,8 @@ import snodes as sn
 
 ROWS = sn.types.ndarray(sn.i32, 2)
 WRITE, ADD, READ, DEACTIVATE = range(4)
+SMALL = [sn.f16, sn.types.quant.int(11), sn.types.quant.fixed(13, scale=0.5), sn.types.quant.float(5, 11)]
+TYPES = [sn.i16, sn.i32, sn.i32, sn.i64, sn.f32, sn.f64, sn.f32, *SMALL[:2]]
 
 
 def grow(rng, ours, theirs, twins, depth):
@@ -30,6 +32,7 @@ def grow(rng, ours, theirs, twins, depth):
             "pointer",
             "pointer",
             "bitmasked",
+            "quant_array" * (depth > 0),
             "dynamic" if depth else "hash",
             "dynamic"[: 7 * rng.randrange(2)],
         ]
@@ -39,17 +42,25 @@ def grow(rng, ours, theirs, twins, depth):
         if kind == "dynamic":
             sizes = {max(theirs.shape, default=-1) + rng.randint(1, 2): rng.choice([1, 5, 20, 70, 5000])}
             child = ours.dynamic(sn.axes(*sizes), *sizes.values(), rng.choice([None, 1, 16]))
+        elif kind == "quant_array":
+            sizes = {rng.randrange(3): 2}
+            child = ours.quant_array(sn.axes(*sizes), 2, 64)
         elif kind == "hash":
             sizes, child = dict.fromkeys(sizes, 1), ours.hash(sn.axes(*sizes))
         else:
             child = getattr(ours, kind)(sn.axes(*sizes), list(sizes.values()))
-        node = model.Node(kind, sizes, theirs)
+        node = model.Node(kind.replace("quant_array", "dense"), sizes, theirs)
         twins[node] = child
-        is_leaf = kind == "dynamic" or node.volume() > 1500 or rng.random() < 0.25 * depth
+        is_leaf = kind in ("dynamic", "quant_array") or node.volume() > 1500 or rng.random() < 0.25 * depth
+        word = sn.BitpackedFields(32) if kind == "quant_array" or rng.random() < 0.25 else None
+        offset = None
         for _ in range(rng.choice([1, 1, 2]) if is_leaf else rng.random() < 0.2):
-            field = model.Field(node, [rng.choice([0, 0, -3, 5, -8]) for _ in node.shape])
-            twins[field] = sn.field(rng.choice([sn.i16, sn.i32, sn.i32, sn.i64, sn.f32, sn.f64]))
-            child.place(twins[field], offset=field.offset)
+            offset = (word and offset) or [rng.choice([0, 0, -3, 5, -8]) for _ in node.shape]
+            field = model.Field(node, offset, rng.choice([0, 0, 0, 4, -1]))
+            twins[field] = sn.field(rng.choice(SMALL if word else TYPES), background=field.background)
+            word.place(twins[field]) if word else child.place(twins[field], offset=offset)
+        if word:
+            child.place(word, offset=offset)
         if not is_leaf:
             grow(rng, child, node, twins, depth + 1)
 
@@ -137,7 +148,7 @@ def machine_for(root, twins):
             sn.deactivate_all_snodes()
             root.deactivate_all()
             for field in fields:
-                twins[field].fill(0)
+                twins[field].fill(field.background)
                 field.values.clear()
 
         @rule(field=st.sampled_from(fields), rng=chance, value=small)

@@ -26,6 +26,7 @@ from snodes.errors import (
     SnodesError,
 )
 from snodes.fields.activity import activate, append, deactivate, is_active, length, no_activate, rescale_index
+from snodes.fields.bitpacking import BitpackedFields
 from snodes.fields.declare import Layout, field
 from snodes.fields.field import Field
 from snodes.fields.nodes import FieldsBuilder, SNode, axes, deactivate_all_snodes, root
@@ -81,6 +82,7 @@ from snodes.frontend.ops import (
 )
 from snodes.frontend.source import template
 from snodes.frontend.text import static_assert, static_print
+from snodes.ir.small import bf16, f16
 from snodes.ir.types import f32, f64, i8, i16, i32, i64, u1, u8, u16, u32, u64
 from snodes.math.decompositions import eig, polar_decompose, solve, svd, sym_eig
 from snodes.plotting import plot
@@ -101,7 +103,7 @@ ijk, ijl, ikl, jkl, ijkl = axes(0, 1, 2), axes(0, 1, 3), axes(0, 2, 3), axes(1, 
 
 # Taichi's other spellings.
 amdgpu, x64, arm64 = hip, cpu, cpu
-float32, float64, int8, int16, int32, int64 = f32, f64, i8, i16, i32, i64
+float16, float32, float64, int8, int16, int32, int64 = f16, f32, f64, i8, i16, i32, i64
 uint1, uint8, uint16, uint32, uint64 = u1, u8, u16, u32, u64
 cache_read_only = block_local
 TaichiCompilationError, TaichiSyntaxError, TaichiNameError = (
@@ -115,9 +117,9 @@ TaichiRuntimeTypeError, TaichiAssertionError = ArgumentError, KernelAssertionErr
 # fmt: off
 __all__ = [
     "init", "reset", "sync", "capture", "cpu", "gpu", "hip", "cuda",
-    "f32", "f64", "i8", "i16", "i32", "i64", "u1", "u8", "u16", "u32", "u64", "types",
-    "root", "FieldsBuilder", "SNode", "axes", "i", "j", "k", "l", "ij", "ik", "il", "jk", "jl", "kl",
-    "ijk", "ijl", "ikl", "jkl", "ijkl",
+    "f16", "bf16", "f32", "f64", "i8", "i16", "i32", "i64", "u1", "u8", "u16", "u32", "u64", "types",
+    "root", "FieldsBuilder", "SNode", "BitpackedFields", "axes", "i", "j", "k", "l",
+    "ij", "ik", "il", "jk", "jl", "kl", "ijk", "ijl", "ikl", "jkl", "ijkl",
     "field", "Field", "Layout", "ndarray", "Ndarray", "Vector", "Matrix", "Struct", "dataclass", "sparse",
     "Bins", "save", "load", "plot",
     "is_active", "activate", "deactivate", "deactivate_all_snodes", "no_activate", "append", "length",
@@ -136,7 +138,7 @@ __all__ = [
     "KernelIndexError", "LayoutError", "RunError", "ArgumentError", "OutOfRangeError",
     "KernelAssertionError", "NonFiniteError",
     "OutOfMemoryError", "BackendError", "CaptureError", "CheckpointError", "NotOfferedError",
-    "amdgpu", "x64", "arm64", "float32", "float64", "int8", "int16", "int32", "int64",
+    "amdgpu", "x64", "arm64", "float16", "float32", "float64", "int8", "int16", "int32", "int64",
     "uint1", "uint8", "uint16", "uint32", "uint64", "cache_read_only",
     "TaichiCompilationError", "TaichiSyntaxError", "TaichiNameError", "TaichiTypeError",
     "TaichiRuntimeError",

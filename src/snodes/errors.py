@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 _NOT_OFFERED = {
     "autodiff": "ad Tape grad dual lazy_grad lazy_dual stop_grad",
-    "quantised or half-precision types": "quant quant_array BitpackedFields f16 float16",
     "meshes": "Mesh MeshInstance mesh_local mesh_patch_idx",
     "sparse matrices": "linalg sparse_matrix_builder",
     "windows": "GUI ui tools hex_to_rgb rgb_to_hex",

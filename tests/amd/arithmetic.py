@@ -215,6 +215,9 @@ for _t in ("f32", "f64"):
 
 row("mad_f32 madak_f32 madmk_f32", "f32 < f32 f32 f32", lambda a, b, c: a * b + c)
 row("mac_f32", "f32 < f32 f32 old", lambda a, b, c: a * b + c)
+row("cvt_f16_f32", "b16 < f32", lambda x: x.astype(np.float16).view(np.uint16))
+row("cvt_f32_f16", "f32 < b16", lambda x: x.astype(np.uint16).view(np.float16))
+row("pack_b32_f16", "b32 < b16 b16", lambda low, high: high.astype(np.uint32) << 16 | low)
 row("cvt_f32_f64", "f32 < f64", _same)
 row("cvt_f64_f32", "f64 < f32", _same)
 row("trig_preop_f64", "f64 < f64 u32", np.vectorize(_piece_of_two_over_pi, "d"))

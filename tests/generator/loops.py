@@ -8,13 +8,14 @@ A loop's result is the same in any order because each field has one role in it:
 
 Activity is asked about only in a tree that the loop leaves alone, or just after the iteration's own write.
 Floats hold small multiples of a quarter, so their sums are exact.
+A type with too few digits for that gets no sums.
 """
 
 import itertools
 import math
 from functools import partial
 
-from generator.scenes import EXTENTS
+from generator.scenes import EXTENTS, ROUGH
 
 INDICES = "ijk"
 GLOBALS = ["K", "settings.gain", "G[1]", "scaled()", "int(T * 4)"]
@@ -160,13 +161,13 @@ class Loop:
     def amount(self, field, value=None):
         value = value or self.value(1)
         if field.inexact:
-            x = f"sn.cast({value} % 7 + 1, sn.{field.dtype})"
+            x = f"sn.cast({value} % 7 + 1, {field.dtype})"
             return self.pick(
                 f"sn.sqrt({x})", f"(5 / {x} + 3 / {x})", f"sn.exp({x} / 8)", f"(2 + sn.sin({x}))"
             )
         if field.dtype[0] == "f":
-            return f"sn.cast({value} % 8 - 3, sn.{field.dtype}) / 4"
-        return f"sn.cast({value}, sn.{field.dtype})"
+            return f"sn.cast({value} % 8 - 3, {field.dtype}) / 4"
+        return f"sn.cast({value}, {field.dtype})"
 
     def condition(self):
         return self.pick(f"{self.value(1)} % {self.pick(2, 3, 7)} != 0", f"{self.value(0)} > {self.value(0)}")
@@ -186,7 +187,7 @@ class Loop:
 
     def operator(self, field):
         others = [] if field.inexact else ["min", "max"] + ["or", "xor", "and"] * (field.dtype[0] != "f")
-        return self.pick(*["add"] * 14, *others)
+        return self.pick(*["add"] * 14 * (field.dtype not in ROUGH), *others)
 
     def stencil(self):
         box = list(itertools.product(self.pick((-1, 0, 1), (0, 1), (0, 1, 2)), repeat=self.scene.rank))

@@ -14,10 +14,15 @@ from helpers import import_file
 import snodes as sn
 from generator import loops
 from generator.loops import INDICES, indented, plus
-from generator.scenes import Builder
+from generator.scenes import BITS, TYPES, Builder
 from snodes.ir.optimisations import NAMES, Optimisations
 
-START = """
+START = f"""
+quant = sn.types.quant
+{"; ".join(f"{name} = sn.{name}" for name in sorted(set(TYPES) - BITS.keys()))}
+f16, fb16, fixed20 = sn.f16, sn.bf16, quant.fixed(20, scale=0.25)
+float13, float14 = quant.float(5, 8), quant.float(4, 10)
+uint1, int5, uint11, int33 = quant.int(1, False), quant.int(5), quant.int(11, False), quant.int(33)
 K, T, G = 2, 0.25, sn.Vector([1, 2])
 settings = types.SimpleNamespace(gain=3)
 table = np.arange(32, dtype=np.int32) ** 2 % 23
@@ -74,7 +79,7 @@ def _filler(rng, scene):
             indices, _, heading = _box(field)
             coarse = " + ".join(f"{x} // {rng.choice([1, 3, 6])} * {rng.randint(1, 5)}" for x in indices[::3])
             fine = " + ".join(f"{x} * {rng.randint(1, 9)}" for x in indices[::3])
-            store = f"{field.name}[{indices}] = sn.cast(({fine}) % 9, sn.{field.dtype})"
+            store = f"{field.name}[{indices}] = sn.cast(({fine}) % 9, {field.dtype})"
             lines += [heading, f"    if ({coarse}) % {rng.choice([1, 2, 3, 7])} == 0: {store}"]
     return ["def fill():", *indented(lines or ["pass"])]
 
@@ -89,7 +94,7 @@ def _dumper(scene):
             row, cells = f"({row}) * {high - low} + {plus(x, -low)}", cells * (high - low)
         cell = ", ".join(plus(x, -by) for x, by in zip(indices[::3], field.offset, strict=True))
         columns = [f"{field.name}[{indices}]{each}" for each in field.scalars]
-        if field.dtype in ("i64", "u64"):
+        if field.dtype in ("i64", "u64", "int33"):
             columns = [f"{each} % 1000003" for each in columns]
         columns.append(f"sn.is_active({field.node.name}, [{cell}])")
         stores = [f"out[{size} + ({row}) * {len(columns)} + {n}] = {x}" for n, x in enumerate(columns)]
@@ -194,7 +199,7 @@ def compare(seed, folder, init, starve):
         starve()
     init(disable_optimisations=rng.sample(NAMES, rng.choice([0, 0, 0, 1, 3])), fast_math=rng.random() < 0.6)
     found = _run(path, is_reference=False)
-    assert found.results == expected.results, path
+    assert found.results == expected.results, f"{path} gave {found.results}, not {expected.results}"
     for name, (right, is_inexact) in expected.state.items():
         bound = (right + 8) * 2.0**-23 * right if is_inexact else 0
         ours = found.state[name][0]

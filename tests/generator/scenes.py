@@ -3,7 +3,11 @@
 import math
 from dataclasses import dataclass, field
 
-TYPES = ["f32"] * 7 + ["i32"] * 4 + ["f64", "i64", "u32", "i16", "u8", "u64", "i8", "u16"]
+TYPES = ["f32"] * 7 + ["i32"] * 4 + ["f64", "i64", "u32", "i16", "u8", "u64", "i8", "u16", "f16", "fb16"]
+BITS = {"uint1": 1, "int5": 5, "uint11": 11, "int33": 33, "fixed20": 20, "float13": 13, "float14": 14}
+BITS |= {"f16": 16, "fb16": 16}
+"""Of the small types. A name starts with f if it is a real number's."""
+ROUGH = ("f16", "fb16", "float13", "float14")
 SIDES = {1: [1, 3, 8, 16, 20, 33, 45, 64], 2: [2, 3, 4, 5, 7, 8, 8, 9], 3: [2, 3, 4, 4, 5]}
 """Of a leaf block, by rank."""
 EXTENTS = {1: 160, 2: 26, 3: 11}
@@ -108,15 +112,46 @@ class Builder:
         self.scene.nodes.append(node)
         return node
 
+    def declare(self, dtype, width, node, offset):
+        name = f"f{len(self.scene.fields)}_{dtype}"
+        inexact = dtype in ("f32", "f64") and self.rng.random() < 0.2
+        background = 0 if inexact else self.rng.choice([0] * 6 + [1, 1 if dtype[0] == "u" else -3])
+        made = f"sn.Vector.field({width}, " if width else "sn.field("
+        self.scene.lines.append(f"{name} = {made}{dtype}, background={background})")
+        self.scene.fields.append(Field(name, dtype, width, node, offset, inexact))
+        return name
+
     def place(self, node, offset):
+        if self.rng.random() < 0.2:
+            return self.pack(node, offset)
         usual = self.rng.choice(TYPES)
         for _ in range(self.rng.choice([1, 2, 2, 3])):
             dtype = usual if self.rng.random() < 0.7 else self.rng.choice(TYPES)
-            name, width = f"f{len(self.scene.fields)}_{dtype}", self.rng.choice([0, 0, 0, 0, 2, 3])
-            made = f"sn.Vector.field({width}, sn.{dtype})" if width else f"sn.field(sn.{dtype})"
-            self.scene.lines += [f"{name} = {made}", f"{node.name}.place({name}, offset={offset})"]
-            inexact = dtype[0] == "f" and self.rng.random() < 0.2
-            self.scene.fields.append(Field(name, dtype, width, node, offset, inexact))
+            name = self.declare(dtype, self.rng.choice([0, 0, 0, 0, 2, 3]), node, offset)
+            self.scene.lines.append(f"{node.name}.place({name}, offset={offset})")
+
+    def pack(self, node, offset):
+        """Fields in one word, which may be that of a `quant_array` of two cells."""
+        rng, lines, taken = self.rng, self.scene.lines, 0
+        cells = 2 if node.kind != "dynamic" and rng.random() < 0.3 else 1
+        chosen = []
+        for _ in range(rng.choice([1, 2, 3, 4])):
+            dtype, width = rng.choice(list(BITS)), rng.choice([0, 0, 0, 2, 3])
+            if (taken + BITS[dtype] * max(width, 1)) * cells <= 64:
+                chosen.append((dtype, width))
+                taken += BITS[dtype] * max(width, 1)
+        bits = rng.choice([n for n in (8, 16, 32, 64) if n >= max(taken, 1) * cells][:2])
+        if cells > 1:
+            above, sizes = node, [1] * (self.scene.rank - 1) + [cells]
+            self.scene.nodes.append(node := Node(f"node{len(self.scene.nodes)}", "dense", above, sizes))
+            lines.append(
+                f"{node.name} = {above.name}.quant_array(sn.axes(*range({len(sizes)})), {sizes}, {bits})"
+            )
+        lines.append(f"word = sn.BitpackedFields({bits})")
+        for dtype, width in chosen or [("uint1", 0)]:
+            name = self.declare(dtype, width, node, offset)
+            lines.append(f"word.place({name}, shared_exponent={dtype == 'float14'})")
+        lines.append(f"{node.name}.place(word, offset={offset})")
 
     def offset(self):
         is_shifted = self.rng.random() < 0.4

@@ -121,6 +121,35 @@ def check_particles():
     assert np.allclose(short.to_numpy(), rank / 10)
 
 
+def check_small_types():
+    """Fields that share a word, a half and a background, on a grid and on particles."""
+    quant, partition = sn.types.quant, distributed.Partition(2, 4)
+    few, step = sn.field(quant.int(7)), sn.field(quant.fixed(9, scale=0.25), background=2)
+    half, word = sn.field(sn.f16, background=-1), sn.BitpackedFields(max_num_bits=16)
+    word.place(few, step)
+    GRIDS["two pointers"]().place(word, half)
+    partition.rebalance(EVERY_CELL[rank :: partition.size])
+    shares = np.random.default_rng(3).integers(-4, 5, (3, partition.size, 24, 24))
+    fields = (few, step, half)
+    for field, share in zip(fields, shares, strict=True):
+        field.from_numpy(share[rank] + field.background)
+    partition.add_ghosts(*fields)
+    partition.refresh_ghosts(*fields)
+    for field, share in zip(fields, shares, strict=True):
+        assert np.array_equal(field.to_numpy(), share.sum(axis=0) + field.background)
+
+    x, name = sn.Vector.field(2, quant.fixed(20, scale=2**-8)), sn.field(quant.int(10, signed=False))
+    word, size = sn.BitpackedFields(max_num_bits=64), sn.field(sn.bf16, background=1)
+    word.place(x, name)
+    (node := sn.root.dynamic(sn.i, 1000)).place(word, size)
+    own = np.arange(576)[: 576 * (rank == 0)]
+    for field, values in ((x, EVERY_CELL[own] + 0.5), (name, own), (size, own % 100)):
+        field.from_numpy(values)
+    assert partition.migrate(sn.Bins(x, 1.0, carry=[node])) == 576 // partition.size
+    names = name.to_coo()[1]
+    assert np.array_equal(x.to_coo()[1], EVERY_CELL[names] + 0.5) and all(size.to_coo()[1] == names % 100)
+
+
 def check_failed_saves():
     partition, path = distributed.Partition(1), folder / "kept.checkpoint"
     partition.save(path, n=1)
@@ -135,5 +164,6 @@ def check_failed_saves():
 for layout in ("two pointers", "bitmasked leaf", "hash"):
     check_grid(layout)
 check_particles()
+check_small_types()
 check_failed_saves()
 print("checked")

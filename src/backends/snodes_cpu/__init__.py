@@ -51,6 +51,8 @@ class CpuBackend:
         self._threads, self._pool, self._may_share = host.count_threads(threads), pool(), False
         self.identity, self.total_memory = compiler.identity(), host.total_memory()
         self.description = f"{compiler.processor()[0]}, {self._threads} threads"
+        if "-f16c" in compiler.processor()[1].split(","):
+            self.schedule = self.schedule._replace(converts_halves=False)
         self.remaps = host.reserves_freely()
         self._maps: dict[int, mmap.mmap] = {}
 

@@ -40,6 +40,11 @@ def compute(out: Writer, op: Op) -> str:
         return convert(operands[0], dtype, op.type)
     if op.code == "bitcast":
         return out.let(f"bitcast {kind(dtype)} {operands[0]} to {kind(op.type)}")
+    if op.code in ("to_half", "from_half"):
+        half = f"<{width} x half>" if width else "half"
+        first, second = ("fptrunc", "bitcast") if op.code == "to_half" else ("bitcast", "fpext")
+        between = out.let(f"{first} {kind(dtype)} {operands[0]} to {half}")
+        return out.let(f"{second} {half} {between} to {kind(op.type)}")
     if op.code == "saturate":
         found = convert(operands[0], dtype, op.type)
         for test, limit, value in (("oge", 2.0**31, i32.high), ("olt", -(2.0**31), i32.low), ("uno", 0.0, 0)):

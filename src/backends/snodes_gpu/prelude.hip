@@ -38,6 +38,10 @@ template <class T> INLINE T rounded_product(T a, T b) {
 }
 INLINE f32 quick_sqrt(f32 x) { return __builtin_amdgcn_sqrtf(x); }
 INLINE f32 reciprocal(f32 x) { return __builtin_amdgcn_rcpf(x); }
+// Or the compiler would fuse a conversion with the arithmetic beside it, and round otherwise than elsewhere.
+INLINE f32 opaque(f32 x) { asm("" : "+v"(x)); return x; }
+INLINE u16 to_half(f32 x) { return bit_cast<u16>((_Float16)opaque(x)); }
+INLINE f32 from_half(u16 bits) { return opaque(bit_cast<_Float16>(bits)); }
 INLINE i32 saturate(f32 x) {
   return x >= 2147483648.0f ? 2147483647 : x <= -2147483648.0f ? -2147483647 - 1 : x == x ? (i32)x : 0;
 }
@@ -53,6 +57,8 @@ INLINE f32 rounded_product(f32 a, f32 b) { return __fmul_rn(a, b); }
 INLINE f64 rounded_product(f64 a, f64 b) { return __dmul_rn(a, b); }
 INLINE f32 quick_sqrt(f32 x) { asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
 INLINE f32 reciprocal(f32 x) { asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
+INLINE u16 to_half(f32 x) { u16 bits; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); return bits; }
+INLINE f32 from_half(u16 bits) { f32 x; asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits)); return x; }
 INLINE i32 saturate(f32 x) { return __float2int_rz(x); }
 #endif
 INLINE f32 quick_exp(f32 x) { return __expf(x); }
@@ -109,6 +115,10 @@ template <class Word, class Bits, class T, class Change> INLINE T retry(T* at, C
     seen = compare_and_swap(word, expected, expected ^ ((Word)(Bits)(old ^ wanted) << shift));
     if (seen == expected) return bit_cast<T>(old);
   }
+}
+
+template <class T> INLINE T compare_and_swap(T* at, T expected, T wanted) {  // Of 8 or 16 bits.
+  return retry<u32, T>(at, [=](T old) { return old == expected ? wanted : old; });
 }
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 600

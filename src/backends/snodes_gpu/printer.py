@@ -168,8 +168,8 @@ class _Printer:
                 return args[0]
             case "convert":
                 return f"({op.type}){args[0]}"
-            case "saturate":
-                return f"saturate({args[0]})"
+            case "saturate" | "to_half" | "from_half":
+                return f"{op.code}({args[0]})"
             case "bitcast":
                 return f"bit_cast<{op.type}>({args[0]})"
             case "offset":

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from snodes.frontend.loops import ndrange
 from snodes.ir.statements import int32, when
-from snodes.ir.types import UNSIGNED, i64, u1
-from snodes.ir.values import Value, bit_cast, cast, maximum, minimum, value
+from snodes.ir.types import i64, u1
+from snodes.ir.values import Value, cast, maximum, minimum, value
 from snodes.layout.actions import Activate, Deactivate, IsActive
 from snodes.layout.domains import Cells
 from snodes.layout.level import Level
@@ -35,14 +35,14 @@ def _ancestor(level: Level, below: Level, cell: Sequence[Value]) -> list[Value]:
 
 
 def prune(level: Level, marks: Level) -> None:
-    """Deactivates the cells below which every bit is zero."""
+    """Deactivates the cells below which every field has its background."""
     for below in level.below():
         if below.places:
             with Cells(below).parallel() as cell:
                 holds = value(not below.starts_node)  # A list with items has a length.
                 for place in places_in(below):
                     x = place.read([at + int32(by) for at, by in zip(cell, place.shift, strict=True)])
-                    holds |= bit_cast(x, UNSIGNED[x.dtype.bits]) != 0
+                    holds |= ~place.is_background(x)
                 with when(holds):
                     Activate(marks, _zeros(level)).perform(_ancestor(level, below, cell))
     with (

@@ -66,7 +66,7 @@ class Effects:
         for op in walk(body):
             if op.code in ACCESSES:
                 self._access(op, storage_of(op))
-            elif op.code in ("load", "store", "atomic") and isinstance(op.access.region, Storage):
+            elif op.code in ("load", "store", "atomic", "cas") and isinstance(op.access.region, Storage):
                 self.accesses[op.access.region].append(op)  # At a loop's own cell, so it activates nothing.
                 self.written |= {op.access.region} if op.code != "load" else set()
             elif op.code == "query":

@@ -76,9 +76,7 @@ class TilePlan(TileBase):
     def __post_init__(self) -> None:
         places = dict.fromkeys(place for op in self.accesses if isinstance(place := storage_of(op), Place))
         levels = list(dict.fromkeys(place.level for place in places))
-        self.places: list[Place] = sorted(
-            places, key=lambda x: (levels.index(x.level), x.level.places.index(x))
-        )
+        self.places: list[Place] = sorted(places, key=lambda x: (levels.index(x.level), x.word.offset))
         self.cluster_of = {op: cluster for cluster in self.clusters for op in cluster.tail}
         by_axis = list(zip(*self.accesses.values(), strict=True))
         self.low = [min(each.low for each in deltas) for deltas in by_axis]

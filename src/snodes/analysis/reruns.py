@@ -85,7 +85,8 @@ class Reruns:
             if any(op.code not in ("write", "update") or op in needed for op in ops):
                 return None  # It looks at its own writes, so a second run may go another way.
             operators = {op.update.operator if op.code == "update" else "write" for op in ops}
-            if len(operators) > 1 or operators.isdisjoint(("write", *_IDEMPOTENT)):
+            rounds_others = any((codec := storage_of(op).codec) and codec.reads_others for op in ops)
+            if rounds_others or len(operators) > 1 or operators.isdisjoint(("write", *_IDEMPOTENT)):
                 found |= {buffer for op in ops for buffer in storage_of(op).buffers()}
         if any(op.code == "report" and op.attr.prints for op in self._ops):
             found.add(SHARED)
@@ -125,7 +126,8 @@ class Reruns:
         ops, body, storage = self._effects.accesses[storage_of(read).alias], self._loop.blocks[0], read.attr
         inside = set(walk(body))
         return (
-            all(
+            storage.codec is None
+            and all(
                 op.code in ACCESSES and storage_of(op) is storage and indices_of(op) == read.args
                 for op in ops
             )

@@ -23,8 +23,10 @@ from numpy.typing import NDArray
 
 from snodes import host
 from snodes.errors import CheckpointError
+from snodes.ir.types import SCALARS
 
-VERSION = 1
+VERSION = 2
+"""Version 1 has no small types, and no background but zero. A file that needs neither says 1."""
 PIECE_BYTES = 1 << 25
 """About how much a writer puts in one piece. Each costs a launch, after which idle threads spin a while."""
 MOST_INDEX_BYTES = 1 << 28
@@ -63,13 +65,21 @@ def append_pieces(file: BinaryIO, pieces: Iterable[tuple[Index, Sequence[Array]]
     return entries
 
 
+def _version_for(index: Index) -> int:
+    fields, plain = index["fields"].values(), {dtype.name for dtype in SCALARS}
+    types = {x for field in fields for x in field["scalars"].values()} | {
+        x["dtype"] for x in index["arrays"].values()
+    }
+    return 1 if types <= plain and not any(field.get("backgrounds") for field in fields) else VERSION
+
+
 def finish(file: BinaryIO, index: Index) -> None:
     text, start = json.dumps(index, separators=(",", ":")).encode(), file.seek(0, os.SEEK_END)
     if len(text) > MOST_INDEX_BYTES:
         raise CheckpointError(f"plain values can take {MOST_INDEX_BYTES:,} bytes; save long lists as arrays")
     file.write(text)
     file.seek(0)
-    file.write(_HEADER.pack(_MAGIC, VERSION, zlib.crc32(text), start, len(text)))
+    file.write(_HEADER.pack(_MAGIC, _version_for(index), zlib.crc32(text), start, len(text)))
 
 
 def _machine() -> str:

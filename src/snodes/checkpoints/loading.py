@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import itertools
 import math
+import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,15 +19,24 @@ from snodes.errors import ArgumentError
 from snodes.fields import topology
 from snodes.fields.bricks import MOST_CELLS, Bricks, Packer
 from snodes.fields.field import Field
-from snodes.ir.types import SCALARS, i32, in_memory
+from snodes.fields.transfer import erase
+from snodes.ir.small import ARRAY_TYPES, widened
+from snodes.ir.types import i32
+from snodes.layout.domains import Cells
 from snodes.layout.level import Level
+from snodes.layout.packing import carrier, exact
 from snodes.layout.storage import Place
 from snodes.runtime.interrupts import uninterrupted
 from snodes.runtime.ndarray import Ndarray
 from snodes.runtime.session import LOCK, sync
 
-_DTYPES = {dtype.name: dtype for dtype in SCALARS}
+_DTYPES = {dtype.name: dtype for dtype in ARRAY_TYPES}
 _CHECKING_THREADS = 4
+
+
+def _erase_everywhere(level: Level, places: list[Place]) -> None:
+    with Cells(level).parallel() as cell:
+        erase(places, cell)
 
 
 class Loader:
@@ -77,6 +88,12 @@ class Loader:
                 raise self._file.error(
                     f"the dtype of `{name}{label}` is {theirs}, and in the field it is {ours}"
                 )
+            theirs, ours = (each.get("backgrounds", {}).get(label, "0") for each in (saved, wanted))
+            if theirs != ours:
+                text = f"the background of `{name}{label}` is {theirs}, and in the field it is {ours}"
+                if "backgrounds" in saved:
+                    raise self._file.error(text)
+                warnings.warn(f"this checkpoint is older than backgrounds: {text}", stacklevel=4)
 
     def _check_ndarray(self, name: str, target: Ndarray) -> None:
         saved, shape = self._entry("array", name), [*target.shape, *target.element_shape]
@@ -103,7 +120,7 @@ class Loader:
             levels = [level for key, level in naming.upper_levels(field) if key == piece["level"]]
         else:
             places = [field._places()[list(scalars).index(label)] for label in piece["scalars"]]
-            self._file.require(len({place.dtype for place in places}) == 1, "a piece mixes types")
+            self._file.require(len({carrier(exact(x)) for x in places}) == 1, "a piece mixes types")
             levels = [places[0].level]
         for level in dict.fromkeys(levels):
             offset = places[0].shift if places else (0,) * len(level.axes)
@@ -131,11 +148,16 @@ class Loader:
             and count * math.prod(extents) <= i32.high,
             "a piece's bricks are not valid",
         )
-        size, dtype = math.prod(extents), in_memory(places[0].dtype).numpy if places else np.uint8
+        size, dtype = math.prod(extents), carrier(exact(places[0])).numpy if places else np.uint8
         mask = [([count, -(-size // 32)], np.uint32)] * (cells != count * size)
-        numbers, *masks, values = self._file.arrays(
-            piece, [([count, rank], np.int32), *mask, ([cells, len(places)], dtype)]
+        rows = (
+            ([-(-cells * len(places) // 8)], np.uint8) if "bits" in piece else ([cells, len(places)], dtype)
         )
+        numbers, *masks, values = self._file.arrays(piece, [([count, rank], np.int32), *mask, rows])
+        if "bits" in piece:
+            values = np.unpackbits(values, count=cells * len(places), bitorder="little").reshape(
+                cells, len(places)
+            )
         for words in masks:
             spare = size % 32 and (words[:, -1] >> size % 32).any()
             self._file.require(not spare and ones(words).sum() == cells, "a mask does not match its cells")
@@ -150,16 +172,19 @@ class Loader:
         """A node that also holds other fields keeps its activity."""
         loaded = {place for field in self._fields.values() for place in field._places()}
         cleared: set[Level] = set()
+        stale: dict[Level, tuple[Field, list[Place]]] = {}
         for field in self._fields.values():
-            for position, place in enumerate(field._places()):
+            for place in field._places():
                 for level in place.level.path:
                     is_free = level.sparse and level.starts_node and level not in cleared
                     if is_free and loaded.issuperset(p for each in level.below() for p in each.places):
                         topology.clear(level)
                         cleared.update(level.below())
                 is_overwritten = is_whole and self._covered.get(place) == place.level.most_cells
-                if place.level not in cleared and not is_overwritten:
-                    field._leaf(position).fill(0)
+                if place.level not in cleared and (place.packed_into or not is_overwritten):
+                    stale.setdefault(place.level, (field, []))[1].append(place)
+        for level, (field, places) in stale.items():
+            field._routines.run(("erase", *places), partial(_erase_everywhere, level, places))
 
     def fill(self, share: Callable[[Bricks], Bricks] | None = None) -> None:
         """`share` gives the part of some bricks that is wanted."""
@@ -187,7 +212,7 @@ class Loader:
     def others(self) -> dict[str, Any]:
         """The plain values, and this part of the rows of each array that has no target."""
         names = (name for name in self._arrays if name not in self._ndarrays)
-        return self._values | {name: self._rows(name) for name in names}
+        return self._values | {name: widened(self._rows(name)) for name in names}
 
 
 def load(path: PathLike, /, **fields: Field | Ndarray) -> dict[str, Any]:

@@ -25,8 +25,14 @@ def _labelled(kind: Any, label: str) -> Iterator[tuple[str, str]]:
 
 
 def describe(field: Field) -> dict[str, Any]:
-    """The rank, and the type of each scalar under a label such as `.velocity[1]`."""
-    return {"rank": len(field._places()[0].shift), "scalars": dict(_labelled(field._type, ""))}
+    """The rank, and the type of each scalar and any background under a label such as `.velocity[1]`."""
+    rank, scalars = len(field._places()[0].shift), dict(_labelled(field._declared, ""))
+    texts = zip(scalars, map(repr, field._backgrounds()), strict=True)
+    return {
+        "rank": rank,
+        "scalars": scalars,
+        "backgrounds": {a: b for a, b in texts if b not in ("0", "0.0")},
+    }
 
 
 def upper_levels(field: Field) -> Iterator[tuple[list[Any], Level]]:

@@ -14,7 +14,8 @@ from snodes.checkpoints.container import PIECE_BYTES, Array, Index, PathLike, ap
 from snodes.errors import ArgumentError
 from snodes.fields.bricks import Bricks, Packer, groups_of
 from snodes.fields.field import Field
-from snodes.ir.types import from_numpy
+from snodes.ir.small import from_numpy
+from snodes.layout.packing import exact
 from snodes.runtime.ndarray import Ndarray, clean
 from snodes.runtime.session import LOCK, sync
 
@@ -60,7 +61,7 @@ class Contents:
             if isinstance(given, Field):
                 self.fields[name], self.index["fields"][name] = given, naming.describe(given)
             elif isinstance(given, Ndarray | np.ndarray):
-                array = given.to_numpy() if isinstance(given, Ndarray) else given
+                array = given._download() if isinstance(given, Ndarray) else given
                 if (dtype := from_numpy(array.dtype)) is None:
                     raise ArgumentError(f"cannot save `{name}`: snodes has no type for {array.dtype}")
                 self._arrays[name] = clean(array, dtype)
@@ -83,8 +84,8 @@ class Contents:
             for entry, bricks in self._pieces(field):
                 entry |= {"name": name, "offset": bricks.offset, "extents": bricks.extents}
                 entry |= {"bricks": len(bricks.numbers), "cells": len(bricks.values)}
-                arrays = [bricks.numbers, *([] if bricks.masks is None else [bricks.masks]), bricks.values]
-                yield entry, arrays
+                values = np.packbits(bricks.values, bitorder="little") if "bits" in entry else bricks.values
+                yield entry, [bricks.numbers, *([] if bricks.masks is None else [bricks.masks]), values]
 
     def _pieces(self, field: Field) -> Iterator[tuple[Index, Bricks]]:
         places, labels = field._places(), list(naming.describe(field)["scalars"])
@@ -93,11 +94,11 @@ class Contents:
             packer = Packer(
                 field._routines, first.level, first.shift, [places[n] for n in group], self._within
             )
-            numbers = packer.live()
+            numbers, are_bits = packer.live(), all(exact(places[n]).kind.high == 1 for n in group)
             if self._owns:
                 numbers = numbers[self._owns(packer.corners(numbers))]
-            for bricks in _in_pieces(packer, numbers, len(group) * first.dtype.size):
-                yield {"scalars": [labels[n] for n in group]}, bricks
+            for bricks in _in_pieces(packer, numbers, len(group) * packer.dtype.size):
+                yield {"scalars": [labels[n] for n in group]} | ({"bits": 1} if are_bits else {}), bricks
         for key, level in () if self._owns else naming.upper_levels(field):
             packer = Packer(field._routines, level, [0] * len(level.axes), [])
             for bricks in _in_pieces(packer, packer.live(), 1):

@@ -11,12 +11,13 @@ import numpy as np
 
 from snodes.distributed.curve import Array, Curve
 from snodes.errors import ArgumentError
-from snodes.fields.bricks import Bricks, Packer, groups_of
+from snodes.fields.bricks import Bricks, Packer, Putting, groups_of
 from snodes.fields.field import Field
 from snodes.ir.statements import int32, when
 from snodes.layout.actions import Deactivate
 from snodes.layout.domains import Cells
 from snodes.layout.level import Level
+from snodes.layout.packing import write_backgrounds
 from snodes.layout.storage import places_in
 
 Share = TypeVar("Share")
@@ -74,16 +75,15 @@ class Grid:
         for (n, _), (first, *others) in alike.items():
             yield self._packers[n], first.followed_by(others)
 
-    def _unpack(self, messages: Messages[Bricks], adding: bool = False) -> None:
+    def _unpack(self, messages: Messages[Bricks], how: Putting = "store") -> None:
         for packer, bricks in self._joined(messages):
-            packer.unpack(bricks, adding)
+            packer.unpack(bricks, how)
 
     def add_ghosts(self) -> None:
         outgoing = self._pack(self._by_owner([packer.live() for packer in self._packers]))
-        self._unpack(self._network.exchange(outgoing), adding=True)
+        self._unpack(self._network.exchange(outgoing), "add")
         for packer, bricks in self._joined(outgoing):
-            bricks.values.fill(0)
-            packer.unpack(bricks)
+            packer.unpack(bricks, "erase")
 
     def refresh_ghosts(self, reach: int | None) -> None:
         wanted = [x.live() if reach is None else self._around_own(x, reach) for x in self._packers]
@@ -129,7 +129,7 @@ class Grid:
         return (node, extents) if is_aligned and is_ours else None
 
     def drop_ghosts(self) -> None:
-        """Deactivates them where that harms nothing else, and otherwise zeroes them."""
+        """Deactivates them where that harms nothing else, and otherwise erases their values."""
 
         def body() -> None:
             for level, shift in dict.fromkeys((place.level, place.shift) for place in self._places):
@@ -139,9 +139,10 @@ class Grid:
                     with when(~self._curve.holds(at, at)):
                         if removable:
                             Deactivate(node, (0,) * len(cell)).perform(cell)
-                        for place in () if removable else self._places:
-                            if (place.level, place.shift) == (level, shift):
-                                place.write(at, 0)
+                        else:
+                            write_backgrounds(
+                                (x for x in self._places if (x.level, x.shift) == (level, shift)), at
+                            )
 
         if self._places:
             self._fields[0]._routines.run(("drop_ghosts", self._curve, *self._places), body)

@@ -19,6 +19,7 @@ from snodes.ir.statements import int32, when
 from snodes.ir.types import DType, i32
 from snodes.ir.values import Value, value
 from snodes.layout.domains import IndexBox
+from snodes.layout.packing import carrier, exact, write_all
 from snodes.layout.storage import Place, places_in
 from snodes.runtime.arguments import NdarrayType
 from snodes.spatial.binning import Binning
@@ -36,8 +37,8 @@ class Cargo:
             raise ArgumentError("`migrate` moves what the bins carry, so give them a `carry=`")
         self.bins = bins
         self._groups: dict[DType, list[Place]] = {}
-        for place in places_in(*bins.carrier.levels):
-            self._groups.setdefault(place.dtype, []).append(place)
+        for place in map(exact, places_in(*bins.carrier.levels)):
+            self._groups.setdefault(carrier(place), []).append(place)
 
     def column(self, flag: Any) -> tuple[int, int]:
         """Where a field is in the rows."""
@@ -51,10 +52,11 @@ class Cargo:
             with which._iterate(parallel=True) as ([row], _):
                 at = [self.bins.locator.index(load(which[row]))]
                 for array, group in zip(arrays, self._groups.values(), strict=True):
-                    for column, place in zip(array.array.columns, group, strict=True):
-                        place.write(at, column.read([row])) if is_writing else column.write(
-                            [row], place.read(at)
-                        )
+                    if is_writing:
+                        write_all(group, at, [column.read([row]) for column in array.array.columns])
+                    else:
+                        for column, place in zip(array.array.columns, group, strict=True):
+                            column.write([row], place.read(at))
 
         kinds = (NdarrayType(MatrixType(len(group), None, dtype), 1) for dtype, group in self._groups.items())
         if len(particles):

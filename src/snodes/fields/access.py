@@ -51,7 +51,7 @@ class Access:
         self._memory, self._epoch = self._device.memory, -1
         pairs = zip(places[0].level.bounds.values(), places[0].shift, strict=True)
         self._ranges = [range(low + by, high + by) for (low, high), by in pairs]
-        self._is_dense = all(place.offset_of(place.shift) is not None for place in places)
+        self._is_dense = all(x.is_plain and x.offset_of(x.shift) is not None for x in places)
         self._is_scalar = isinstance(self._type, DType)
         self._is_flag = self._type is u1
         self._window: Window | None = None

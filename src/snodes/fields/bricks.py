@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,10 +18,11 @@ from snodes.frontend.compound import MatrixType
 from snodes.frontend.references import Local
 from snodes.ir.statements import Variable, int32, serial, when
 from snodes.ir.types import i32, u1, u8, u32
-from snodes.ir.values import Value, cast, constant, value
+from snodes.ir.values import Value, cast, constant, select, value
 from snodes.layout.actions import Activate, IsActive, NodeAction
 from snodes.layout.domains import Cells, IndexBox, unravel
 from snodes.layout.level import Level, Pool
+from snodes.layout.packing import carrier, exact, write_all, write_backgrounds
 from snodes.layout.storage import Place
 from snodes.layout.walk import Walker
 from snodes.runtime.arguments import NdarrayType
@@ -30,6 +31,7 @@ from snodes.runtime.pools import live_blocks
 from snodes.runtime.session import session
 
 Array = NDArray[Any]
+Putting = Literal["store", "add", "erase"]
 MOST_CELLS = 512
 """In one brick."""
 _NUMBERS, _MASKS = NdarrayType(i32, 2), NdarrayType(u32, 2)
@@ -152,7 +154,7 @@ class Packer:
             routines,
             level,
             tuple(offset),
-            tuple(places),
+            tuple(map(exact, places)),
         )
         self._cells = cells = Cells(level)
         self._is_pooled = isinstance(cells.region, Pool)
@@ -165,8 +167,8 @@ class Packer:
             or any(each.sparse for each in cells.inner)
             or any(size % n for (size, _), n in zip(pairs, self.extents, strict=True))
         )
-        self._dtype = places[0].dtype if places else u8
-        self._rows = NdarrayType(MatrixType(max(len(places), 1), None, self._dtype), 1)
+        self.dtype = carrier(self._places[0]) if places else u8
+        self._rows = NdarrayType(MatrixType(max(len(places), 1), None, self.dtype), 1)
 
     def _run(self, key: tuple[Any, ...], body: Any, *arguments: Any, **options: Any) -> Any:
         key += (self._level, self._offset, self.extents, *self._places)
@@ -218,7 +220,7 @@ class Packer:
         is_container = (
             self._cells.inner == [place.level] and tuple(self._cells.extents.values()) == self.extents
         )
-        is_container &= self._offset == place.shift
+        is_container &= self._offset == place.shift and not place.level.shared_word
         indices = _indices(self._offset, self.extents, numbers, brick, int32(0) if is_container else cell)
         if is_container:
             return _ReadBeside(place.level, place.shift, source=place).request(
@@ -238,7 +240,7 @@ class Packer:
                 int(ones(masks).sum()),
             )
             masks = None if rows == len(numbers) * count else masks
-        values = np.ndarray((rows, len(self._places)), self._dtype.numpy, room)
+        values = np.ndarray((rows, len(self._places)), self.dtype.numpy, room)
 
         def body(at: ArrayView, out: ArrayView, *masked: ArrayView) -> None:
             with IndexBox().parallel([at.shape[0], int32(count)]) as [brick, cell]:
@@ -265,8 +267,20 @@ class Packer:
                 values=whole.values[rows[first] : rows[stop]],
             )
 
-    def unpack(self, bricks: Bricks, adding: bool = False) -> None:
-        """Activates the cells, and stores or adds their values. The places may be in several levels."""
+    def _put(self, indices: Sequence[Value], values: Sequence[Value], how: Putting) -> None:
+        if how == "store":
+            write_all(self._places, indices, values)
+        elif how == "erase":
+            write_backgrounds(self._places, indices)
+        else:
+            for place, x in zip(self._places, values, strict=True):
+                if place.given_background != 0:  # The cell that is added to has started from that too.
+                    x, start = cast(x, place.dtype), place.background
+                    x = select(x == start, constant(place.dtype, 0), x - start)
+                place.update(indices, "add", x)
+
+    def unpack(self, bricks: Bricks, how: Putting = "store") -> None:
+        """Activates the cells, and stores, adds or erases values. The places may be in several levels."""
         count = math.prod(bricks.extents)
 
         def body(at: ArrayView, source: ArrayView, *masked: ArrayView) -> None:
@@ -276,13 +290,13 @@ class Packer:
                 with when(is_active):
                     if not self._places:
                         Activate(self._level, self._offset).perform(indices)
-                    for column, place in zip(source.array.columns, self._places, strict=False):
-                        x = column.read([row])
-                        place.update(indices, "add", x) if adding else place.write(indices, x)
+                    self._put(
+                        indices, [x.read([row]) for x in source.array.columns[: len(self._places)]], how
+                    )
 
         if len(bricks.numbers):
             values = bricks.values if self._places else np.zeros((0, 1), np.uint8)
-            key = ("unpack", bricks.offset, bricks.extents, bricks.masks is None, adding)
+            key = ("unpack", bricks.offset, bricks.extents, bricks.masks is None, how)
             arguments = (_NUMBERS, bricks.numbers), (self._rows, values), *_mask_arguments(bricks.masks)
             self._run(key, body, *arguments)
 
@@ -291,5 +305,5 @@ def groups_of(places: Sequence[Place]) -> list[list[int]]:
     """The positions of the places that one packer can move together."""
     found: dict[object, list[int]] = {}
     for position, place in enumerate(places):
-        found.setdefault((place.level, place.dtype, place.shift), []).append(position)
+        found.setdefault((place.level, carrier(exact(place)), place.shift), []).append(position)
     return list(found.values())

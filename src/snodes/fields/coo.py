@@ -72,8 +72,8 @@ def gather(field: Elements, rows: Ndarray) -> Ndarray:
         with out._iterate(parallel=True) as ([row], _):
             assign(out[row], load(field._at([load(at[row, axis]) for axis in range(rows.shape[1])])))
 
-    values = Ndarray(field._type, rows.shape[0])
-    field._routines.run("gather", body, (_ROWS, rows), (NdarrayType(field._type, 1), values))
+    values = Ndarray(field._in_arrays, rows.shape[0])
+    field._routines.run("gather", body, (_ROWS, rows), (NdarrayType(field._in_arrays, 1), values))
     return values
 
 
@@ -134,4 +134,4 @@ def _scatter(field: Elements, rows: Array, values: Array) -> None:
         with source._iterate(parallel=True) as ([row], _):
             assign(field._at([load(at[row, axis]) for axis in range(rows.shape[1])]), load(source[row]))
 
-    field._routines.run("from_coo", body, (_ROWS, rows), (NdarrayType(field._type, 1), values))
+    field._routines.run("from_coo", body, (_ROWS, rows), (NdarrayType(field._in_arrays, 1), values))

@@ -12,6 +12,7 @@ from snodes.ir.statements import int32
 from snodes.layout.actions import Activate
 from snodes.layout.domains import Cells
 from snodes.layout.level import Level
+from snodes.layout.packing import exact, write_all
 from snodes.layout.storage import Place, places_in
 from snodes.runtime.compiled import Routines
 from snodes.runtime.session import LOCK
@@ -44,10 +45,12 @@ def copy_tree(tree: Tree, memo: Memo) -> Tree:
         memo[id(tree.layout.root)] = new.layout.root
         for level in levels[1:]:
             _copy_level(level, memo)
-        for place in places:
+        for place in dict.fromkeys([*(x.word for x in places), *places]):
             memo[id(place)] = twin = copy.copy(place)
-            twin.level = memo[id(place.level)]
-            twin.level.places.append(twin)
+            twin.level, twin.views = memo[id(place.level)], {}
+            twin.packed_into = place.packed_into and memo[id(place.word)]
+        for place in places:
+            memo[id(place.level)].places.append(memo[id(place)])
         if tree.layout.sealed:
             new.layout.use()
             Routines("field").run("copy", lambda: _copy_cells(levels[1:], memo))
@@ -68,9 +71,10 @@ def _copy_cells(levels: list[Level], memo: Memo) -> None:
             with Cells(level).parallel() as cell:
                 if not places:
                     Activate(memo[id(level)], (0,) * len(cell)).perform(cell)
-                for place in places:
-                    at = [x + int32(by) for x, by in zip(cell, place.shift, strict=True)]
-                    memo[id(place)].write(at, place.read(at))
+                for shift in dict.fromkeys(place.shift for place in places):
+                    at = [x + int32(by) for x, by in zip(cell, shift, strict=True)]
+                    alike = [place for place in places if place.shift == shift]
+                    write_all([exact(memo[id(x)]) for x in alike], at, [exact(x).read(at) for x in alike])
 
 
 # Trees sit below the kernels that copy them, so they learn of this here.

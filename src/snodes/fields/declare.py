@@ -6,6 +6,7 @@ import enum
 from typing import Any
 
 from snodes.errors import LayoutError, NotOfferedError
+from snodes.fields.backgrounds import scalar_backgrounds
 from snodes.fields.field import Field
 from snodes.fields.nodes import Component, FieldsBuilder, SNode, axes
 from snodes.frontend.compound import MatrixType, TupleType, as_type, leaves
@@ -31,10 +32,12 @@ def field(
     needs_grad: bool = False,
     *,
     layout: Layout = Layout.AOS,
+    background: Any = 0,
 ) -> Field:
     """A field. With `shape` it is dense, in a tree of its own; without, it waits to be placed.
 
-    `order` lists the axes from the slowest in memory to the fastest, as in "ji".
+    `order` lists the axes from the slowest in memory to the fastest, as in "ji". The `background`
+    is what a cell reads as until it is written, and what an inactive one does.
     """
     element = as_type(dtype)
     if building() or isinstance(element, TupleType):
@@ -42,7 +45,8 @@ def field(
     if needs_grad:
         raise NotOfferedError("snodes does not offer autodiff, so `needs_grad` must be false")
     label = f"the field {name!r}" if name else "field"
-    result = Field(element, [Component(name or "field", each) for each in leaves(element)], label)
+    scalars = zip(leaves(element), scalar_backgrounds(element, background), strict=True)
+    result = Field(element, [Component(name or "field", *each) for each in scalars], label)
     if shape is None:
         if offset is not None or order is not None:
             raise LayoutError("`offset` and `order` need a `shape`")

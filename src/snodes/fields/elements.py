@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, Self
 
 from snodes.errors import KernelTypeError, LayoutError
 from snodes.fields.nodes import Component, SNode
 from snodes.fields.topology import each_cell
-from snodes.frontend.compound import StructType, Type, assemble, leaves
+from snodes.frontend.compound import StructType, Type, assemble, leaves, retyped
 from snodes.frontend.loops import Iterable
 from snodes.frontend.references import Element
+from snodes.ir.builder import Builder
 from snodes.ir.types import DType
 from snodes.ir.values import Value
 from snodes.layout.storage import Place
@@ -21,7 +23,9 @@ class Elements(Iterable):
     """`Field` adds what users call."""
 
     def __init__(self, element: Type, components: Sequence[Component], name: str) -> None:
-        self._type, self._components, self._name = element, components, name
+        self._declared, self._components, self._name = element, components, name
+        self._type = retyped(element)
+        """What its elements are read and written as."""
         self._routines = Routines(name)
         self._parts: dict[int, Self] = {}
         self._ready: list[Place] = []
@@ -47,10 +51,21 @@ class Elements(Iterable):
             raise KernelTypeError("a struct field has no one `dtype`; ask a member")
         return self._components[0].dtype
 
+    @property
+    def _in_arrays(self) -> Type:
+        """What its elements are in NumPy."""
+        return retyped(self._declared, lambda dtype: dtype.in_numpy)
+
+    def _backgrounds(self) -> list[Any]:
+        """For each component, as it reads. Placing it with a shared exponent may round it again."""
+        with Builder():
+            known = [x.place.background.known if x.node else x.dtype(x.background) for x in self._components]
+        return [math.nan if x is None else x for x in known]
+
     def _part(self, position: int) -> Self:
-        assert not isinstance(self._type, DType)
+        assert not isinstance(self._declared, DType)
         if position not in self._parts:
-            parts = self._type.parts()
+            parts = self._declared.parts()
             first = sum(len(leaves(part)) for part in parts[:position])
             components = self._components[first : first + len(leaves(parts[position]))]
             self._parts[position] = type(self)(parts[position], components, self._name)

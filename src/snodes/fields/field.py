@@ -18,7 +18,7 @@ from snodes.fields.lists import List
 from snodes.fields.scopes import in_either_scope, python_indices
 from snodes.frontend.arrays import flat_key
 from snodes.frontend.assignment import assign, scalars_of
-from snodes.frontend.compound import MatrixType, StructType, write_through
+from snodes.frontend.compound import MatrixType, StructType, assemble, write_through
 from snodes.frontend.context import compilation
 from snodes.frontend.matrix import KernelAttributeError
 from snodes.frontend.warn import warn
@@ -38,11 +38,11 @@ def _frozen(key: Any) -> Any:
 
 
 class Field(Elements, Shared):
-    """An array whose layout is a tree of nodes. Inactive cells read zero, and writing activates."""
+    """An array whose layout is a tree of nodes. Inactive cells read its `background`; writing activates."""
 
     def __repr__(self) -> str:
         placed = all(each.node for each in self._components)
-        return f"<field of {self._type}, {f'shape {self.shape}' if placed else 'unplaced'}>"
+        return f"<field of {self._declared}, {f'shape {self.shape}' if placed else 'unplaced'}>"
 
     def __str__(self) -> str:
         small = (
@@ -66,6 +66,8 @@ class Field(Elements, Shared):
             return self._part(list(kind.members).index(name))
         if isinstance(kind, MatrixType) and name in ("n", "m", "ndim"):
             return len(kind.shape) if name == "ndim" else getattr(kind, name)
+        if name == "background" and kind is not None:
+            return assemble(kind, iter(self._backgrounds()))
         raise NotOfferedError.for_name(f"a field of {kind}", name)
 
     def __setattr__(self, name: str, new: Any) -> None:
@@ -85,7 +87,9 @@ class Field(Elements, Shared):
 
     def __deepcopy__(self, memo: copying.Memo) -> Field:
         """The whole tree is copied, so that fields and nodes that are copied together still share one."""
-        new = memo[id(self)] = Field(self._type, [deepcopy(x, memo) for x in self._components], self._name)
+        new = memo[id(self)] = Field(
+            self._declared, [deepcopy(x, memo) for x in self._components], self._name
+        )
         new.__dict__.update(deepcopy({name: x for name, x in vars(self).items() if name[0] != "_"}, memo))
         return new
 
@@ -175,8 +179,7 @@ class Field(Elements, Shared):
             scalars = scalars_of(element)
             for together in self._active_together():
                 with self._leaf(together[0])._iterate(parallel=compilation().depth == 0) as (indices, _loop):
-                    for position in together:
-                        assign(self._leaf(position)._at(indices), scalars[position])
+                    assign([self._leaf(n)._at(indices) for n in together], [scalars[n] for n in together])
 
         in_either_scope(self._routines, "fill", body, [], (self._type, val))
 
@@ -189,7 +192,7 @@ class Field(Elements, Shared):
         return transfer.by_member(self, lambda field: transfer.to_numpy(field, dtype, lo, hi))
 
     def from_numpy(self, arr: Any, *, lo: Any = None) -> None:
-        """Stores every value, activating the cells that are not zero. With `lo`, a box from there."""
+        """Stores every value, and activates where it is not the background. With `lo`, a box from there."""
         transfer.from_numpy(self, arr, lo)
 
     def to_coo(self, *, device: bool = False) -> tuple[Any, Any]:

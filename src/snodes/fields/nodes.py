@@ -6,21 +6,24 @@ import operator
 import weakref
 from collections.abc import Sequence
 from copy import deepcopy
-from typing import Any, Protocol
+from typing import Any
 
 from snodes.errors import ArgumentError, LayoutError, NotOfferedError
 from snodes.fields import copying, topology
+from snodes.fields.bitpacking import Placeable, make_places, placeables
 from snodes.fields.summary import summarise
 from snodes.frontend.loops import Iterable
 from snodes.frontend.matrix import is_sequence
 from snodes.ir.builder import building
-from snodes.ir.types import DType, i32, in_memory
+from snodes.ir.types import DType, Number, i32
 from snodes.layout.kinds.bitmasked import Bitmasked
 from snodes.layout.kinds.dense import Dense
 from snodes.layout.kinds.dynamic import Dynamic
 from snodes.layout.kinds.hash import Hash
 from snodes.layout.kinds.pointer import PointerLevel
+from snodes.layout.kinds.quant_array import QuantArray
 from snodes.layout.level import Level
+from snodes.layout.packing import word_type
 from snodes.layout.storage import Place
 from snodes.runtime.compiled import Routines
 from snodes.runtime.ndarray import sizes
@@ -57,23 +60,17 @@ def _sizes_by_axis(chosen: Any, dimensions: Any) -> dict[int, int]:
 class Component:
     """One scalar of a field's elements. It refers to its node, and so keeps the tree alive."""
 
-    def __init__(self, name: str, dtype: DType) -> None:
-        self.name, self.dtype = name, dtype
+    def __init__(self, name: str, dtype: DType, background: Number) -> None:
+        self.name, self.dtype, self.background = name, dtype, background
         self.node: SNode | None = None
         self.place: Place
 
     def __deepcopy__(self, memo: copying.Memo) -> Component:
-        new = Component(self.name, self.dtype)
+        new = Component(self.name, self.dtype, self.background)
         if self.node:
             new.node = deepcopy(self.node, memo)
             new.place = memo[id(self.place)]
         return new
-
-
-class Placeable(Protocol):
-    """A field, as a node sees it."""
-
-    _components: Sequence[Component]
 
 
 class SNode(Iterable):
@@ -170,25 +167,23 @@ class SNode(Iterable):
             raise LayoutError("a hash node needs at least one axis")
         return self._child(Hash(self._tree.layout, self._open(), numbers), capacity=capacity)
 
+    def quant_array(self, axes: Axes, dimensions: Any, max_num_bits: int) -> SNode:
+        """An array of cells that all lie in one word of `max_num_bits` bits. It holds only fields."""
+        by_axis, word = _sizes_by_axis(axes, dimensions), word_type(max_num_bits)
+        return self._child(QuantArray(self._tree.layout, self._open(), by_axis, word))
+
     def place(self, *fields: Placeable | Sequence[Placeable], offset: Any = None) -> SNode:
         """Stores the fields, interleaved, in this node's cells. Their indices start at `offset`."""
         level = self._open(for_child=False)
         if not level.path:
             self.dense([], ()).place(*fields, offset=offset)
             return self
-        shift = _checked_offset(level, offset)
-        flat: list[Any] = [
-            each for given in fields for each in (given if isinstance(given, list | tuple) else [given])
-        ]
-        if strange := [each for each in flat if not hasattr(each, "_components")]:
-            raise LayoutError(f"only fields can be placed, not {strange[0]!r}")
-        components = [component for each in flat for component in each._components]
-        if any(each.node for each in components) or len(set(components)) < len(components):
-            raise LayoutError("a field can be placed only once")
-        leaf = SNode(self._tree, level, self, shift)
-        for each in components:
-            each.node, each.place = leaf, Place(each.name, in_memory(each.dtype), level, shift)
-            level.places.append(each.place)
+        shift, things = _checked_offset(level, offset), placeables(fields)
+        components = [component for each in things for component in each._components]
+        leaf, places = SNode(self._tree, level, self, shift), make_places(things, level, shift)
+        for component, place in zip(components, places, strict=True):
+            component.node, component.place = leaf, place
+        level.places += places
         return self
 
     def parent(self, n: int = 1) -> Any:
@@ -220,7 +215,7 @@ class SNode(Iterable):
         topology.dilate(self._marks, self._routines, n)
 
     def prune(self) -> None:
-        """Deactivates the cells below which every bit is zero."""
+        """Deactivates the cells below which every field has its background, bit for bit."""
         topology.prune(self._marks, self._routines)
 
 

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable, Iterator
 
 from snodes.layout.level import Level
+from snodes.layout.storage import Place, places_in
 from snodes.layout.tree import TreeLayout
 from snodes.runtime import pools
 from snodes.runtime.session import LOCK, session
@@ -24,6 +25,12 @@ def label(level: Level) -> str:
     if head.relinks or not sizes:
         return f"{head.kind}({axes})"
     return f"{head.kind}({axes}, {numbers[0] if len(set(numbers)) == 1 else numbers})"
+
+
+def _describe(place: Place) -> str:
+    word, background = place.word, place.given_background
+    packing = f", packed in {word.kind.bits} bits" * (word is not place)
+    return f"{place.kind}{packing}{f', background {background:g}' * (background != 0)}"
 
 
 def _rows(level: Level, indent: str, count: Callable[[Level], int]) -> Iterator[tuple[str, ...]]:
@@ -50,7 +57,7 @@ def _rows(level: Level, indent: str, count: Callable[[Level], int]) -> Iterator[
         )
         share = f"{100 * active / level.most_cells:.3g}%" if is_bounded else ""
         yield indent + label(level), shape, f"{size:,}", f"{blocks:,}", f"{active:,}", share
-    for (name, dtype), same in itertools.groupby(level.places, lambda place: (place.name, place.dtype)):
+    for (name, dtype), same in itertools.groupby(places_in(level), lambda x: (x.name, _describe(x))):
         scalars = len(list(same))
         yield (f"{indent}  {' '.join(name.split())}: {f'{scalars} x ' * (scalars > 1)}{dtype}",)
     for child in level.children:

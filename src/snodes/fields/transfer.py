@@ -16,14 +16,16 @@ from snodes.frontend.arrays import ArrayView, flat_key
 from snodes.frontend.assignment import assign, load, scalars_of
 from snodes.frontend.compound import MatrixType, StructType
 from snodes.frontend.loops import ndrange
+from snodes.frontend.references import fitted
 from snodes.frontend.scalars import as_dtype
 from snodes.host import physical_memory
 from snodes.ir.statements import int32, when
-from snodes.ir.types import UNSIGNED, i32, in_memory, u1
-from snodes.ir.values import Value, bit_cast, cast, value
+from snodes.ir.types import i32, in_memory, u1
+from snodes.ir.values import Value, cast, value
 from snodes.layout.actions import Activate, IsActive
 from snodes.layout.domains import Cells
 from snodes.layout.kinds.dynamic import Dynamic, Truncate, lists_holding
+from snodes.layout.packing import write_all, write_backgrounds
 from snodes.layout.storage import Place, fill_their_cells, places_in
 from snodes.runtime.arguments import NdarrayType
 from snodes.runtime.ndarray import clean
@@ -46,7 +48,7 @@ def by_member(field: Elements, function: Callable[[Elements], Any]) -> Any:
 def cleaned_members(field: Elements, arrays: Any) -> Iterator[tuple[Elements, Array]]:
     """Each field of scalars, vectors or matrices within `field`, with its array made clean."""
     if not isinstance(field._type, StructType):
-        array, memory = clean(arrays, field.dtype), session().memory
+        array, memory = clean(arrays, field.dtype.in_numpy), session().memory
         is_view = any(memory.holds(lent, array.ctypes.data) for lent in list(memory.loans))
         yield field, array.copy() if is_view else array
         return
@@ -100,12 +102,12 @@ def _packed_address(field: Elements, low: list[int], high: list[int]) -> int | N
         outer.cell_bytes == inner.container_bytes()
         for outer, inner in zip(level.path, level.path[1:], strict=False)
     )
-    whole = (low, high) == limits(field) and fill_their_cells(places)
+    whole = (low, high) == limits(field) and fill_their_cells(places) and field.dtype.in_numpy is field.dtype
     return _address(places[0], low) if nested and whole and Cells(level).is_box else None
 
 
 def _through(field: Elements, rank: int) -> NdarrayType:
-    return NdarrayType(field._type, rank)
+    return NdarrayType(field._in_arrays, rank)
 
 
 def to_numpy(field: Elements, dtype: Any, lo: Any, hi: Any) -> Array:
@@ -114,12 +116,12 @@ def to_numpy(field: Elements, dtype: Any, lo: Any, hi: Any) -> Array:
     )
     _check_box(field, low, high)
     shape = tuple(b - a for a, b in zip(low, high, strict=True)) + element_shape(field)
-    size = math.prod(shape) * field.dtype.size
+    size = math.prod(shape) * field.dtype.in_numpy.size
     if size > min(physical_memory(), session().backend.total_memory):
         raise OutOfMemoryError(
             f"a dense array of shape {shape} needs {size:,} bytes; use `to_coo()`, or `lo=` and `hi=`"
         )
-    array = np.zeros(shape, field.dtype.numpy)
+    array = np.zeros(shape, field.dtype.in_numpy.numpy)
 
     def body(out: ArrayView, *corner: Value) -> None:
         with out._iterate(parallel=True) as (steps, _):
@@ -132,7 +134,7 @@ def to_numpy(field: Elements, dtype: Any, lo: Any, hi: Any) -> Array:
             field._routines.run(
                 "to_numpy", body, (_through(field, len(low)), array), *((i32, x) for x in low)
             )
-    return array if dtype is None else clean(array, as_dtype(dtype))
+    return array if dtype is None else clean(array, as_dtype(dtype).in_numpy)
 
 
 def from_numpy(field: Elements, arrays: Any, lo: Any) -> None:
@@ -168,16 +170,17 @@ def is_active(place: Place, indices: Sequence[Value]) -> Value:
 
 
 def _store_element(field: Elements, indices: Sequence[Value], element: Any) -> None:
-    """Stores, except zeros where nothing is active."""
+    """Stores, except backgrounds where nothing is active."""
     scalars = [cast(x, in_memory(x.dtype)) for x in scalars_of(load(element))]
     places = field._places()
     for together in field._active_together():
         matters = value(False)
         for position in together:
-            matters |= bit_cast(scalars[position], UNSIGNED[scalars[position].dtype.bits]) != 0
+            matters |= ~places[position].is_background(scalars[position])
         with when(matters | is_active(places[together[0]], indices)):
-            for position in together:
-                places[position].write(indices, scalars[position])
+            write_all(
+                [places[n] for n in together], indices, [fitted(places[n], scalars[n]) for n in together]
+            )
 
 
 def _store_box(field: Elements, array: Array, low: list[int], sets_length: bool) -> None:
@@ -194,11 +197,17 @@ def _store_box(field: Elements, array: Array, low: list[int], sets_length: bool)
     field._routines.run(key, body, (_through(field, len(low)), array), *((i32, x) for x in low))
 
 
+def erase(places: Sequence[Place], cell: Sequence[Value]) -> None:
+    """Gives the places of one level their backgrounds, at a cell in the level's own coordinates."""
+    for shift in dict.fromkeys(place.shift for place in places):
+        indices = [x + int32(by) for x, by in zip(cell, shift, strict=True)]
+        write_backgrounds((place for place in places if place.shift == shift), indices)
+
+
 def shorten_lists(head: Dynamic, length: Value) -> None:
     """Emits the loops that leave each list of the node with at most `length` items."""
     with Cells(head.items).parallel() as cell, when(cell[-1] >= length):
-        for place in places_in(head.items):
-            place.write([x + int32(by) for x, by in zip(cell, place.shift, strict=True)], 0)
+        erase(places_in(head.items), cell)
     with ndrange(*(high for _, high in head.bounds.values()))._iterate(parallel=True) as (prefix, _):
         Truncate(head, (0,) * len(prefix)).perform([*prefix, length])
 
@@ -223,15 +232,22 @@ def copy(field: Elements, other: Any) -> None:
         return
     moved = [a - b for a, b in zip(field._places()[0].shift, other._places()[0].shift, strict=True)]
 
+    sparse = [n for n, place in enumerate(other._places()) if not place.always_there]
+    for n in sparse:
+        ours, theirs = field._backgrounds()[n], other._backgrounds()[n]
+        if not field._places()[n].always_there and ours != theirs and (ours == ours or theirs == theirs):
+            raise ArgumentError(f"a sparse field with the background {ours} cannot copy one with {theirs}")
+
     def body() -> None:
-        for ours, theirs in zip(field._places(), other._places(), strict=True):
-            if not theirs.always_there:
-                with Cells(ours.level).parallel() as cell:
-                    ours.write([x + int32(by) for x, by in zip(cell, ours.shift, strict=True)], 0)
+        for together in field._active_together():
+            if absent := [n for n in together if n in sparse]:
+                with field._leaf(absent[0])._iterate(parallel=True) as (indices, _):
+                    targets = [field._leaf(n)._at(indices) for n in absent]
+                    assign(targets, [other._places()[n].background for n in absent])
         for together in other._active_together():
             with other._leaf(together[0])._iterate(parallel=True) as (indices, _):
-                for position in together:
-                    at = [x + int32(by) for x, by in zip(indices, moved, strict=True)]
-                    assign(field._leaf(position)._at(at), load(other._leaf(position)._at(indices)))
+                at = [x + int32(by) for x, by in zip(indices, moved, strict=True)]
+                values = [load(other._leaf(n)._at(indices)) for n in together]
+                assign([field._leaf(n)._at(at) for n in together], values)
 
     field._routines.run(("copy_from", *other._places()), body)

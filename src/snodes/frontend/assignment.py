@@ -11,7 +11,7 @@ from snodes.errors import KernelTypeError
 from snodes.frontend.atomics import combine
 from snodes.frontend.compound import Struct
 from snodes.frontend.matrix import Matrix, build, elementwise, is_sequence
-from snodes.frontend.references import Local, Reference, as_reference
+from snodes.frontend.references import Local, Reference, as_reference, set_all
 from snodes.frontend.watch import is_host
 from snodes.frontend.wholes import has_only_numbers
 from snodes.ir.builder import current
@@ -73,15 +73,20 @@ def _fitted(target: Any, new: Any) -> Any:
     return new
 
 
-def assign(target: Any, new: Any) -> None:
+def _stores(target: Any, new: Any) -> list[tuple[Reference, Any]]:
     if isinstance(target, Struct):
-        for member, each in _members(target, new):
-            assign(member, each)
-    elif isinstance(target, list | tuple):
-        for member, each in zip(target, unpack(new, len(target)), strict=True):
-            assign(member, each)
-    else:
-        elementwise(lambda scalar, each: as_reference(scalar).set(each))(target, _fitted(target, new))
+        return [store for pair in _members(target, new) for store in _stores(*pair)]
+    if isinstance(target, list | tuple):
+        return [
+            store for pair in zip(target, unpack(new, len(target)), strict=True) for store in _stores(*pair)
+        ]
+    found: list[tuple[Reference, Any]] = []
+    elementwise(lambda scalar, each: found.append((as_reference(scalar), each)))(target, _fitted(target, new))
+    return found
+
+
+def assign(target: Any, new: Any) -> None:
+    set_all(_stores(target, new))
 
 
 def modify(target: Any, operator: str, operand: Any) -> Any:

@@ -55,6 +55,18 @@ def leaves(kind: Type) -> list[DType]:
     return [kind] if isinstance(kind, DType) else [leaf for part in kind.parts() for leaf in leaves(part)]
 
 
+def retyped(kind: Type, change: Callable[[DType], DType] = lambda dtype: dtype.computed) -> Type:
+    """The same structure with other scalars: by default, those that a kernel computes in."""
+    if all(change(leaf) is leaf for leaf in leaves(kind)):
+        return kind
+    if isinstance(kind, DType):
+        return change(kind)
+    if isinstance(kind, MatrixType):
+        return MatrixType(kind.n, (*kind.shape, None)[1], change(kind.dtype))
+    assert isinstance(kind, StructType)
+    return StructType({name: retyped(x, change) for name, x in kind.members.items()}, kind._blank._methods)
+
+
 def assemble(kind: Type, source: Iterator[Any]) -> Any:
     """A value made of the next scalars."""
     if isinstance(kind, DType):

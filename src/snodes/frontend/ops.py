@@ -18,8 +18,10 @@ from snodes.frontend.scalars import BINARY, Function, as_dtype, dual, real_funct
 from snodes.frontend.watch import is_host, on_host
 from snodes.ir import values
 from snodes.ir.builder import building, current
-from snodes.ir.types import UNSIGNED, Defaults, f32, u64
+from snodes.ir.small import Half, Small
+from snodes.ir.types import UNSIGNED, Defaults, DType, f32, i32, u64
 from snodes.ir.values import Value
+from snodes.layout.storage import wide_type
 
 sqrt, rsqrt, exp, log, sin, cos, tan, tanh, asin, acos, atan2 = (
     elementwise(real_function(name))
@@ -40,7 +42,16 @@ def cast(obj: Any, dtype: Any) -> Any:
 
 def bit_cast(obj: Any, dtype: Any) -> Any:
     """The same bits as another type of the same width."""
-    return elementwise(values.bit_cast)(obj, as_dtype(dtype))
+    return elementwise(_reinterpreted)(obj, as_dtype(dtype))
+
+
+def _reinterpreted(x: Any, dtype: DType) -> Value:
+    x = values.value(x)
+    if x.dtype is f32 and dtype.bits == 16:
+        raise KernelTypeError("a half is an f32 in a kernel, so it has no 16 bits to reinterpret")
+    if isinstance(dtype, Small) and x.dtype.bits == dtype.bits:
+        return dtype.decode(values.cast(values.bit_cast(x, UNSIGNED[dtype.bits]), wide_type(dtype)))
+    return values.bit_cast(x, dtype)
 
 
 def _rounding(name: str) -> Function:
@@ -128,6 +139,12 @@ def random(dtype: Any = float) -> Any:
     kind, bits = as_dtype(dtype), Value(current().emit("random", u64))
     if not kind.is_float:
         return values.cast(bits >> 64 - kind.bits, kind)
+    if isinstance(kind, Small):  # Rounding a wider number could give 1.
+        if not isinstance(kind, Half):
+            raise KernelTypeError(f"`random` does not take {kind}")
+        return values.cast(values.cast(bits >> 64 - kind.digits, i32), f32) * values.constant(
+            f32, 2.0**-kind.digits
+        )
     digits = 24 if kind is f32 else 53
     whole = values.cast(bits >> 64 - digits, as_dtype(np.int32 if kind is f32 else np.int64))
     return values.cast(whole, kind) * values.constant(kind, 2.0**-digits)

@@ -11,11 +11,13 @@ from snodes.frontend.races import Uses, check_store, picking_entry
 from snodes.frontend.warn import warn
 from snodes.ir.builder import current
 from snodes.ir.nodes import Op
+from snodes.ir.small import Small
 from snodes.ir.statements import Variable, when
 from snodes.ir.types import DType, i32, i64
 from snodes.ir.values import COMBINE, Scalar, Value, cast, constant, select, value, within
-from snodes.layout.status import Message
-from snodes.layout.storage import Storage
+from snodes.layout.packing import write_all
+from snodes.layout.status import Hole, Message
+from snodes.layout.storage import Place, Storage
 
 
 class Reference(Value):
@@ -109,13 +111,30 @@ class Local(Variable, Reference):
         return old
 
 
+def fitted(storage: Storage, new: Scalar) -> Value:
+    """The value to store. Under `debug`, it is an error if a small type cannot hold it."""
+    kind, x = storage.kind, cast(new, storage.dtype)
+    if isinstance(kind, Small) and compilation().debug:
+        given, fits = value(new, x.dtype), kind.fits(x)
+        if kind.is_integer and given.dtype.is_integer:
+            fits &= cast(x, given.dtype) == given
+        shown = cast(given, i32) if given.dtype.kind == "bool" else given
+        report(Message((Hole(shown.dtype), f" does not fit in {kind}"), OutOfRangeError), [shown], ~fits)
+    return x
+
+
 class Element(Reference):
     """A scalar of a field or of an array."""
 
     __slots__ = ("_dtype", "_indices", "_span", "_storage")
 
     def __init__(self, storage: Storage, indices: Sequence[Value], dtype: DType) -> None:
-        self._storage, self._indices, self._dtype, self._span = storage, indices, dtype, current().span
+        self._storage, self._indices, self._dtype, self._span = (
+            storage,
+            indices,
+            dtype.computed,
+            current().span,
+        )
 
     @property
     def dtype(self) -> DType:
@@ -133,16 +152,36 @@ class Element(Reference):
 
     def set(self, new: Scalar) -> None:
         with compilation().at(self._span):
-            new = cast(new, self._dtype)
-            if self._span:
-                check_store(self._storage, [x.op for x in self._indices], new.op)
-            self._storage.write(self._indices, new)
+            self._storage.write(self._indices, self._checked(new))
+
+    def _checked(self, new: Scalar) -> Value:
+        new = fitted(self._storage, new) if isinstance(self._storage.kind, Small) else cast(new, self._dtype)
+        if self._span:
+            check_store(self._storage, [x.op for x in self._indices], new.op)
+        return new
 
     def modify(self, operator: str, operand: Scalar) -> Value:
         with compilation().at(self._span):
-            return cast(
-                self._storage.update(self._indices, operator, cast(operand, self._dtype)), self._dtype
-            )
+            operand = cast(operand, self._dtype)
+            old = cast(self._storage.update(self._indices, operator, operand), self._dtype)
+            if isinstance(self._storage.kind, Small) and compilation().debug:
+                fitted(self._storage, COMBINE[operator](old, operand))
+            return old
+
+
+def set_all(stores: Sequence[tuple[Reference, Scalar]]) -> None:
+    """One assignment. The scalars of an element that share a word go into it together."""
+    packed: dict[tuple[Op, ...], list[tuple[Element, Place, Value]]] = {}
+    for target, new in stores:
+        if isinstance(target, Element) and isinstance(place := target._storage, Place) and place.packed_into:
+            cell = tuple(x.op for x in target._indices)
+            packed.setdefault(cell, []).append((target, place, target._checked(new)))
+        else:
+            target.set(new)
+    for cell, found in packed.items():
+        targets, places, values = zip(*found, strict=True)
+        with compilation().at(targets[0]._span):
+            write_all(places, list(map(Value, cell)), values)
 
 
 class Chosen(Reference):

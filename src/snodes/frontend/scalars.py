@@ -15,6 +15,7 @@ from snodes.frontend.watch import Hidden, is_host, on_host
 from snodes.ir import types, values
 from snodes.ir.builder import building
 from snodes.ir.intrinsics import INTRINSICS
+from snodes.ir.small import from_numpy
 from snodes.ir.types import Defaults, DType, f64, promote
 from snodes.ir.values import Value, value
 
@@ -35,7 +36,7 @@ def as_dtype(name: Any) -> DType:
         else None
     )
     if isinstance(name, np.dtype) or (isinstance(name, type) and issubclass(name, np.number | np.bool_)):
-        found = types.from_numpy(np.dtype(name))
+        found = from_numpy(np.dtype(name))
     if found is None:
         raise KernelTypeError(f"{name!r} is not a scalar type")
     return found

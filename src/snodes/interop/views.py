@@ -28,7 +28,7 @@ def _strides(place: Place) -> tuple[int, ...]:
                     raise BufferError("a field in blocks is not one array; give it one `dense` node")
                 found[axis] = step, cells * size
             stride *= size
-    return tuple(found.get(axis, (place.dtype.size, 1))[0] for axis in place.level.axes)
+    return tuple(found.get(axis, (place.kind.size, 1))[0] for axis in place.level.axes)
 
 
 def as_one_array(members: Any, rank: int) -> NDArray[Any]:
@@ -46,13 +46,13 @@ def as_one_array(members: Any, rank: int) -> NDArray[Any]:
 def as_tensor(
     places: Sequence[Place], shape: tuple[int, ...], element: tuple[int, ...]
 ) -> tuple[Buffer, Tensor]:
-    if not all(place.is_plain for place in places):
+    if not all(place.is_like_array for place in places):
         raise BufferError("this field's values are not stored as an array's are; use `to_numpy()`")
     first, layouts = places[0], {(_strides(place), place.level.home) for place in places}
     starts = [place.offset_of(place.shift) or 0 for place in places]
     rows, columns = (*element, 1, 1)[:2]
     down, across = (
-        starts[step] - starts[0] if count > 1 else first.dtype.size
+        starts[step] - starts[0] if count > 1 else first.kind.size
         for step, count in ((columns, rows), (1, columns))
     )
     evenly = [starts[0] + row * down + column * across for row in range(rows) for column in range(columns)]
@@ -61,7 +61,7 @@ def as_tensor(
     strides = _strides(first) + (down, across)[: len(element)]
     return first.level.home.data, Tensor(
         session().memory.address(first.level.home.data) + starts[0],
-        first.dtype.numpy,
+        first.kind.numpy,
         shape + element,
         strides,
     )

@@ -191,6 +191,8 @@ MACHINE_OPS = {
     "convert": Form(1),  # a float that is out of an integer's range gives an unspecified value
     "saturate": Form(1),  # f32 to i32, as `values.cast` defines it; one instruction on some machines
     "bitcast": Form(1),
+    "to_half": Form(1),  # f32 to the bits of the nearest f16
+    "from_half": Form(1),
     "var": Form(1),  # initial value
     "get": Form(1),  # var
     "set": Form(2),  # var, value

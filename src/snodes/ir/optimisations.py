@@ -10,7 +10,8 @@ from snodes.errors import ArgumentError
 NAMES = (
     "bounds", "hoisting", "sharing", "demotion", "reductions", "own_cell", "tiles", "z_order", "lanes",
     "deferral", "chunks", "versions", "merging", "rehearsals", "crowds", "marks", "fast_math", "polynomials",
-    "cursors", "guesses", "chains", "coalescing", "postponement", "unrolling", "patches",
+    "cursors", "guesses", "chains", "coalescing", "postponement", "unrolling", "patches", "halves",
+    "held_words",
 )  # fmt: skip
 """`docs/doubting-a-result.md` says what each does."""
 

@@ -14,6 +14,8 @@ class Schedule(NamedTuple):
     """The memory that a team has for tiles."""
     estimates: bool = False
     """Whether an f32 reciprocal or root that is off in the last place is much cheaper than the right one."""
+    converts_halves: bool = True
+    """Whether the machine has instructions that convert between f16 and f32."""
 
     # Teams of threads.
     stencil_team: int = 64

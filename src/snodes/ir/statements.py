@@ -171,9 +171,15 @@ class Pointer:
         current().emit("prefetch", void, (self.op,))
 
     def compare_and_swap(
-        self, expected: Value, new: Value, where: Scalar = True, *, crowded: bool = False
+        self,
+        expected: Value,
+        new: Value,
+        where: Scalar = True,
+        *,
+        region: object = None,
+        crowded: bool = False,
     ) -> Value:
-        access = Access(crowded=applies("crowds", crowded))
+        access = Access(region, crowded=applies("crowds", crowded))
         return Value(current().emit("cas", new.dtype, *self._operands(where, access, expected, new)))
 
 

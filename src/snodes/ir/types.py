@@ -23,6 +23,10 @@ class DType:
         self.is_integer = kind in ("int", "uint")
         self.low: int = -(1 << (bits - 1)) if kind == "int" else 0
         self.high: int = self.low + (1 << bits) - 1
+        self.computed: DType = self
+        """The type of its values in a kernel. Only those of `small.py` have another."""
+        self.in_numpy: DType = self
+        """The type of the arrays that `to_numpy` gives."""
 
     def __repr__(self) -> str:
         return self.name
@@ -46,6 +50,10 @@ class DType:
         if isinstance(value, float):
             return 0 if math.isnan(value) else int(min(max(value, self.low), self.high))
         return (value - self.low) % (1 << self.bits) + self.low
+
+    def rounded(self, x: Any) -> Any:
+        """As `wrap`, for a kernel's value of the `computed` type."""
+        return x
 
 
 u1 = DType("u1", "bool", 1, "?")
@@ -81,8 +89,3 @@ def in_memory(dtype: DType) -> DType:
 def promote(a: DType, b: DType) -> DType:
     """The type of a sum: a float beats an integer, then the wider wins, then the unsigned."""
     return max(a, b, key=lambda t: (t.is_float, t.bits, t.kind == "uint"))
-
-
-def from_numpy(dtype: np.dtype[Any]) -> DType | None:
-    """The type with the same values as `dtype`, whatever its byte order."""
-    return next((t for t in SCALARS if (t.numpy.kind, t.size) == (dtype.kind, dtype.itemsize)), None)

@@ -45,7 +45,7 @@ def value(x: Any, beside: DType | None = None) -> Value:
 
 
 def constant(dtype: DType, number: Number) -> Value:
-    return Value(const(dtype, number))
+    return Value(const(dtype.computed, number if dtype.computed is dtype else dtype.wrap(number)))
 
 
 def narrow(x: Value, low: int, stop: int) -> Value:
@@ -68,6 +68,9 @@ def cast(x: Scalar, dtype: DType) -> Value:
         if not isinstance(x, NUMBERS):
             raise KernelTypeError(f"expected a number, not {type(x).__name__}")
         return constant(dtype, x.item() if isinstance(x, np.generic) else x)
+    if dtype.computed is not dtype:
+        rounded: Value = dtype.rounded(cast(x, dtype.computed))
+        return rounded
     x = x.ready_for(dtype)
     source = x.dtype
     if source is dtype:

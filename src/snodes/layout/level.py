@@ -39,8 +39,13 @@ class Occupant(Protocol):
     """A field's scalar, as far as its level knows it: something that takes room in each cell."""
 
     name: str
-    dtype: DType
+    kind: DType
     offset: int
+    bits_used: int
+
+    @property
+    def word(self) -> Occupant:
+        """What takes the room: itself, or the word that it is packed into."""
 
 
 class Pool(Blocks):
@@ -69,6 +74,8 @@ class Level:
     """Whether the container's size follows the pool's, so that growth rebuilds it through `link`."""
     takes_nodes: ClassVar[bool] = True
     """Whether the cells of the node that starts with this level can hold other nodes."""
+    shared_word: DType | None = None
+    """The type of the one word that holds all the cells of a container, if there is such."""
 
     def __init__(self, layout: Lifetime, parent: Level | None, sizes: dict[int, int]) -> None:
         self.layout, self.parent = layout, parent

@@ -4,17 +4,26 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Self
 
 from snodes.errors import KernelTypeError, OutOfRangeError
 from snodes.ir.builder import current
 from snodes.ir.nodes import Parameter, StorageBase, Update
+from snodes.ir.small import Half
 from snodes.ir.statements import Pointer, parameter, when
-from snodes.ir.types import DType, i32, i64, void
-from snodes.ir.values import Scalar, Value, cast, value, within
+from snodes.ir.types import UNSIGNED, DType, Number, i32, i64, void
+from snodes.ir.values import Scalar, Value, bit_cast, cast, constant, value, within
 from snodes.layout.buffers import Buffer
+from snodes.layout.codecs import Codec, Single
 from snodes.layout.level import Level
 from snodes.layout.status import FIRST_CELL, SHARED, SHARED_BYTES, Message
 from snodes.layout.walk import Walker, out_of_range, shifted
+from snodes.layout.words import WordAccess
+
+
+def wide_type(kind: DType) -> DType:
+    """What codecs take a word of this size as."""
+    return UNSIGNED[max(8 * kind.size, 32)]
 
 
 class Storage(StorageBase):
@@ -24,8 +33,11 @@ class Storage(StorageBase):
     or `atomic` works on the scalar in that cell, and nothing else knows how it is kept there.
     """
 
-    def __init__(self, name: str, dtype: DType) -> None:
-        self.name, self.dtype = name, dtype
+    def __init__(self, name: str, kind: DType) -> None:
+        self.name, self.kind, self.dtype = name, kind, kind.computed
+        """What it is stored as, and what it is read and written as."""
+        self.codec: Codec | None = None
+        self.packed_into: Self | None = None
         self.offset = 0
         """Of its bytes in a cell. Whatever arranges the cells sets it, and only storages use it."""
 
@@ -33,9 +45,14 @@ class Storage(StorageBase):
         return self.name
 
     @property
+    def word(self) -> Self:
+        """What has its bytes."""
+        return self.packed_into or self
+
+    @property
     def alias(self) -> object:
         """Storages that may overlap have the same alias."""
-        return self
+        return self.word
 
     def buffers(self) -> list[Buffer]:
         """The memory that holds it, and that finds it."""
@@ -77,30 +94,78 @@ class Storage(StorageBase):
         self, cell: Pointer, where: Scalar = True, *, movable: bool = False, region: object = None
     ) -> Value:
         """`region` is for a copy of a cell that is kept elsewhere."""
+        if self.codec:
+            return self._in_word(cell, where, region).load(movable)
         return (cell + self.offset).load(self.dtype, where, region=region or self.alias, movable=movable)
 
     def store(self, cell: Pointer, new: Value, where: Scalar = True, *, region: object = None) -> None:
-        (cell + self.offset).store(new, where, region=region or self.alias)
+        if self.codec:
+            self._in_word(cell, where, region).store(new, self._fills_word())
+        else:
+            (cell + self.offset).store(new, where, region=region or self.alias)
 
     def atomic(
         self, cell: Pointer, operator: str, operand: Value, where: Scalar = True, *, unordered: bool = False
     ) -> Value:
         """Gives the old value."""
+        if self.codec:
+            return self._in_word(cell, where).atomic(operator, operand)
         return (cell + self.offset).atomic(operator, operand, where, region=self.alias, unordered=unordered)
+
+    def _in_word(self, cell: Pointer, where: Scalar, region: object = None) -> WordAccess:
+        assert self.codec
+        word = self.word
+        return WordAccess(
+            self.codec, UNSIGNED[8 * word.kind.size], cell, word.offset, where, region or self.alias
+        )
+
+    def _fills_word(self) -> bool:
+        return True
 
 
 class Place(Storage):
     """One scalar field, or one component of a larger one, in the cells of a level."""
 
-    def __init__(self, name: str, dtype: DType, level: Level, shift: Sequence[int]) -> None:
-        super().__init__(name, dtype)
+    def __init__(self, name: str, kind: DType, level: Level, shift: Sequence[int]) -> None:
+        super().__init__(name, kind)
         self.level, self.shift = level, tuple(shift)
         """`shift` is the field's first index along each axis."""
+        self.given_background: Number = 0
+        self.bits_used = 0
+        """Of a word: how many of its bits the fields in one cell take."""
+        self.views: dict[object, Self] = {}
+        """Of a word: other ways into it."""
 
     @property
     def is_plain(self) -> bool:
-        """Whether its bytes are just a `dtype`'s, and its own, so that they may be copied or lent."""
-        return True
+        """Whether its bytes are just a `dtype`'s, and its own."""
+        return self.codec is None
+
+    @property
+    def is_like_array(self) -> bool:
+        """Whether its bytes are as in an array of its `kind`, so that they may be copied or lent."""
+        is_half = isinstance(self.kind, Half) and not self.packed_into
+        return self.is_plain or (is_half and repr(float(self.given_background)) == "0.0")
+
+    @property
+    def background(self) -> Value:
+        """What an inactive cell reads as."""
+        return self.codec.extract(constant(self.codec.wide, 0)) if self.codec else constant(self.dtype, 0)
+
+    def is_background(self, x: Value) -> Value:
+        """Bit for bit, as it was given or as it reads. Any NaN counts as any other."""
+        if self.given_background != self.given_background:
+            return x != x
+        bits, others = (
+            UNSIGNED[self.dtype.bits],
+            (self.background, constant(self.dtype, self.given_background)),
+        )
+        as_read, as_given = (bit_cast(x, bits) == bit_cast(other, bits) for other in others)
+        return as_read | as_given
+
+    def _fills_word(self) -> bool:
+        assert self.codec
+        return not (self.level.shared_word or (1 << self.word.bits_used) - 1 & ~self.codec.mask)
 
     @property
     def always_there(self) -> bool:
@@ -111,8 +176,8 @@ class Place(Storage):
         return [top.home.data, *(each for pool in top.pools() for each in (pool.data, pool.headers))]
 
     def offset_of(self, indices: Sequence[int]) -> int | None:
-        """Where a plain scalar is in its region, if it is in range and no sparse level has a say in that."""
-        if not self.is_plain:
+        """Where it is in its region, if it `is_like_array`, is in range, and no sparse level has a say."""
+        if not self.is_like_array:
             return None
         rest = {axis: x - by for axis, x, by in zip(self.level.axes, indices, self.shift, strict=True)}
         address = self.offset
@@ -146,9 +211,9 @@ def places_in(*levels: Level) -> list[Place]:
 
 def fill_their_cells(places: Sequence[Place]) -> bool:
     """Whether each cell is an array of just these places, which have one type, in this order."""
-    level, size = places[0].level, places[0].dtype.size
+    level, size = places[0].level, places[0].kind.size
     return level.cell_bytes == len(places) * size and all(
-        place.is_plain and (place.level, place.offset) == (level, n * size) for n, place in enumerate(places)
+        x.is_like_array and (x.level, x.offset) == (level, n * size) for n, x in enumerate(places)
     )
 
 
@@ -179,6 +244,7 @@ class Column(Storage):
     def __init__(self, array: Array, dtype: DType, position: int) -> None:
         super().__init__(f"{array.data.name}.{position}", dtype)
         self.array, self.offset = array, position * dtype.size
+        self.codec = Single(wide_type(dtype), dtype, 0, 0) if isinstance(dtype, Half) else None
 
     @property
     def alias(self) -> object:

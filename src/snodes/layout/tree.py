@@ -41,9 +41,8 @@ class TreeLayout(Lifetime):
             level.region = Pool(f"pool{len(self.pools)}", level)
             self.pools.append(level.pool)
         size = 0
-        parts: list[tuple[Level | Occupant, int, int]] = [
-            (p, p.dtype.size, p.dtype.size) for p in level.places
-        ]
+        words = dict.fromkeys(place.word for place in level.places)
+        parts: list[tuple[Level | Occupant, int, int]] = [(x, x.kind.size, x.kind.size) for x in words]
         for child in level.children:
             self._arrange(child, level.region)
             bytes_ = child.container_bytes()

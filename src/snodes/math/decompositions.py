@@ -26,7 +26,7 @@ def _prepared(a: Any, dt: Any, doing: str) -> tuple[Any, Any, DType]:
         raise KernelTypeError(f"`{doing}` takes a 2x2 or a 3x3 matrix")
     first = a.entries[0]
     own = first.dtype if isinstance(first, Value) and first.dtype.is_float else Defaults.real
-    dtype = f64 if not building() else own if dt is None else as_dtype(dt)
+    dtype = f64 if not building() else own if dt is None else as_dtype(dt).computed
     a = a.cast(dtype)
     scale = ops.max(abs(a).max(), 1e-30 if dtype.bits == 32 else ops.cast(1e-300, dtype))
     return a * (1 / scale), scale, dtype

@@ -22,6 +22,7 @@ from snodes.passes.checks import hoist_range_checks
 from snodes.passes.chunks import split_chunk_loops
 from snodes.passes.demote import demote_atomics
 from snodes.passes.fast_math import loosen_arithmetic
+from snodes.passes.holding import hold_words
 from snodes.passes.launches import Launch, LaunchList
 from snodes.passes.lower import lower
 from snodes.passes.merge import merge_accesses
@@ -56,6 +57,7 @@ def plan_kernel(
             piece = _checked(share_reads(piece))  # Now that cells no longer vanish.
         piece = _checked(loosen_arithmetic(piece, schedule))  # After sharing shows equal divisors.
         piece = _checked(demote_atomics(piece))  # Before the slice, which can follow a read and a write.
+        piece = _checked(hold_words(piece, passive))  # After demotion, which leaves reads and writes.
         launches += _plan_task(piece, schedule, reporter, passive)
         launches += (Launch.of(upkeep.deactivate_noted(level, schedule)) for level in postponed)
     return LaunchList(tuple(launches), tuple(reporter.messages))

@@ -15,8 +15,9 @@ from snodes.frontend.scalars import is_real
 from snodes.frontend.source import is_template
 from snodes.frontend.watch import fingerprint
 from snodes.ir.nodes import Parameter
+from snodes.ir.small import ARRAY_TYPES, bf16, f16, from_numpy
 from snodes.ir.statements import parameter
-from snodes.ir.types import DType, Number, f32, from_numpy
+from snodes.ir.types import DType, Number, f32
 from snodes.ir.values import NUMBERS
 from snodes.layout.level import MOST_CELLS
 from snodes.layout.storage import Array
@@ -70,7 +71,7 @@ class ByValue(Argument):
 
     def declare(self, given: Any) -> Declared:
         kind = self._kind
-        slots = [Parameter(f"{self.name}{n or ''}", dtype) for n, dtype in enumerate(leaves(kind))]
+        slots = [Parameter(f"{self.name}{n or ''}", x.computed) for n, x in enumerate(leaves(kind))]
 
         def pack_compound(given: Any, call: Packing) -> None:
             if isinstance(kind, MatrixType) and isinstance(given, Matrix | list | tuple | np.ndarray):
@@ -85,7 +86,7 @@ class ByValue(Argument):
             assert isinstance(kind, DType)
             fits = type(given) is float and kind.is_float and -3e38 < given < 3e38
             fits = fits or (type(given) is int and kind.low <= given <= kind.high)
-            call.inputs.append(given if fits else kind(self._checked(given, kind)))
+            call.inputs.append(given if fits and kind.computed is kind else kind(self._checked(given, kind)))
 
         return (
             assemble(kind, map(parameter, slots)),
@@ -115,6 +116,8 @@ class ByReference(Argument):
         self._element = None if annotation.dtype is None else as_type(annotation.dtype)
 
     def _opened(self, given: Any) -> Any:
+        if isinstance(given, np.ndarray) and given.dtype.kind == "V" and from_numpy(given.dtype) is bf16:
+            return given.view(bf16.numpy)
         try:
             return given if isinstance(given, Ndarray) or not is_tensor(given) else borrow(given)
         except ArgumentError as error:
@@ -125,8 +128,13 @@ class ByReference(Argument):
         given = self._opened(given)
         if isinstance(given, Ndarray):
             dtype, shape, inner = given.dtype, given.shape + given.element_shape, given.element_shape
-        elif isinstance(given, np.ndarray | Tensor) and given.dtype.kind in "biuf":
+        elif isinstance(given, np.ndarray | Tensor) and (
+            given.dtype.kind in "biuf" or given.dtype == bf16.numpy
+        ):
             dtype, shape, inner = from_numpy(given.dtype) or f32, given.shape, ()
+            dtype = (
+                f32 if dtype is f16 else dtype
+            )  # Unless the annotation says f16, sums are rounded only once.
         else:
             what = f"an array of {given.dtype}" if isinstance(given, np.ndarray) else type(given).__name__
             raise ArgumentError(
@@ -136,6 +144,8 @@ class ByReference(Argument):
             wanted, inner = leaves(self._element)[0], getattr(self._element, "shape", ())
             if isinstance(given, Ndarray) and wanted is not dtype:
                 raise ArgumentError(f"argument `{self.name}` takes an ndarray of {wanted}, not of {dtype}")
+            if wanted not in ARRAY_TYPES:
+                raise ArgumentError(f"argument `{self.name}` is an array, and only a field can hold {wanted}")
             dtype = wanted
         rank = len(shape) - len(inner)
         if rank < 0 or shape[rank:] != inner or self._rank not in (None, rank):
@@ -196,7 +206,11 @@ def _is_lossy(given: Any, dtype: DType) -> bool:
     if isinstance(given, Ndarray) or given.dtype == dtype.numpy:
         return False
     is_too_long = given.dtype.kind in "iu" and given.dtype.itemsize == 8 and dtype.is_float
-    return is_too_long or not np.can_cast(given.dtype, dtype.numpy)
+    return (
+        is_too_long
+        or "V" in (given.dtype.kind, dtype.numpy.kind)
+        or not np.can_cast(given.dtype, dtype.numpy)
+    )
 
 
 def _address_of(array: Any) -> int:

@@ -42,7 +42,9 @@ class Compiled:
     ) -> None:
         here = session()
         self._returns, self._is_users = returns, history is not None
-        self._results: list[DType] = [] if returns is None else list(map(in_memory, leaves(returns)))
+        self._results: list[DType] = (
+            [] if returns is None else [in_memory(x.computed) for x in leaves(returns)]
+        )
         self.cells = packer(self._results)
         """The layout of its results."""
 
@@ -99,7 +101,7 @@ class Compiled:
         if (kind := self._returns) is None:
             return None
         scalars = device.results(self.cells, program.name)
-        if type(kind) is DType:
+        if isinstance(kind, DType):
             return bool(scalars[0]) if kind is u1 else scalars[0]
         return assemble(kind, iter(scalars))
 

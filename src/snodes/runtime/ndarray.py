@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,11 +13,21 @@ from numpy.typing import NDArray
 
 from snodes.errors import ArgumentError, KernelTypeError, LayoutError, OutOfMemoryError, OutOfRangeError
 from snodes.frontend.arrays import flat_key
-from snodes.frontend.compound import MatrixType, as_type, assemble, flatten, leaves, write_through
+from snodes.frontend.compound import (
+    MatrixType,
+    Type,
+    as_type,
+    assemble,
+    flatten,
+    leaves,
+    retyped,
+    write_through,
+)
 from snodes.frontend.matrix import is_sequence
 from snodes.frontend.warn import warn
 from snodes.ir.builder import building
-from snodes.ir.types import DType
+from snodes.ir.small import ARRAY_TYPES, Half, narrowed, widened
+from snodes.ir.types import DType, Number, u16
 from snodes.layout.buffers import Buffer
 from snodes.layout.level import MOST_CELLS
 from snodes.runtime import bulk
@@ -35,8 +46,12 @@ def clean(array: Any, dtype: DType) -> NDArray[Any]:
         source = np.asarray(array)
     except ValueError as error:
         raise ArgumentError(f"this is not an array: {error}") from None
-    if source.dtype.kind not in "biuf":
+    if source.dtype.kind == "V" and source.dtype == dtype.numpy:
+        return np.require(source, requirements=["C", "A"])
+    if (source := widened(source)).dtype.kind not in "biuf":
         raise ArgumentError(f"expected an array of real numbers, not of {source.dtype}")
+    if isinstance(dtype, Half):
+        return _as_halves(source, dtype)
     with np.errstate(all="ignore"):
         result = np.require(source, dtype.numpy, ["C", "A"])
         if source.dtype.kind == "f" and dtype.is_integer:
@@ -47,6 +62,22 @@ def clean(array: Any, dtype: DType) -> NDArray[Any]:
                 0,
             )
     return result
+
+
+def _as_halves(source: NDArray[Any], dtype: Half) -> NDArray[Any]:
+    result = narrowed(source, dtype)
+    if session().options.debug and (lost := np.isinf(widened(result)) & np.isfinite(source)).any():
+        raise OutOfRangeError(f"{source[lost].flat[0]} does not fit in {dtype}")
+    return result
+
+
+def array_type(given: Any) -> Type:
+    element = as_type(given)
+    if not isinstance(element, DType | MatrixType):
+        raise LayoutError("an ndarray holds scalars, vectors or matrices")
+    if leaves(element)[0] not in ARRAY_TYPES:
+        raise LayoutError(f"only a field can hold {leaves(element)[0]}")
+    return element
 
 
 def sizes(shape: Any, least: int = 1) -> tuple[int, ...]:
@@ -73,9 +104,8 @@ class Ndarray(Shared):
     """A C-ordered array on the device. Kernels take it as a `types.ndarray()` argument."""
 
     def __init__(self, dtype: Any, shape: Any) -> None:
-        self._element = as_type(dtype)
-        if not isinstance(self._element, DType | MatrixType):
-            raise LayoutError("an ndarray holds scalars, vectors or matrices")
+        self._element = array_type(dtype)
+        self._computed = retyped(self._element)
         self.shape, self.dtype = sizes(shape, least=0), leaves(self._element)[0]
         self.element_shape: tuple[int, ...] = getattr(self._element, "shape", ())
         self._buffer, size = Buffer("ndarray"), math.prod(self.shape + self.element_shape) * self.dtype.size
@@ -134,7 +164,10 @@ class Ndarray(Shared):
         )
 
     def to_numpy(self) -> NDArray[Any]:
-        """A copy on the host."""
+        """A copy on the host. NumPy has no bf16, so that becomes f32."""
+        return widened(self._download())
+
+    def _download(self) -> NDArray[Any]:
         array = np.empty(self.shape + self.element_shape, self.dtype.numpy)
         with LOCK:
             session().download(self._address, array)
@@ -151,7 +184,16 @@ class Ndarray(Shared):
             session().upload(self._address, array)
 
     def _scalars(self, element: Any) -> NDArray[Any]:
-        return np.array(flatten(self._element, element), self.dtype.numpy).reshape(self.element_shape)
+        scalars = np.array(flatten(self._computed, element), self.dtype.computed.numpy)
+        return clean(scalars.reshape(self.element_shape), self.dtype)
+
+    @cached_property
+    def _raw(self) -> DType:
+        """The type that single scalars move in."""
+        return u16 if isinstance(self.dtype, Half) else self.dtype
+
+    def _to_raw(self, scalars: Sequence[Number]) -> Sequence[Number]:
+        return scalars if self._raw is self.dtype else clean(scalars, self.dtype).view(np.uint16).tolist()
 
     def fill(self, val: Any) -> None:
         """Sets every element."""
@@ -172,7 +214,7 @@ class Ndarray(Shared):
 
     @cached_property
     def _mover(self) -> Scalars:
-        return Scalars(session(), [self.dtype] * math.prod(self.element_shape))
+        return Scalars(session(), [self._raw] * math.prod(self.element_shape))
 
     @cached_property
     def _window(self) -> Window | None:
@@ -200,23 +242,27 @@ class Ndarray(Shared):
                 return found
             addresses = self._locate(key)
             scalars = self._mover.read(addresses)
-        if type(self._element) is DType:
+        if self._raw is not self.dtype:
+            scalars = widened(np.array(scalars, np.uint16).view(self.dtype.numpy)).tolist()
+        if isinstance(self._element, DType):
             return scalars[0]
         element = assemble(self._element, iter(scalars))
-        write_through(self._element, element, partial(self._set_scalar, addresses))
+        write_through(self._computed, element, partial(self._set_scalar, addresses))
         return element
 
     def _set_scalar(self, addresses: range, position: int, new: Any) -> None:
         with LOCK:
             self._start()
-            Scalars(session(), [self.dtype]).write([addresses[position]], [new], bulk.Arrays(self))
+            Scalars(session(), [self._raw]).write(
+                [addresses[position]], self._to_raw([new]), bulk.Arrays(self)
+            )
 
     def __setitem__(self, key: Any, new: Any) -> None:
         with LOCK:
             if not building() and self._window and self._window.write(key, new):
                 return
             addresses = self._locate(key)
-            self._mover.write(addresses, scalars_for(self._element, new), bulk.Arrays(self))
+            self._mover.write(addresses, self._to_raw(scalars_for(self._computed, new)), bulk.Arrays(self))
 
 
 def ndarray(dtype: Any, shape: Any) -> Ndarray:

@@ -146,6 +146,8 @@ def init(
             reset()
         Optimisations.current, Defaults.real, Defaults.integer = optimisations, real, integer
         Device.current = Device(*opened, options)
+        if not Device.current.backend.schedule.converts_halves:
+            optimisations.disabled |= {"halves"}
 
 
 def sync() -> None:

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snodes.frontend.warn import warn
-from snodes.ir.types import DType, from_numpy, u8
+from snodes.ir.small import from_numpy, widened
+from snodes.ir.types import DType, u8
 from snodes.runtime.ndarray import Ndarray, clean
 from snodes.runtime.session import session
 from snodes.runtime.tensors import Tensor
@@ -26,7 +27,7 @@ def _on_device(array: NDArray[Any], dtype: DType) -> Any:
 
 
 def _on_host(array: Any) -> NDArray[Any]:
-    return array.to_numpy() if isinstance(array, Ndarray) else array
+    return array._download() if isinstance(array, Ndarray) else array
 
 
 def _addresses(given: Any) -> NDArray[Any]:
@@ -120,7 +121,7 @@ class Staged:
         else:
             written = _on_host(self._marks) != 0
         theirs = from_numpy(given.dtype)
-        converted = result if theirs is None else clean(result, theirs)
+        converted = widened(result) if theirs is None else clean(result, theirs)
         np.copyto(given, converted, where=written, casting="unsafe")
-        if given.dtype.kind != "f" and (written & (clean(converted, self._dtype) != result)).any():
+        if given.dtype.kind in "biu" and (written & (clean(converted, self._dtype) != result)).any():
             warn(f"`{self.name}` is an array of {given.dtype}, which cannot hold what the kernel wrote")

@@ -18,6 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snodes.errors import ArgumentError
+from snodes.ir.small import bf16
 from snodes.layout.buffers import Buffer
 from snodes.runtime.backend import CUDA, HOST
 from snodes.runtime.session import LOCK, session
@@ -25,6 +26,7 @@ from snodes.runtime.session import LOCK, session
 _ON_HOST = (1, 3, 11)
 """DLPack's numbers for plain and for pinned memory."""
 _KINDS = {0: ("i", (8, 16, 32, 64)), 1: ("u", (8, 16, 32, 64)), 2: ("f", (16, 32, 64)), 6: ("b", (8,))}
+_BRAIN_FLOAT = 4
 _DEFAULT_STREAMS = (None, -1, 0, 1)
 _READ_ONLY, _COPIED = 1, 2
 
@@ -92,7 +94,7 @@ class Tensor(NamedTuple):
             "shape": self.shape,
             "strides": self.strides,
         }
-        return np.asarray(SimpleNamespace(__array_interface__=interface, owner=self.owner))
+        return np.asarray(SimpleNamespace(__array_interface__=interface, owner=self.owner)).view(self.dtype)
 
     @contextmanager
     def on_host(self, writes: bool = False) -> Iterator[NDArray[Any]]:
@@ -122,6 +124,20 @@ def _capsule(given: Any, **options: Any) -> Any:
         return given.__dlpack__(**options)
 
 
+def _dtype_in(header: _Header) -> np.dtype[Any] | None:
+    if (header.code, header.bits, header.lanes) == (_BRAIN_FLOAT, 16, 1):
+        return bf16.numpy
+    letter, widths = _KINDS.get(header.code, ("", ()))
+    return np.dtype(f"{letter}{header.bits // 8}") if header.bits in widths and header.lanes == 1 else None
+
+
+def _exported(array: NDArray[Any], **version: Any) -> Any:
+    if array.dtype != bf16.numpy:
+        return array.__dlpack__(**version)
+    _open(capsule := array.view(np.uint16).__dlpack__(**version))[0].code = _BRAIN_FLOAT
+    return capsule
+
+
 def borrow(given: Any) -> Tensor | NDArray[Any]:
     """A `Tensor` if it is on the GPU in use. Otherwise a NumPy view, or from another GPU a read-only copy."""
     try:
@@ -134,9 +150,9 @@ def borrow(given: Any) -> Tensor | NDArray[Any]:
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise ArgumentError(f"this {type(given).__name__} cannot be shared: {error}") from None
     header, flags = _open(capsule)
-    if header.code not in _KINDS or header.lanes != 1 or header.bits not in _KINDS[header.code][1]:
+    if (dtype := _dtype_in(header)) is None:
         raise ArgumentError(f"snodes has no type for {getattr(given, 'dtype', 'this tensor')}; convert it")
-    dtype, shape = np.dtype(f"{_KINDS[header.code][0]}{header.bits // 8}"), tuple(header.shape[: header.rank])
+    shape = tuple(header.shape[: header.rank])
     strides = packed_strides(shape, 1) if not header.strides else header.strides[: header.rank]
     is_frozen = type(given).__module__.startswith("jax")  # Its arrays are immutable, but it does not say so.
     is_writable = (is_ours or device[0] in _ON_HOST) and not (
@@ -181,7 +197,7 @@ class Shared:
                 with tensor.on_host() as array:
                     array = array.copy()
                 if device == HOST:
-                    _open(capsule := array.__dlpack__(**version))[1].value |= _COPIED
+                    _open(capsule := _exported(array, **version))[1].value |= _COPIED
                     return capsule
                 buffer = Buffer("copy")
                 here.allocate(buffer, array.nbytes)
@@ -194,7 +210,7 @@ class Shared:
             if copy:
                 here.memory.release(buffer)
             here.memory.wait_for_borrowers()
-        capsule = tensor._replace(owner=loan).view().__dlpack__(**version)
+        capsule = _exported(tensor._replace(owner=loan).view(), **version)
         header, flags = _open(capsule)
         header.device[:] = device
         flags.value |= _COPIED * bool(copy)

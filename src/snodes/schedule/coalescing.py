@@ -30,7 +30,7 @@ def _follows_the_loop(level: Level, loop: Op) -> bool:
     sizes = list(level.sizes.values())
     return (
         len(level.path) == 1
-        and not level.sparse
+        and not (level.sparse or level.shared_word)
         and len(sizes) == len(loop.args) == len(loop_indices(loop))
         and loop.args[0].high <= sizes[0]
         and all(x.low == x.high == size for x, size in zip(loop.args[1:], sizes[1:], strict=True))
@@ -40,7 +40,7 @@ def _follows_the_loop(level: Level, loop: Op) -> bool:
 def _last_writes(level: Level, loop: Op, effects: Effects) -> Iterator[Op | None]:
     """For each place, its one write, or None if it may not wait."""
     body, cell = loop.blocks[0], loop_indices(loop).values()
-    for place in places_in(level):
+    for place in dict.fromkeys(each.word for each in places_in(level)):
         *reads, last = effects.accesses[place.alias] or [loop]
         is_own = all(
             op.code in ("read", "write") and (d := delta(index, x)) and not d.terms and d.constant == by
@@ -48,7 +48,7 @@ def _last_writes(level: Level, loop: Op, effects: Effects) -> Iterator[Op | None
             for index, x, by in zip(indices_of(op), cell, place.shift, strict=False)
         )
         is_last = last.code == "write" and last in body and all(op.code == "read" for op in reads)
-        yield last if is_own and is_last and place.is_plain else None
+        yield last if is_own and is_last and last.attr is place else None
 
 
 def wide_writes(loop: Op, team: int, effects: Effects, schedule: Schedule) -> dict[Level, list[Op]]:

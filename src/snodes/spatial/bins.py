@@ -157,7 +157,7 @@ class Bins(Iterable):
             "cell_of",
             body,
             [],
-            (MatrixType(self._locator.rank, None, self._locator.x.dtype), point),
+            (MatrixType(self._locator.rank, None, self._locator.x.dtype.computed), point),
             returns=MatrixType(self._locator.rank, None, i32),
         )
 

@@ -15,6 +15,7 @@ from snodes.ir.values import Value, cast
 from snodes.layout.domains import Cells, IndexBox
 from snodes.layout.kinds.dynamic import lists_holding
 from snodes.layout.level import Level
+from snodes.layout.packing import joined, raw_places, write_all
 from snodes.layout.status import Workspace
 from snodes.layout.storage import Place, places_in
 from snodes.runtime.session import session
@@ -61,29 +62,31 @@ class Carrier:
         for levels in self._moves:
             level, is_last = levels[0], levels is self._moves[-1]
             is_array = Cells(level).is_box and len(level.path) == 1 and not level.children
-            is_array &= all(place.is_plain for place in places_in(level))
+            is_array &= not level.shared_word
             if not self._is_small and is_array and not session().backend.schedule.lockstep:
                 self._move_words(sorter, level, count)
                 levels = []
             if levels:
                 with IndexBox().parallel([count]) as [entry]:
                     source = sorter.domain.particle(entry) + int32(self._first[0])
-                    for place, row in self._rows(levels, count, entry):
-                        place.store(row, place.read([source]), region=self.spare)
+                    for level, row in self._rows(levels, count, entry):
+                        for place, x in joined((place, place.read([source])) for place in raw_places(level)):
+                            place.store(row, x, region=self.spare)
             if levels or is_last:
                 with IndexBox().and_once(count, finish if is_last else lambda: None) as entry:
-                    for place, row in self._rows(levels, count, entry):
-                        place.write([entry + int32(self._first[0])], place.load(row, region=self.spare))
+                    for level, row in self._rows(levels, count, entry):
+                        values = [place.load(row, region=self.spare) for place in raw_places(level)]
+                        write_all(raw_places(level), [entry + int32(self._first[0])], values)
                     if is_last:
                         sorter.write_entry(entry, entry)
 
-    def _rows(self, levels: Sequence[Level], count: Value, entry: Value) -> Iterator[tuple[Place, Pointer]]:
-        """The copy of a cell in which each of an entry's scalars waits."""
+    def _rows(self, levels: Sequence[Level], count: Value, entry: Value) -> Iterator[tuple[Level, Pointer]]:
+        """For each level, the copy of a cell in which an entry's scalars wait."""
         start = self.spare.start
         for level in sorted(
             levels, key=lambda level: -(level.cell_bytes & -level.cell_bytes)
         ):  # So rows are aligned.
-            yield from ((place, start.at(entry, level.cell_bytes)) for place in places_in(level))
+            yield level, start.at(entry, level.cell_bytes)
             start = start.at(count, level.cell_bytes)
 
     def _move_words(self, sorter: Sorter, level: Level, count: Value) -> None:

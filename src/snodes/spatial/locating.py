@@ -60,7 +60,7 @@ class Locator:
 
     def floored(self, point: Any) -> list[Value]:
         """A point's cell, as floats."""
-        entries, dtype = flat_key(point), self.x.dtype
+        entries, dtype = flat_key(point), self.x.dtype.computed
         if len(entries) != self.rank:
             raise KernelTypeError(f"a point of these bins has {self.rank} entries, not {len(entries)}")
         return [

@@ -5,12 +5,14 @@ from typing import Any
 from snodes.errors import NotOfferedError
 from snodes.frontend.compound import MatrixType, StructType
 from snodes.frontend.source import template
+from snodes.ir.small import bf16, f16
 from snodes.ir.types import f32, f64, i8, i16, i32, i64, u1, u8, u16, u32, u64
 from snodes.runtime.arguments import NdarrayType as ndarray
+from snodes.types import quant
 
 __all__ = [
-    "f32", "f64", "i8", "i16", "i32", "i64", "matrix", "ndarray", "struct", "template", "u1", "u8", "u16",
-    "u32", "u64", "vector",
+    "bf16", "f16", "f32", "f64", "i8", "i16", "i32", "i64", "matrix", "ndarray", "quant", "struct",
+    "template", "u1", "u8", "u16", "u32", "u64", "vector",
 ]  # fmt: skip
 
 

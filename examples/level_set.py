@@ -12,7 +12,7 @@ import snodes as sn
 from snodes.io import CommandLine, Film, resumable
 
 PERIOD, CENTRE, RADIUS, FRAMES = 3.0, 0.35, 0.15, 40
-BAND, LEAF = 5.0, 4
+BAND, FAR, LEAF = 5.0, math.inf, 4
 AXES = [sn.Vector.unit(3, axis, int) for axis in range(3)]
 
 
@@ -29,16 +29,16 @@ def weno(a, b, c, d, e):
 @sn.func
 def slope(field: sn.template(), at, axis: sn.template(), from_below):
     line = sn.Vector([field[at + step * axis] for step in range(-3, 4)])
-    d = sn.select((line[1:] != 0) & (line[:-1] != 0), line[1:] - line[:-1], 0)
+    d = sn.select(sn.max(line[1:], line[:-1]) < FAR, line[1:] - line[:-1], 0)
     return weno(*sn.select(from_below, d[:5], d[:0:-1]))
 
 
 class LevelSet:
-    """`distance` is signed, in cells, and stops at `BAND`. Zero marks a cell that is far from the surface."""
+    """`distance` is signed, in cells, and stops at `BAND`. Beyond that it is `FAR`, on either side."""
 
     def __init__(self, size):
         self.size, self.time, self.steps = size, 0.0, 0
-        self.distance, self.first, self.second = (sn.field(float) for _ in range(3))
+        self.distance, self.first, self.second = (sn.field(float, background=FAR) for _ in range(3))
         self.blocks = sn.root.pointer(sn.ijk, -(-size // (8 * LEAF))).pointer(sn.ijk, 8)
         for field in (self.distance, self.first, self.second):
             self.blocks.dense(sn.ijk, LEAF).place(field)
@@ -49,7 +49,15 @@ class LevelSet:
         for at in sn.grouped(sn.ndrange(self.size, self.size, self.size)):
             distance = (at + 0.5 - CENTRE * self.size).norm() - RADIUS * self.size
             if abs(distance) < BAND + 2:
-                self.distance[at] = sn.math.clamp(distance, -BAND, BAND) + 1e-20
+                self.distance[at] = sn.math.clamp(distance, -BAND, BAND)
+
+    @sn.kernel
+    def upgrade(self):
+        """In a checkpoint from before there were backgrounds, zero stands for `FAR`."""
+        for field in sn.static([self.distance, self.first, self.second]):
+            for at in sn.grouped(field):
+                if field[at] == 0:
+                    field[at] = FAR
 
     @sn.func
     def velocity(self, at, time):
@@ -61,11 +69,11 @@ class LevelSet:
     @sn.kernel
     def advect(self, source: sn.template(), target: sn.template(), keep: float, time: float, dt: float):
         for at in sn.grouped(source):
-            new = 0.0
-            if source[at] != 0:
+            new = FAR
+            if source[at] < FAR:
                 v = self.velocity(at, time)
                 slopes = sn.Vector([slope(source, at, AXES[n], v[n] > 0) for n in range(3)])
-                new = sn.math.mix(source[at] - dt * v.dot(slopes), self.distance[at], keep) + 1e-20
+                new = sn.math.mix(source[at] - dt * v.dot(slopes), self.distance[at], keep)
             target[at] = new
 
     @sn.kernel
@@ -75,9 +83,9 @@ class LevelSet:
             own, nearest = source[at], BAND
             for step, axis in sn.static([(step, axis) for step in (-2, -1, 1, 2) for axis in AXES]):
                 other = source[at + step * axis]
-                if other != 0 and abs(other) < abs(nearest):
+                if abs(other) < abs(nearest):
                     nearest = other
-            if own == 0:
+            if own == FAR:
                 own = BAND * sn.math.sign(nearest)
             elif abs(own) < BAND or abs(nearest) < BAND:
                 square, side = 0.0, sn.math.sign(own)
@@ -90,7 +98,7 @@ class LevelSet:
                     )
                 own += rate * own / sn.sqrt(own**2 + 4) * (1 - sn.sqrt(square))
             is_near = sn.min(abs(own), abs(nearest)) < BAND - 0.5
-            target[at] = sn.select(is_near, sn.math.clamp(own, -BAND, BAND) + 1e-20, 0)
+            target[at] = sn.select(is_near, sn.math.clamp(own, -BAND, BAND), FAR)
 
     def run_until(self, end):
         while self.time < end:
@@ -112,7 +120,7 @@ class LevelSet:
         total = sn.f64(0)
         for at in sn.grouped(self.distance):
             here, there = self.distance[at], self.distance[at + AXES[0]]
-            if here != 0 and there != 0 and (here < 0) != (there < 0):
+            if sn.max(here, there) < FAR and (here < 0) != (there < 0):
                 total += sn.math.sign(there) * (at.x + here / (here - there))
         return total / self.size**3
 
@@ -146,10 +154,12 @@ def main():
         {"distance": body.distance, "first": body.first, "second": body.second},
     )
     for frame in resumable(stem, FRAMES + 1, options.resume, film=film, notes=notes, fields=fields):
+        if frame and "has_background" not in notes:
+            body.upgrade()
         body.time, body.steps = notes["time"], notes["steps"]
         body.run_until(PERIOD * frame / FRAMES)
         film.add(body.surface(), (225, 110, 90))
-        notes |= {"time": body.time, "steps": body.steps}
+        notes |= {"time": body.time, "steps": body.steps, "has_background": True}
         notes["rows"].append((body.time, body.volume(), body.blocks.active_count()))
     rows = notes["rows"]
     np.savetxt(options.out / "volume.csv", rows, "%.6g", ",", header="t,volume,blocks", comments="")

@@ -1,7 +1,9 @@
+import shutil
+
 import numpy as np
 import pytest
 import trimesh
-from helpers import import_file
+from helpers import REPOSITORY, import_file
 from PIL import Image
 
 from snodes.cli import examples, main
@@ -106,6 +108,37 @@ def test_the_3d_dam_break_drains_past_its_gauges_and_strikes_the_box(arch, tmp_p
     assert not p1[:30].any() and 2000 < p1[60:].mean() < 10_000
 
 
+@pytest.mark.large
+def test_life_follows_its_pattern_and_matches_numpy(arch, tmp_path):
+    life, board = import_file(examples()["life"]).Life(1), np.zeros((400, 400), np.uint8)
+    board[180:230, 170:235] = np.random.default_rng(0).random((50, 65)) < 0.4
+    board[140:143, 140:143] = [[1, 1, 1], [1, 0, 0], [0, 1, 0]]  # A glider, which leaves its block.
+    life.alive.from_numpy(board, lo=(-200, -200))
+    life.advance(70)
+    for _ in range(140):
+        around = sum(np.roll(board, (i, j), (0, 1)) for i in (-1, 0, 1) for j in (-1, 0, 1)) - board
+        board = ((around == 3) | (around == 2) & (board == 1)).astype(np.uint8)
+    assert np.array_equal(life.alive.to_numpy(lo=(-200, -200), hi=(200, 200)), board)
+    assert life.population() == board.sum() > 100 and life.blocks.active_count() <= 25
+    assert run("life", arch, tmp_path, "--resolution", 40, "--frames", 3).n_frames == 3
+    assert columns(tmp_path / "population.csv", "generation,population,cells")[0].tolist() == [8, 16, 24]
+
+
+@coarse
+@pytest.mark.large
+def test_a_level_set_resumes_from_before_there_were_backgrounds(arch, tmp_path):
+    """The checkpoint is of `level_set --resolution 16`, stopped after its second frame."""
+    shutil.copy(
+        REPOSITORY / "tests" / "checkpoints" / "level_set-1.checkpoint", tmp_path / "level_set.checkpoint"
+    )
+    Image.new("RGB", (96, 96)).save(tmp_path / "level_set.gif", duration=160)
+    with pytest.warns(UserWarning, match="older than backgrounds"):
+        run("level_set", arch, tmp_path, "--resolution", 16, "--resume")
+    run("level_set", arch, tmp_path / "fresh", "--resolution", 16)
+    resumed, fresh = (columns(x / "volume.csv", "t,volume,blocks") for x in (tmp_path, tmp_path / "fresh"))
+    assert resumed[:, :8] == pytest.approx(fresh[:, :8], rel=1e-3) and fresh[1, 4] > 0
+
+
 @coarse
 @pytest.mark.large
 def test_a_level_set_comes_back_and_its_blocks_follow_it(arch, tmp_path):
@@ -118,7 +151,7 @@ def test_a_level_set_comes_back_and_its_blocks_follow_it(arch, tmp_path):
     body.run_until(3)
     assert body.volume() == pytest.approx(first, rel=0.05)
     assert body.surface().mean(axis=0) == pytest.approx([0.35] * 3, abs=0.01)
-    assert body.distance[34, 34, 34] == 0 and body.blocks.active_count() < 500
+    assert body.distance[34, 34, 34] == np.inf and body.blocks.active_count() < 500
     assert run("level_set", arch, tmp_path, "--resolution", 24).n_frames > 5
 
 

@@ -167,6 +167,19 @@ OPERATIONS = [
     ),
 ]
 
+SMALL_TYPES = [
+    Change(Case("stencil on f16, not f32", "stencil", {}), {"real": "f16"}, (None, 0.667)),
+    Change(Case("stencil with a background", "stencil", {}), {"background": 1.5}, (1.1, 1.1)),
+    Change(
+        Case("activate, whose additions are atomic, with a background", "activate", {}),
+        {"background": 7},
+        (None, None),
+    ),
+]
+"""Here the most time is a pair, in which None is no target."""
+QUANTISED_MPM = 2
+LIFE, LIFE_MOST_BYTES = Case("life", "life", {"side": (10_000, 100_000)}, steps=3), 4e9
+
 SOLVERS = [
     (Case("MPM, elastic", "falling_cube", {"side": (40, 100), "repeat": (1, 20)}), 2000),
     (Case("MPM, elastic, very large", "falling_cube", {"side": (80, 293)}), None),

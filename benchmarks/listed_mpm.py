@@ -5,6 +5,7 @@
 Cubes of water, jelly, snow and sand, each in random order, fall towards one another. Every step lists the
 particles of each block of the grid, and the transfers loop over those lists with range hints. FORM is
 `plain`, where each transfer is a kernel, or `fused`, where one gathers from a grid and scatters to another.
+With `_quantised` after either, a particle is packed into 56 bytes, and not 104.
 
 Prints one JSON line: the seconds to the end of the first step, the median seconds of a later step and of
 each kernel, and checksums that must agree between engines.
@@ -18,7 +19,8 @@ import sys
 import time
 
 os.environ["TI_SKIP_VERSION_CHECK"] = "ON"
-ENGINE, ARCH, FORM = sys.argv[1:4]
+ENGINE, ARCH, NAME = sys.argv[1:4]
+FORM, _, IS_QUANTISED = NAME.partition("_")
 PARTICLES = int(sys.argv[4]) if sys.argv[4:] else 200_000 if ARCH == "cpu" else 4_000_000
 sn = importlib.import_module(ENGINE)
 pool = {"device_memory_GB": 16} if ENGINE == "taichi" and ARCH != "cpu" else {}
@@ -32,12 +34,39 @@ SIDE = (PARTICLES / 4 / 8) ** (1 / 3) * DX  # Of a cube, which has eight particl
 FLOOR = -int(SIDE / 2 / DX)
 MU, LAMBDA, FRICTION = 400.0, 300.0, 0.4  # The density is 1, and a particle's mass is the unit.
 
-x, v = sn.Vector.field(3, sn.f32), sn.Vector.field(3, sn.f32)
-affine, strain = sn.Matrix.field(3, 3, sn.f32), sn.Matrix.field(3, 3, sn.f32)
-packing, material = sn.field(sn.f32), sn.field(sn.i32)
 # On a GPU, Taichi hangs when a long list is written past its end. So it gets a dense node.
 particles = sn.root.dense(sn.i, PARTICLES) if ENGINE == "taichi" else sn.root.dynamic(sn.i, 2**30, 2**20)
-particles.place(x, v, affine, strain, packing, material)
+
+
+def pack(bits, fields, beside=None, **options):
+    word = sn.BitpackedFields(max_num_bits=bits)
+    word.place(*fields, **options)
+    if beside is not None:
+        word.place(beside)
+    particles.place(word)
+
+
+if IS_QUANTISED:
+    quant = sn.types.quant
+    x, v = sn.Vector.field(3, quant.fixed(21, max_value=1)), sn.Vector.field(3, quant.float(6, 18))
+    affine, strain = (
+        sn.Matrix.field(3, 3, quant.float(5, 9)),
+        sn.Matrix.field(3, 3, quant.fixed(21, max_value=4)),
+    )
+    # Taichi's `*=` is wrong on a fixed-point field, so `packing` stays an f32.
+    packing, material = sn.field(sn.f32), sn.field(quant.int(3))
+    pack(64, [x])
+    pack(64, [v], material, shared_exponent=True)
+    for row in range(3):
+        pack(64, [strain.get_scalar_field(row, column) for column in range(3)])
+    for row in range(3):
+        pack(32, [affine.get_scalar_field(row, column) for column in range(3)], shared_exponent=True)
+    particles.place(packing)
+else:
+    x, v = sn.Vector.field(3, sn.f32), sn.Vector.field(3, sn.f32)
+    affine, strain = sn.Matrix.field(3, 3, sn.f32), sn.Matrix.field(3, 3, sn.f32)
+    packing, material = sn.field(sn.f32), sn.field(sn.i32)
+    particles.place(x, v, affine, strain, packing, material)
 
 
 class Grid:
@@ -301,7 +330,7 @@ def main():
         speed = step(timed, grids)
     medians = {name: round(statistics.median(seconds), 7) for name, seconds in times.items()}
     check = dict(zip(["present", "kinetic", "distance", "volume"], map(float, means()), strict=True))
-    result = {"name": f"listed_mpm {FORM}", "first_s": round(first, 2), "step_s": medians.pop(step.__name__)}
+    result = {"name": f"listed_mpm {NAME}", "first_s": round(first, 2), "step_s": medians.pop(step.__name__)}
     print(json.dumps(result | {"kernels_s": medians, "check": check | {"top_speed": speed}}))
 
 

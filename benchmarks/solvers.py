@@ -31,3 +31,15 @@ def dam_break(sn, spacing):
         return {"particles": solver.count, "found": depth, "right": round(0.55 / spacing) * spacing}
 
     return Workload(solver.step, answers, 0, 0)
+
+
+def life(sn, side):
+    """The example's board. A step is two generations."""
+    example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "life.py"))
+    board = example["Life"](side)
+    board.sow(side)
+
+    def answers():
+        return {"cells": board.blocks.active_count() * example["BLOCK"] ** 2, "alive": board.population()}
+
+    return Workload(lambda: board.advance(1), answers, 0, 0)

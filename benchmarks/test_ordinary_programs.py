@@ -3,7 +3,15 @@
 from pathlib import Path
 
 import pytest
-from cases import GROWTH_COST, IDIOMS, LISTED_MPM, LISTED_MPM_FIRST_SECONDS, MOST_SECONDS, SIZES
+from cases import (
+    GROWTH_COST,
+    IDIOMS,
+    LISTED_MPM,
+    LISTED_MPM_FIRST_SECONDS,
+    MOST_SECONDS,
+    QUANTISED_MPM,
+    SIZES,
+)
 from measuring import WorkerFailed, last_line
 from report import at_most, failure, milliseconds, verdict
 
@@ -33,7 +41,7 @@ def spelt(arch):
 def compare(request, spelt, tables):
     """Gives our figures, and Taichi's if it has any, once their checksums agree."""
 
-    def measure(name, script, case, has_peer=True):
+    def measure(name, script, case, has_peer=True, within=1e-4):
         ours, theirs = last_line(script, "snodes", spelt, case), None
         if has_peer and not request.config.getoption("no_peer"):
             try:
@@ -41,7 +49,7 @@ def compare(request, spelt, tables):
             except WorkerFailed as error:
                 tables["Where Taichi failed"].append(failure(name, error))
             else:
-                assert ours["check"] == pytest.approx(theirs["check"], rel=1e-4)
+                assert ours["check"] == pytest.approx(theirs["check"], rel=within)
         return ours, theirs
 
     return measure
@@ -74,6 +82,13 @@ def test_listed_mpm(form, compare, arch, tables):
         parts.append(row(f"{form}: {kernel}", seconds, theirs and theirs["kernels_s"][kernel], 1))
     first = row(f"{form}: first step", ours["first_s"], theirs and theirs["first_s"], 0)
     parts.append(first | {"Target": at_most(ours["first_s"], LISTED_MPM_FIRST_SECONDS, " s")})
+
+
+def test_quantised_mpm(compare, tables):
+    """A last place that differs can round a strain to another step, so the engines agree less closely."""
+    name = "listed MPM, quantised"
+    ours, theirs = compare(name, HERE / "listed_mpm.py", "plain_quantised", within=1e-3)
+    tables["Ordinary programs"].append(row(name, ours["step_s"], theirs and theirs["step_s"], QUANTISED_MPM))
 
 
 @pytest.fixture

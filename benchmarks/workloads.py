@@ -1,6 +1,6 @@
 """The benchmark programs, in the dialect that snodes and Taichi share. `sn` is either module.
 
-Each gives a `Workload`. Only `binned` and `root="hash"` need snodes.
+Each gives a `Workload`. Only `binned`, `background` and `root="hash"` need snodes.
 """
 
 import itertools
@@ -19,9 +19,13 @@ class Workload(NamedTuple):
     """What a step must read and write, if it touches each datum once."""
 
 
-def activate(sn, points=1_000_000):
+def _field(sn, dtype, background):
+    return sn.field(dtype, background=background) if background else sn.field(dtype)
+
+
+def activate(sn, points=1_000_000, background=0):
     """Clears a 4096^3 domain, then counts points that lie on a sphere into it."""
-    count = sn.field(sn.i32)
+    count = _field(sn, sn.i32, background)
     top = sn.root.pointer(sn.ijk, 32)
     top.pointer(sn.ijk, 16).dense(sn.ijk, 8).place(count)
     cell = sn.Vector.field(3, sn.i32, shape=points)
@@ -38,7 +42,7 @@ def activate(sn, points=1_000_000):
     def totals() -> sn.types.vector(2, sn.i32):
         found = sn.Vector([0, 0])
         for node in sn.grouped(count):
-            found += sn.Vector([count[node], 1])
+            found += sn.Vector([count[node] - background, 1])
         return found
 
     def step():
@@ -70,15 +74,17 @@ def stencil(
     root="pointer",
     top=32,
     thickness=16,
+    background=0,
 ):
     """Two sweeps of a smoother over a spherical shell.
 
     `shape` is "star" (7 points in 3D), "box" (27) or "wide" (radius 2). With `percent`, leaves are
     bitmasked and about that share of the shell is active.
     """
-    real, axes, around = getattr(sn, real), sn.axes(*range(dim)), stencil_offsets(shape, dim)
+    size, stored, real = int(real[1:]) // 8, getattr(sn, real), sn.f64 if real == "f64" else sn.f32
+    axes, around = sn.axes(*range(dim)), stencil_offsets(shape, dim)
     middle = 2048 if dim == 3 else 2**17
-    a, b = sn.field(real), sn.field(real)
+    a, b = _field(sn, stored, background), _field(sn, stored, background)
     if root == "hash":
         block = sn.root.hash(axes)
     else:
@@ -130,7 +136,7 @@ def stencil(
     fill()
     cells = 2 * int(totals()[1])
     answers = lambda: dict(zip(("energy", "active"), totals(), strict=True))  # noqa: E731
-    return Workload(step, answers, cells * (len(around) + 2), cells * (8 if real is sn.f32 else 16))
+    return Workload(step, answers, cells * (len(around) + 2), cells * 2 * size)
 
 
 def _cube(side, per_cell, dx, ordered, corner=16):

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from snodes.algorithms.bits import ones
 from snodes.checkpoints import naming
 from snodes.checkpoints.container import Array, Container, Index, PathLike
 from snodes.errors import ArgumentError
@@ -26,6 +25,7 @@ from snodes.layout.domains import Cells
 from snodes.layout.level import Level
 from snodes.layout.packing import carrier, exact
 from snodes.layout.storage import Place
+from snodes.parallel.bits import ones
 from snodes.runtime.interrupts import uninterrupted
 from snodes.runtime.ndarray import Ndarray
 from snodes.runtime.session import LOCK, sync

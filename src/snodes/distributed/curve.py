@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from snodes.algorithms.bits import morton_share
 from snodes.distributed.network import Network
 from snodes.ir.nodes import Parameter
 from snodes.ir.statements import parameter
 from snodes.ir.types import i64
 from snodes.ir.values import Value, cast, maximum, minimum, value
+from snodes.parallel.bits import morton_share
 from snodes.runtime.session import session
 
 Array = NDArray[Any]

@@ -11,7 +11,6 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from snodes.algorithms.bits import ones
 from snodes.frontend.arrays import ArrayView
 from snodes.frontend.assignment import load
 from snodes.frontend.compound import MatrixType
@@ -25,6 +24,7 @@ from snodes.layout.level import Level, Pool
 from snodes.layout.packing import carrier, exact, write_all, write_backgrounds
 from snodes.layout.storage import Place
 from snodes.layout.walk import Walker
+from snodes.parallel.bits import ones
 from snodes.runtime.arguments import NdarrayType
 from snodes.runtime.compiled import Routines
 from snodes.runtime.pools import live_blocks

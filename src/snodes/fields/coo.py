@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from snodes.algorithms.sorting import exchange_rows, network_masks
 from snodes.errors import ArgumentError, OutOfMemoryError, OutOfRangeError
 from snodes.fields.elements import Elements
 from snodes.fields.transfer import Array, by_member, cleaned_members, element_shape, is_active, limits
@@ -19,6 +18,7 @@ from snodes.frontend.references import Local
 from snodes.ir.statements import when
 from snodes.ir.types import i32, i64
 from snodes.ir.values import Value, constant, value
+from snodes.parallel.sorting import exchange_rows, network_masks
 from snodes.runtime.arguments import NdarrayType
 from snodes.runtime.ndarray import Ndarray, clean
 from snodes.runtime.session import LOCK, session

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
-from snodes.algorithms import morphology
 from snodes.errors import ArgumentError, KernelTypeError, LayoutError
 from snodes.frontend.loops import Iteration
 from snodes.frontend.references import Local
@@ -16,6 +15,7 @@ from snodes.ir.types import i32, i64
 from snodes.ir.values import Value, constant
 from snodes.layout.domains import Cells
 from snodes.layout.level import Level
+from snodes.parallel import morphology
 from snodes.runtime.compiled import Routines
 from snodes.runtime.session import LOCK, session
 from snodes.runtime.trees import Tree

@@ -10,8 +10,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from snodes.algorithms.bits import morton_share
-from snodes.algorithms.sorting import scan
 from snodes.ir.builder import Builder
 from snodes.ir.optimisations import applies
 from snodes.ir.statements import Pointer, int32, serial
@@ -20,6 +18,8 @@ from snodes.ir.values import Value, cast, minimum, select
 from snodes.layout.domains import IndexBox
 from snodes.layout.level import Pool
 from snodes.layout.pool import ORDERED, TALLY
+from snodes.parallel.bits import morton_share
+from snodes.parallel.sorting import scan
 from snodes.passes.pipeline import plan_kernel
 from snodes.runtime.forecast import Forecast
 from snodes.runtime.program import Machine, Program

@@ -11,7 +11,6 @@ from functools import partial
 
 import numpy as np
 
-from snodes.algorithms.sorting import scan
 from snodes.errors import OutOfMemoryError
 from snodes.fields import topology
 from snodes.frontend.context import report
@@ -26,6 +25,7 @@ from snodes.layout.kinds.hash import Hash
 from snodes.layout.status import Message, Workspace
 from snodes.layout.storage import Place, SharedCell
 from snodes.layout.walk import Walker, shifted
+from snodes.parallel.sorting import scan
 from snodes.runtime.session import session
 from snodes.runtime.trees import Tree, release_buffers, when_dropped
 

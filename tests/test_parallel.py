@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import snodes as sn
-from snodes.algorithms.bits import morton_share, ones
 from snodes.fields import coo
+from snodes.parallel.bits import morton_share, ones
 
 
 @pytest.mark.parametrize(("dimensions", "bits"), [(1, 24), (2, 31), (3, 8), (3, 20), (5, 5), (8, 7)])

@@ -1,20 +1,28 @@
 """Every exception that snodes raises, and the source positions that they quote."""
 
+import functools
 import linecache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 _NOT_OFFERED = {
-    "autodiff": "ad Tape grad dual lazy_grad lazy_dual stop_grad",
+    "autodiff": "ad Tape grad dual lazy_grad lazy_dual stop_grad needs_grad",
     "meshes": "Mesh MeshInstance mesh_local mesh_patch_idx",
     "sparse matrices": "linalg sparse_matrix_builder",
-    "windows": "GUI ui tools hex_to_rgb rgb_to_hex",
-    "textures": "Texture texture rw_texture Format",
-    "ahead-of-time modules": "aot ArgPack argpack",
-    "graphics back ends": "vulkan metal opengl gles dx11 dx12",
+    "textures": "Texture texture rw_texture texture_type Format",
+    "ahead-of-time modules": "aot DeviceCapability extension",
     "access to threads and addresses": "simt global_thread_idx get_addr",
-    "functions that are not inlined": "real_func experimental ref",
-    "copies to and from frameworks (use DLPack or `from_numpy`)": "to_torch from_torch to_paddle from_paddle",
-    "these helpers": "algorithms frexp set_logging_level is_logging_effective TRACE DEBUG INFO WARN ERROR",
+    "copies to and from Paddle (use DLPack or `from_numpy`)": "to_paddle from_paddle",
+    "hardware counters": """CuptiMetric collect_kernel_profiler_metrics get_predefined_cupti_metrics
+        set_kernel_profiler_metrics set_kernel_profiler_toolkit kernel_metrics""",
+    "this part of the profiler (`print_kernel_profiler_info` has the compile times)": """scoped_profiler
+        print_scoped_profiler_info clear_scoped_profiler_info kernel_profiler memory_profiler""",
+    "Taichi's internals": """acc_dimensions arr bit_struct_type_builder bounds check_matched diagnose
+        dimensions fields from_kernel_struct_ret from_taichi_object get_ptr get_type grouped host_accessor
+        host_accessors impl layout ptr ptr_removed set_argpack_struct_args set_kernel_struct_args tensor_type
+        vars canvas cook_image core get_bool_environ img key_pressed print_header sanity_check
+        is_host_access corresponding_numpy_types ply_supported_types type_map face_indices face_channels
+        face_data face_data_type num_face_channels vertex_channels vertex_data vertex_data_type
+        num_vertex_channels""",
 }
 
 
@@ -46,6 +54,27 @@ class Span(NamedTuple):
 
 class SnodesError(Exception):
     """The base of every exception that snodes raises."""
+
+    def _also(self, *kinds: type[Exception]) -> Self:
+        """The same error, for handlers of these classes too. Taichi raises them for this mistake."""
+        error: Self = _blended(type(self), kinds, self.args)
+        return error
+
+
+@functools.cache
+def _blend(kind: type, others: tuple[type, ...]) -> type:
+    def reduce(error: Exception) -> tuple[Any, ...]:
+        return _blended, (kind, others, error.args), vars(error)
+
+    return type(kind.__name__, (kind, *others), {"__module__": kind.__module__, "__reduce__": reduce})
+
+
+def _blended(kind: type, others: tuple[type, ...], args: tuple[Any, ...]) -> Any:
+    return _blend(kind, tuple(each for each in others if not issubclass(kind, each)))(*args)
+
+
+class RunError(SnodesError, RuntimeError):
+    """Something went wrong while a kernel ran, or while data moved."""
 
 
 class CompilationError(SnodesError):
@@ -79,7 +108,7 @@ class KernelIndexError(CompilationError, IndexError):
     """The wrong number of indices, or a constant index outside a vector or a matrix."""
 
 
-class LayoutError(CompilationError, ValueError, RuntimeError):
+class LayoutError(CompilationError, RunError, ValueError):
     """A bad declaration, or the use of a field that is unplaced or destroyed."""
 
 
@@ -95,8 +124,13 @@ class NotOfferedError(CompilationError, NotImplementedError, AttributeError):
         return AttributeError(f"{owner} has no attribute {name!r}")
 
 
-class RunError(SnodesError, RuntimeError):
-    """Something went wrong while a kernel ran, or while data moved."""
+class Withholding:
+    """A class that has only some of the attributes that Taichi's has, and says so."""
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            raise NotOfferedError.for_name(f"this `{type(self).__name__}`", name)
 
 
 class ArgumentError(RunError, TypeError, ValueError):
@@ -135,7 +169,5 @@ class MissingExtraError(SnodesError, ImportError):
     """An optional dependency is not installed."""
 
     def __init__(self, package: str, extra: str) -> None:
-        super().__init__(
-            f"{package} is not installed. Run `pip install {package}`, "
-            f'or `pip install ".[{extra}]"` in a clone of snodes.'
-        )
+        other = f', or `pip install ".[{extra}]"` in a clone of snodes' * bool(extra)
+        super().__init__(f"{package} is not installed. Run `pip install {package}`{other}.")

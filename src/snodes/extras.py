@@ -6,8 +6,8 @@ from typing import Any
 from snodes.errors import MissingExtraError
 
 
-def optional(module: str, package: str) -> Any:
+def optional(module: str, package: str, extra: str = "examples") -> Any:
     try:
         return importlib.import_module(module)
     except ImportError:
-        raise MissingExtraError(package, "examples") from None
+        raise MissingExtraError(package, extra) from None

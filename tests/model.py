@@ -60,7 +60,7 @@ class Node:
         for node in self.below():
 
             def stays(each, node=node):
-                return (each[:-1] if self.kind == "dynamic" else node.up(each, self)) != cell
+                return node.up(each, self)[: len(cell)] != cell
 
             node.active = set(filter(stays, node.active))
             node.lengths = {prefix: n for prefix, n in node.lengths.items() if stays((*prefix, 0))}
@@ -131,6 +131,8 @@ class Field:
     def pop(self, prefix):
         self.node.lengths[prefix] -= 1
         last = (*prefix, self.node.lengths[prefix])
-        return [field.values.pop(last, field.background) for field in self.node.fields][
-            self.node.fields.index(self)
-        ]
+        item = self.read(last)
+        for node in self.node.below():
+            for field in node.fields:
+                field.values = {at: x for at, x in field.values.items() if node.up(at, self.node) != last}
+        return item

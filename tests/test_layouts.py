@@ -145,7 +145,7 @@ BAD_DECLARATIONS = {
     "same axis twice": lambda: sn.root.dense(sn.axes(0, 0), 2),
     "numbered from 0 to 7": lambda: sn.axes(8),
     "comes after": lambda: sn.root.dense(sn.j, 2).dynamic(sn.i, 4),
-    "holds only fields": lambda: sn.root.dynamic(sn.i, 4).dense(sn.j, 2),
+    "can hold dense nodes": lambda: sn.root.dynamic(sn.i, 4).pointer(sn.j, 2),
     "exactly one axis": lambda: sn.root.dynamic(sn.ij, 4),
     "only under the root": lambda: sn.root.dense(sn.i, 2).hash(sn.j),
     "only once": lambda: sn.root.dense(sn.i, 2).place(sn.field(sn.i32, shape=2)),
@@ -231,7 +231,7 @@ def test_dropping_the_last_reference_frees_a_tree_that_kernels_have_seen():
 
 
 @pytest.mark.parametrize(
-    "use", [lambda: sn.ad, lambda: sn.GUI, lambda: sn.types.texture, lambda: sn.root.lazy_grad]
+    "use", [lambda: sn.ad, lambda: sn.Texture, lambda: sn.types.texture, lambda: sn.root.lazy_grad]
 )
 def test_what_is_not_offered_says_so(use):
     with pytest.raises(sn.NotOfferedError, match="does not offer"):

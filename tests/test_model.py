@@ -36,7 +36,10 @@ def grow(rng, ours, theirs, twins, depth):
             "dynamic" if depth else "hash",
             "dynamic"[: 7 * rng.randrange(2)],
         ]
-        kind = rng.choice([each for each in kinds if each])
+        is_in_list = any(each.kind == "dynamic" for each in theirs.path())
+        kind = rng.choice(
+            ["dense", "dense", "quant_array"] if is_in_list else [each for each in kinds if each]
+        )
         most = 7 if theirs.volume() < 30 else 3 if theirs.volume() < 300 else 2
         sizes = {axis: rng.randint(1, most) for axis in rng.sample(range(3), rng.choice([1, 1, 2, 2, 3]))}
         if kind == "dynamic":
@@ -51,7 +54,8 @@ def grow(rng, ours, theirs, twins, depth):
             child = getattr(ours, kind)(sn.axes(*sizes), list(sizes.values()))
         node = model.Node(kind.replace("quant_array", "dense"), sizes, theirs)
         twins[node] = child
-        is_leaf = kind in ("dynamic", "quant_array") or node.volume() > 1500 or rng.random() < 0.25 * depth
+        is_leaf = kind == "quant_array" or (kind == "dynamic" and rng.random() < 0.5)
+        is_leaf = is_leaf or node.volume() > 1500 or rng.random() < 0.25 * depth
         word = sn.BitpackedFields(32) if kind == "quant_array" or rng.random() < 0.25 else None
         offset = None
         for _ in range(rng.choice([1, 1, 2]) if is_leaf else rng.random() < 0.2):

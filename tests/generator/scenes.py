@@ -35,6 +35,10 @@ class Node:
         return any(node.kind != "dense" for node in self.path)
 
     @property
+    def is_in_list(self):
+        return any(node.kind == "dynamic" for node in self.path)
+
+    @property
     def shape(self):
         return [math.prod(sizes) for sizes in zip(*(node.sizes for node in self.path), strict=True)]
 
@@ -133,7 +137,7 @@ class Builder:
     def pack(self, node, offset):
         """Fields in one word, which may be that of a `quant_array` of two cells."""
         rng, lines, taken = self.rng, self.scene.lines, 0
-        cells = 2 if node.kind != "dynamic" and rng.random() < 0.3 else 1
+        cells = 2 if rng.random() < 0.3 else 1
         chosen = []
         for _ in range(rng.choice([1, 2, 3, 4])):
             dtype, width = rng.choice(list(BITS)), rng.choice([0, 0, 0, 2, 3])
@@ -164,7 +168,11 @@ class Builder:
             kind = self.rng.choice(["dense", "pointer", "bitmasked"])
             above = self.node(kind, None, [extent] * (rank - 1) + [1], range(rank - 1))
         sizes = [1] * (rank - 1) + [extent + self.rng.randrange(20)]
-        self.place(self.node("dynamic", above, sizes, [rank - 1]), [0] * rank)
+        if self.rng.random() < 0.7:
+            return self.place(self.node("dynamic", above, sizes, [rank - 1]), [0] * rank)
+        within = [self.rng.choice([1, 2]) for _ in range(rank - 1)] + [self.rng.choice([2, 3, 4])]
+        items = self.node("dynamic", above, [*sizes[:-1], -(-sizes[-1] // within[-1])], [rank - 1])
+        self.place(self.node("dense", items, within), [0] * rank)
 
     def tree(self):
         rng, rank = self.rng, self.scene.rank
@@ -210,7 +218,7 @@ class Builder:
 
     def members(self):
         rng, scene = self.rng, self.scene
-        if not (grids := [x for x in scene.fields if len(x.node.path) > 1 and x.node.kind != "dynamic"]):
+        if not (grids := [x for x in scene.fields if len(x.node.path) > 1 and not x.node.is_in_list]):
             return
         grid, scene.listed, rank = rng.choice(grids), True, scene.rank
         above, axes = grid.node.parent, f"sn.axes(*range({rank}))"

@@ -29,7 +29,7 @@ def check(curve: Curve, fields: Sequence[Any]) -> None:
     for field in fields:
         if not isinstance(field, Field) or len(field._places()[0].shift) != curve.dimensions:
             raise ArgumentError(f"expected a field with {curve.dimensions} indices, not {field!r}")
-        if any(not place.level.starts_node for place in field._places()):
+        if any(place.level.keeper for place in field._places()):
             raise ArgumentError("lists cannot be shared between ranks; use `migrate` for particles")
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from snodes.errors import LayoutError
+from snodes.errors import LayoutError, Withholding
 from snodes.layout.level import Level
 from snodes.layout.packing import Group, Member, check_room, place_alone, place_in_word, word_type
 from snodes.layout.storage import Place
@@ -32,7 +32,7 @@ def _members(fields: Sequence[Placeable]) -> list[Member]:
     return [Member(x.name, x.dtype, x.background) for each in fields for x in each._components]
 
 
-class BitpackedFields:
+class BitpackedFields(Withholding):
     """One word of `max_num_bits` bits in each cell. `place` fields in it, and then place it in a node."""
 
     def __init__(self, max_num_bits: int) -> None:

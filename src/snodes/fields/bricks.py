@@ -163,7 +163,7 @@ class Packer:
         self.extents = _extents(blocks, may_overhang=not (within or self._is_pooled))
         self._a_block = [-(-size // n) for (size, _), n in zip(pairs, self.extents, strict=True)]
         self._has_gaps = (
-            not level.starts_node
+            level.keeper is not None
             or any(each.sparse for each in cells.inner)
             or any(size % n for (size, _), n in zip(pairs, self.extents, strict=True))
         )

@@ -61,7 +61,7 @@ class Marks:
     @contextmanager
     def empty(self, doing: str) -> Iterator[Level]:
         level = self.level
-        if not level.starts_node or not any(each.sparse for each in level.path):
+        if level.keeper or not any(each.sparse for each in level.path):
             raise LayoutError(f"`{doing}` needs a pointer, bitmasked or hash node, or a dense one below one")
         level.layout.use()
         if self._mirror is None:

@@ -51,7 +51,7 @@ class NodeAction(ActionBase):
         """Walks without activating, to a cell that must be in range."""
         yield (found := walker.find(self.level, self.level_coordinates(operands)))
         with when(~found.in_range):
-            walker.reporter.report(out_of_range(self.level, operands, self.shift), operands)
+            walker.reporter.report(out_of_range(self.level, operands, self.shift).of_stray_write(), operands)
 
 
 class IsActive(NodeAction):

@@ -99,7 +99,7 @@ class Cells(Domain):
     @property
     def come_together(self) -> bool:
         """Whether activating one cell of a block activates them all."""
-        return self.level.starts_node and not any(each.sparse for each in self.inner)
+        return not self.level.keeper and not any(each.sparse for each in self.inner)
 
     def origin(self, slot: Value, where: Scalar = True, unchanging: bool = True) -> Coordinates:
         """The coordinates of a block's first cell."""
@@ -131,7 +131,8 @@ class Cells(Domain):
             cell = level.cell(cell + level.offset, position)
         for depth, level in enumerate(self.level.path):
             if not level.implied_by_blocks:
-                step = self.level.steps(visit.origin)[depth]._replace(goal=visit.coordinates)
+                goal = self.level.steps(visit.coordinates)[depth].goal
+                step = self.level.steps(visit.origin)[depth]._replace(goal=goal)
                 found = walker.find(level, step.coordinates, unchanging=True)
                 active &= level.lookup(found.container, step, walker.loader(level, found.in_range, True))
                 active &= self.level.contains(visit.coordinates)

@@ -32,7 +32,7 @@ class Step(NamedTuple):
     coordinates: Coordinates
     """Of that cell, in the level's own shape."""
     goal: Coordinates
-    """Where the whole walk is going."""
+    """Where the walk is going, as far as the last level of this one's node."""
 
 
 class Occupant(Protocol):
@@ -136,6 +136,11 @@ class Level:
         return self.head is self
 
     @property
+    def keeper(self) -> Level | None:
+        """The head of the node, such as a list, whose parts hold these cells."""
+        return next((each.head for each in self.path if not each.starts_node), None)
+
+    @property
     def node_sizes(self) -> dict[int, int]:
         """The sizes that the user gave the node that starts with this level."""
         return self.sizes
@@ -181,6 +186,7 @@ class Level:
         for level in reversed(self.path):
             assert level.parent is not None
             position = constant(i32 if level.count <= MOST_CELLS else i64, 0)
+            goal = coordinates if level is level.head.last else goal
             above = {axis: coordinates[axis] for axis in level.parent.axes}
             for axis, size in level.sizes.items():
                 digit = coordinates[axis]

@@ -14,7 +14,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from snodes.errors import KernelTypeError, RunError, Span
 from snodes.ir.builder import current
@@ -24,8 +24,8 @@ from snodes.ir.types import DType, f64, i32, i64, u64
 from snodes.ir.values import Scalar, Value, bit_cast, cast, constant
 from snodes.layout.buffers import Buffer, round_up
 
-HALT, CLOCK_BASE, DRAW_BASE, ATTENTION, WANTING, ERROR, WARNING, WARNING_VALUE, ERROR_VALUES = range(9)
-MOST_ERROR_VALUES = 63
+HALT, CLOCK_BASE, DRAW_BASE, ATTENTION, WANTING, ERROR, WARNING, WARNING_VALUES = range(8)
+ERROR_VALUES, MOST_ERROR_VALUES = WARNING_VALUES + 16, 63
 STATUS_WORDS = round_up(ERROR_VALUES + MOST_ERROR_VALUES, 2)
 """Even, so that the shared cells are aligned for wide accesses."""
 FIRST_CELL, SHARED_BYTES = 16, 1 << 16
@@ -46,12 +46,15 @@ class Hole(NamedTuple):
 
 @dataclass(frozen=True)
 class Message(MessageBase):
-    """Text to print, or with `error` to raise. One that `warns` has one value."""
+    """Text to print, or with `error` to raise. One that `warns` has at most 16 values."""
 
     parts: tuple[str | Hole, ...]
     error: type[RunError] | None = None
     span: Span | None = None
     warns: bool = False
+
+    forgives_strays: ClassVar[bool] = False
+    """Whether a write outside a field or an array, which is dropped either way, only warns."""
 
     def __repr__(self) -> str:
         return repr("".join(part if isinstance(part, str) else "{}" for part in self.parts))
@@ -64,6 +67,11 @@ class Message(MessageBase):
     def at_index(cls, error: type[RunError], before: str, index: Sequence[Value], after: str = "") -> Message:
         holes = [part for x in index for part in (", ", Hole(x.dtype))][1:]
         return cls((before, "[", *holes, "]", after), error)
+
+    def of_stray_write(self) -> Message:
+        if not self.forgives_strays:
+            return self
+        return Message((*self.parts, ", so nothing was written there"), warns=True)
 
 
 def word(which: int) -> Pointer:
@@ -125,9 +133,10 @@ def record_error(number: Value, words: Sequence[Value]) -> None:
             word(ERROR_VALUES + position).store(encode(x))
 
 
-def _record_warning(number: Value, words: Sequence[Value]) -> None:
+def record_warning(number: Value, words: Sequence[Value]) -> None:
     with when(_is_first(WARNING, number)):
-        word(WARNING_VALUE).store(words[0])
+        for position, x in enumerate(words[: ERROR_VALUES - WARNING_VALUES]):
+            word(WARNING_VALUES + position).store(encode(x))
         _raise_flag(ATTENTION)
 
 
@@ -152,7 +161,7 @@ class Reporter:
     def report(self, message: Message, values: Sequence[Value]) -> None:
         if message.error and len(values) > MOST_ERROR_VALUES:
             raise KernelTypeError(f"an error message can show at most {MOST_ERROR_VALUES} values")
-        record = record_error if message.error else _record_warning if message.warns else _record_line
+        record = record_error if message.error else record_warning if message.warns else _record_line
         if (key := (record, len(values))) not in self._functions:
             self._functions[key] = outline([i32] + [i64] * len(values), lambda n, *words: record(n, words))
         call(self._functions[key], self.number(message), *map(encode, values))

@@ -278,7 +278,8 @@ class Column(Storage):
 
         def check() -> None:
             with when(~inside):
-                walker.reporter.report(*self.outside(indices))
+                message, values = self.outside(indices)
+                walker.reporter.report(message.of_stray_write(), values)
 
         current().once(("checked", inside.op), check)
         return address, inside

@@ -15,7 +15,7 @@ from snodes.ir.types import UNSIGNED, i32
 from snodes.ir.values import Scalar, Value, constant, maximum, select, value
 from snodes.layout.level import Level, Load, Pool, Step
 from snodes.layout.pool import Coordinates
-from snodes.layout.status import Message, Reporter, record_error
+from snodes.layout.status import Message, Reporter, record_error, record_warning
 
 
 class Found(NamedTuple):
@@ -149,7 +149,7 @@ class Walker:
                 each in self.passive for each in level.path
             ):
                 with when(~found.in_range):
-                    self.reporter.report(out_of_range(level, indices, shift), indices)
+                    self.reporter.report(out_of_range(level, indices, shift).of_stray_write(), indices)
                 return found.cell, found.active, found.slot
             slot = Variable(found.slot)
             is_stale = isinstance(level.region, Pool) and current().precedes_groups(found.slot.op)
@@ -158,7 +158,7 @@ class Walker:
                     found = self.find(level, goal, False, trusted)
                     slot.set(found.slot)
                 with when(~found.active & ~self._mark(level, goal, found, is_stale, trusted)):
-                    is_item = not level.starts_node and (shrinking or level.head not in trusted)
+                    is_item = level.keeper is not None and (shrinking or level.keeper not in trusted)
                     slot.set(self.activate(level, indices, shift, is_item))
             if not shrinking:
                 self.something_changed()
@@ -206,7 +206,10 @@ class Walker:
             in_range = level.contains(goal)
             with when(in_range):
                 slot.set(activate_steps(level.path[0].home.block(0), level.steps(goal)))
-            with when(slot < 0):
+            if Message.forgives_strays:
+                with when(~in_range):
+                    record_warning(outside, indices)
+            with when((slot < 0) & (in_range | (not Message.forgives_strays))):
                 record_error(select(in_range, no_room, outside), indices)
             return slot.get()
 
@@ -217,7 +220,7 @@ class Walker:
             self.activations[self._slow_paths[key]] = activation
         advice = f" of a {level.head.kind} node; free some, raise `memory_limit`, or reserve with `capacity=`"
         errors = (
-            out_of_range(level, indices, shift),
+            out_of_range(level, indices, shift).of_stray_write(),
             Message.at_index(OutOfMemoryError, "no memory for ", indices, advice),
         )
         return call(self._slow_paths[key], *map(self.reporter.number, errors), *indices)

@@ -37,9 +37,10 @@ def _ancestor(level: Level, below: Level, cell: Sequence[Value]) -> list[Value]:
 def prune(level: Level, marks: Level) -> None:
     """Deactivates the cells below which every field has its background."""
     for below in level.below():
-        if below.places:
+        is_items = not below.starts_node and below is below.head.last
+        if below.places or is_items:
             with Cells(below).parallel() as cell:
-                holds = value(not below.starts_node)  # A list with items has a length.
+                holds = value(is_items)  # A list with items has a length.
                 for place in places_in(below):
                     x = place.read([at + int32(by) for at, by in zip(cell, place.shift, strict=True)])
                     holds |= ~place.is_background(x)

@@ -167,7 +167,7 @@ def _paths(block: Block, above: Path = ()) -> Iterator[tuple[Op, Path]]:
 def _is_legal(op: Op, effects: Effects, passive: Collection[Level]) -> bool:
     level = place_of(op).level
     cells = Cells(level)
-    if not (isinstance(level.region, Pool) and cells.inner and level.starts_node):
+    if not (isinstance(level.region, Pool) and cells.inner and not level.keeper):
         return False
     margins = zip(level.bounds.values(), cells.extents.values(), strict=True)
     if any(x.type is not i32 for x in indices_of(op)) or any(

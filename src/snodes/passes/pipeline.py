@@ -112,6 +112,8 @@ def _finish(
     return replace(
         launch,
         takes=MappingProxyType(find_demand(task.body, activations, unlinked)),
-        extends=tuple(dict.fromkeys(each.level.head for each in activations.values() if each.fills_gap)),
+        extends=tuple(
+            dict.fromkeys(x.level.keeper for x in activations.values() if x.fills_gap and x.level.keeper)
+        ),
         visits=region if isinstance(region, Pool) and region.order in launch.uses else None,
     )

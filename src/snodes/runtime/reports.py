@@ -92,7 +92,7 @@ class Reports:
         if (number := words.item(status.WARNING)) and number not in self._warned:
             self._warned.add(number)
             kernel, message = self._messages[number - 1]
-            text = f"in {kernel}: {_render(message, iter(words[status.WARNING_VALUE :]))}"
+            text = f"in {kernel}: {_render(message, iter(words[status.WARNING_VALUES :]))}"
             file, line = (message.span.file, message.span.line) if message.span else (kernel, 0)
             warnings.warn_explicit(f"{text}, on line {line}", RuntimeWarning, file, line)
 

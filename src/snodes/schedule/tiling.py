@@ -104,7 +104,7 @@ class Tiler:
     def _guessed(self, op: Op) -> _Candidate | None:
         place, extents = place_of(op), tuple(self._cells.extents.values())
         is_direct = op.code == "read" and place.always_there
-        if not enabled("guesses") or is_direct or not place.level.starts_node or not place.shift:
+        if not enabled("guesses") or is_direct or place.level.keeper or not place.shift:
             return None
         if any(x.type is not i32 for x in op.args[: len(place.shift)]):
             return None

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from snodes.errors import LayoutError, OutOfRangeError
+from snodes.errors import KernelTypeError, LayoutError, OutOfRangeError
 from snodes.ir.statements import Pointer, Variable, fence, int32, leave, otherwise, serial, when
 from snodes.ir.types import i32
 from snodes.ir.values import Scalar, Value, maximum, minimum, value
@@ -33,7 +33,7 @@ class Dynamic(Level):
 
     kind = "dynamic"
     sparse = names_suspects = True
-    implied_by_blocks = takes_nodes = False
+    implied_by_blocks = False
 
     def __init__(self, layout: Lifetime, parent: Level, axis: int, most: int, chunk: int | None) -> None:
         if any(used >= axis for used in parent.axes):
@@ -136,7 +136,7 @@ def lists_holding(levels: Iterable[Level]) -> list[Dynamic]:
 
 def list_of(level: Level, doing: str) -> Dynamic:
     if not isinstance(level.head, Dynamic):
-        raise LayoutError(f"{doing} needs a dynamic node, not a {level.kind} one")
+        raise LayoutError(f"{doing} needs a dynamic node, not a {level.kind} one")._also(KernelTypeError)
     return level.head
 
 

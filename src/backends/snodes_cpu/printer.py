@@ -10,7 +10,20 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from snodes import host
-from snodes.ir.nodes import Block, Function, Op, Parameter, Task, cost, functions, parameters, used, walk
+from snodes.ir.nodes import (
+    Block,
+    Function,
+    Op,
+    Parameter,
+    Subroutine,
+    Task,
+    cost,
+    functions,
+    parameters,
+    subroutines,
+    used,
+    walk,
+)
 from snodes_cpu import memory
 from snodes_cpu.arithmetic import compute
 from snodes_cpu.atomics import atomic
@@ -28,13 +41,13 @@ _MOST_INLINE_GATHERS = 350
 
 def _start_module(
     body: Block, slots: Sequence[Parameter], declarations: dict[str, None]
-) -> tuple[list[str], dict[Function, str]]:
+) -> tuple[list[str], dict[object, str]]:
     """The texts that come first, and the symbol of each function that `body` calls."""
-    symbols = {each: f"@slow{n}" for n, each in enumerate(functions(body))}
+    symbols: dict[object, str] = {each: f"@slow{n}" for n, each in enumerate(functions(body))}
     texts = [f"@zeros = internal constant [{memory.SPARE_BYTES} x i8] zeroinitializer, align 64"]
-    for function, symbol in symbols.items():
+    for function in functions(body):
         printer = _Printer(function.body, 1, slots, symbols, declarations)
-        texts.append(printer.function(function, symbol, "internal {} noinline"))
+        texts.append(printer.function(function, symbols[function], "internal {} noinline"))
     return texts, symbols
 
 
@@ -53,6 +66,11 @@ def print_module(tasks: Sequence[Task], slots: Sequence[Parameter]) -> str:
     texts, symbols = _start_module([op for task in tasks for op in task.body], slots, declarations)
     adders: dict[Adder, int] = {}
     for number, task in enumerate(tasks):
+        for each in subroutines(task.body):
+            if (each, task.team) not in symbols:
+                symbols[each, task.team] = f"@shared{len(symbols)}"
+                printer = _Printer(each.body, task.team, slots, symbols, declarations, each.arguments)
+                texts.append(printer.subroutine(each))
         printer = _Printer(task.body, task.team, slots, symbols, declarations)
         texts.append(printer.task(f"@task{number}"))
         adders |= dict.fromkeys(printer.adders.values(), task.team)
@@ -88,11 +106,12 @@ class _Printer:
         body: Block,
         width: int,
         slots: Sequence[Parameter],
-        symbols: dict[Function, str],
+        symbols: dict[object, str],
         declarations: dict[str, None],
+        arguments: Sequence[Op] = (),
     ) -> None:
         self._body, self._symbols, self._used = body, symbols, used(body)
-        self._shapes = Uniformity(body, width)
+        self._shapes = Uniformity(body, width, arguments)
         self._out = out = Writer(self._shapes, width, declarations)
         loads = sum(op.code == "load" and op.args[0] in self._shapes.varying for op in walk(body))
         out.shares_gathers = loads > _MOST_INLINE_GATHERS
@@ -125,6 +144,27 @@ class _Printer:
         out.do(f"ret {returns} {out.scalar(result) if result else ''}")
         formals = "".join(f", {scalar_type(each.type)} {out.names[each]}" for each in function.arguments)
         return out.text(heading.format(f"{returns} {symbol}(ptr %arguments{formals})"))
+
+    def _kind(self, op: Op) -> str:
+        """The type in which a value goes into a subroutine, or comes out."""
+        return vector_type(op.type, self._out.width) if self._out.width > 1 else scalar_type(op.type)
+
+    def _passed(self, op: Op) -> str:
+        return f"{self._kind(op)} {(self._out.vector if self._out.width > 1 else self._out.scalar)(op)}"
+
+    def _returned(self, subroutine: Subroutine) -> str:
+        return f"{{{', '.join(map(self._kind, subroutine.results))}}}"
+
+    def subroutine(self, subroutine: Subroutine) -> str:
+        out, kind, results = self._out, self._returned(subroutine), "poison"
+        out.names |= {argument: f"%a{n}" for n, argument in enumerate(subroutine.arguments)}
+        out.mask = "%mask" if out.width > 1 else None
+        self._block(self._body)
+        for number, result in enumerate(subroutine.results):
+            results = out.let(f"insertvalue {kind} {results}, {self._passed(result)}, {number}")
+        out.do(f"ret {kind} {results}")
+        formals = ", ".join([f"{out.mask_type} %mask", *map(self._passed, subroutine.arguments)])
+        return out.text(f"internal {kind} {self._symbols[subroutine, out.width]}({formals}) noinline")
 
     def task(self, symbol: str) -> str:
         out, mode = self._out, host.float_mode()
@@ -207,6 +247,15 @@ class _Printer:
                 out.names[op] = out.scalar(op.args[0])
             case "call":
                 self._call(op)
+            case "invoke":
+                actuals = ", ".join([f"{out.mask_type} {out.spelt(out.mask)}", *map(self._passed, op.args)])
+                symbol = self._symbols[op.attr, out.width]
+                out.names[op] = out.let(f"call {self._returned(op.subroutine)} {symbol}({actuals})")
+            case "result":
+                (call,) = op.args
+                out.names[op] = out.let(
+                    f"extractvalue {self._returned(call.subroutine)} {out.names[call]}, {op.attr}"
+                )
             case _:
                 out.names[op] = compute(out, op)
 

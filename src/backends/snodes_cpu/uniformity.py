@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from snodes.ir.nodes import Block, Op, walk
@@ -21,9 +21,9 @@ class Pattern(NamedTuple):
 class Uniformity:
     """A value is uniform (one scalar), patterned, or varying (a vector)."""
 
-    def __init__(self, body: Block, width: int) -> None:
+    def __init__(self, body: Block, width: int, arguments: Iterable[Op] = ()) -> None:
         self.patterns: dict[Op, Pattern] = {}
-        self.varying: set[Op] = set()
+        self.varying: set[Op] = set(arguments if width > 1 else ())
         self.divergent: set[Op] = set()
         """The ifs, loops and scopes whose bodies may run for only some of the lanes that reach them."""
         self.narrowing: set[Op] = set()
@@ -80,7 +80,7 @@ class Uniformity:
                 variable = op.args[0]
                 if not uniform or not self.divergent.isdisjoint(around[self._depths[variable] :]):
                     self.varying.add(variable)
-            case "atomic" | "cas":
+            case "atomic" | "cas" | "invoke":
                 self.varying.add(op)
             case "call":
                 if not uniform or op.function.result is None:  # A report is made once for each lane.

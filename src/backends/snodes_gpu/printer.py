@@ -14,12 +14,14 @@ from snodes.ir.nodes import (
     Function,
     Op,
     Parameter,
+    Subroutine,
     Task,
     alignment,
     functions,
     is_true,
     parameters,
     root,
+    subroutines,
     walk,
 )
 from snodes.ir.optimisations import applies
@@ -45,10 +47,11 @@ def print_module(tasks: Sequence[Task], slots: Sequence[Parameter]) -> str:
         resources.files(__package__).joinpath("prelude.hip").read_text(),
         f"struct Arguments {{\n{members}}};",
     ]
-    symbols = {
-        each: f"slow{n}" for n, each in enumerate(functions([op for task in tasks for op in task.body]))
-    }
-    texts += [_Printer(slots, symbols, 1).function(function) for function in symbols]
+    body = [op for task in tasks for op in task.body]
+    symbols: dict[object, str] = {each: f"slow{n}" for n, each in enumerate(functions(body))}
+    symbols |= {each: f"shared{n}" for n, each in enumerate(subroutines(body))}
+    texts += [_Printer(slots, symbols, 1).function(each) for each in functions(body)]
+    texts += [_Printer(slots, symbols, 1).subroutine(each) for each in subroutines(body)]
     texts += [_Printer(slots, symbols, task.team).task(task, f"task{n}") for n, task in enumerate(tasks)]
     return "\n\n".join(texts) + "\n"
 
@@ -84,7 +87,7 @@ def _worth_unrolling(body: Block) -> set[Op]:
 
 
 class _Printer:
-    def __init__(self, slots: Sequence[Parameter], symbols: dict[Function, str], team: int) -> None:
+    def __init__(self, slots: Sequence[Parameter], symbols: dict[object, str], team: int) -> None:
         self._symbols, self._team = symbols, team
         self._slots = {parameter: f"p{n}" for n, parameter in enumerate(slots)}
         self._names: dict[Op, str] = {}
@@ -100,6 +103,15 @@ class _Printer:
             self._block(function.body)
             if function.result:
                 self._line(f"return {self._name(function.result)};")
+        return "\n".join(self._lines)
+
+    def subroutine(self, subroutine: Subroutine) -> str:
+        symbol, results = self._symbols[subroutine], subroutine.results
+        self._line(f"struct {symbol}_ {{{''.join(f' {x.type} r{n};' for n, x in enumerate(results))} }};")
+        formals = ", ".join(f"{each.type} {self._name(each)}" for each in subroutine.arguments)
+        with self._braces(f"OUTLINE {symbol}_ {symbol}({formals})"):
+            self._block(subroutine.body)
+            self._line(f"return {{{', '.join(f'({x.type}){self._name(x)}' for x in results)}}};")
         return "\n".join(self._lines)
 
     def task(self, task: Task, symbol: str) -> str:
@@ -158,6 +170,8 @@ class _Printer:
             case "scratch":
                 name = self._name(op)
                 return f"__shared__ Pack<char, {op.attr}, 16> {name}_; pointer {name} = {name}_.at;"
+            case "invoke":
+                return f"auto {self._name(op)} = {self._symbols[op.attr]}({', '.join(args)});"
             case "call" if op.function.result is None:
                 return self._expression(op, args) + ";"
         return None
@@ -179,6 +193,8 @@ class _Printer:
                 return f"{args[0]} + {op.attr}"
             case "part":
                 return f"{args[0]}.at[{op.attr}]" if op.args[0].access.width > 1 else args[0]
+            case "result":
+                return f"{args[0]}.r{op.attr}"
             case "assumed":
                 return "true"
             case "any":

@@ -35,6 +35,7 @@ class Op:
     function: Function
     index: Index
     parameter: Parameter
+    subroutine: Subroutine
     update: Update
 
     __slots__ = (
@@ -122,6 +123,15 @@ class Function:
 
 
 @dataclass(eq=False)
+class Subroutine:
+    """A user's function that only computes, and is compiled once for all its calls."""
+
+    arguments: tuple[Op, ...]
+    body: Block
+    results: tuple[Op, ...]
+
+
+@dataclass(eq=False)
 class Task:
     """One launch. All of a task finishes before the next begins."""
 
@@ -187,7 +197,7 @@ class Form(NamedTuple):
 MACHINE_OPS = {
     "const": Form(0, attr=int | float),
     "param": Form(0, attr=Parameter),
-    "argument": Form(0),  # of a Function
+    "argument": Form(0),  # of a Function or a Subroutine
     "convert": Form(1),  # a float that is out of an integer's range gives an unspecified value
     "saturate": Form(1),  # f32 to i32, as `values.cast` defines it; one instruction on some machines
     "bitcast": Form(1),
@@ -217,6 +227,8 @@ MACHINE_OPS = {
     "fence": Form(0, effect=True),  # other threads see this one's earlier stores before its next atomic
     "any": Form(1),  # in a Function: whether the condition holds on any thread in lockstep with this one
     "call": Form(None, effect=True, attr=Function),
+    "invoke": Form(None, attr=Subroutine),  # never moved, since its loops may not end for other operands
+    "result": Form(1, attr=int),  # invoke; attr: which one
 }
 """With the intrinsics, all that a back end sees."""
 
@@ -286,6 +298,12 @@ def functions(block: Block) -> list[Function]:
     return list(dict.fromkeys(op.function for op in walk(block) if op.code == "call"))
 
 
+def subroutines(block: Block) -> list[Subroutine]:
+    """Each one after those that it invokes."""
+    own = dict.fromkeys(op.subroutine for op in walk(block) if op.code == "invoke")
+    return list(dict.fromkeys(each for one in own for each in (*subroutines(one.body), one)))
+
+
 def parameters(block: Block) -> list[Parameter]:
     """The parameters that `block` and the functions it calls read, in order of first use."""
     blocks = [block, *(function.body for function in functions(block))]
@@ -314,7 +332,7 @@ def cost(block: Block) -> int:
     """A rough count of the operations in one run of `block`, for sharing out work."""
     total = 0
     for op in block:
-        inner = sum(cost(each) for each in op.blocks)
+        inner = sum(map(cost, [op.subroutine.body] if op.code == "invoke" else op.blocks))
         if op.code in LOOPS:
             known = op.type.is_integer and op.high - op.low < 1 << 16
             inner *= max(op.high - op.low + 1, 1) if known else 256

@@ -2,18 +2,20 @@
 
 from collections.abc import Iterator
 
-from snodes.ir.nodes import Access, Block, Function, Op, Task, functions
+from snodes.ir.nodes import Access, Block, Function, Op, Subroutine, Task, functions, subroutines
 from snodes.ir.types import void
 
 
 def show(task: Task) -> str:
     printer = _Printer()
     lines = []
-    for function in functions(task.body):
+    called: list[Function | Subroutine] = [*functions(task.body), *subroutines(task.body)]
+    for function in called:
         lines.append(f"def {printer.name(function)}({', '.join(map(printer.name, function.arguments))}):")
         lines += printer.block(function.body, 1)
-        if function.result:
-            lines.append(f"    return {printer.name(function.result)}")
+        results = function.results if isinstance(function, Subroutine) else filter(None, [function.result])
+        if returned := ", ".join(map(printer.name, results)):
+            lines.append(f"    return {returned}")
     lines.append(f"task(team={task.team}):  # {task.name}")
     lines += [f"    # {note}" for note in task.notes]
     return "\n".join([*lines, *printer.block(task.body, 1)])
@@ -21,18 +23,19 @@ def show(task: Task) -> str:
 
 class _Printer:
     def __init__(self) -> None:
-        self._names: dict[Op | Function, str] = {}
+        self._names: dict[object, str] = {}
 
-    def name(self, thing: Op | Function) -> str:
+    def name(self, thing: Op | Function | Subroutine) -> str:
         if isinstance(thing, Op) and thing.code in ("const", "param"):
             return repr(thing.attr)
-        return self._names.setdefault(thing, f"{'v' if isinstance(thing, Op) else 'slow'}{len(self._names)}")
+        prefix = {Op: "v", Function: "slow", Subroutine: "shared"}[type(thing)]
+        return self._names.setdefault(thing, f"{prefix}{len(self._names)}")
 
     def _detail(self, attr: object) -> str:
         if isinstance(attr, Access):
             fields = zip(attr._fields, attr, Access(), strict=True)
             return ", ".join(f"{key}={it}" for key, it, usual in fields if it != usual)
-        if isinstance(attr, Op | Function):
+        if isinstance(attr, Op | Function | Subroutine):
             return self.name(attr)
         return "" if attr is None else repr(attr)
 
@@ -49,7 +52,7 @@ class _Printer:
             elif op.blocks:
                 yield f"{indent}with {op.code}({inside}) as {self.name(op)}:"
             else:
-                result = "" if op.type is void else f"{self.name(op)}: {op.type} = "
+                result = "" if op.type is void and op.code != "invoke" else f"{self.name(op)}: {op.type} = "
                 yield f"{indent}{result}{op.code}({inside})"
             for branch, inner in enumerate(op.blocks):
                 if branch and not inner:

@@ -102,6 +102,9 @@ class _Brain16(Half):
 f16 = _Binary16("f16", 11, np.dtype(np.float16))
 bf16 = _Brain16("bf16", 8, np.dtype([("bfloat16", np.uint16)]))
 """NumPy has no such type, so an array of its bits is marked by the name of their one member."""
+f16.__doc__ = "A float that is stored in 16 bits, with about 3 digits, up to 65,504."
+bf16.__doc__ = "A float that is stored in 16 bits, with about 2 digits and the range of `f32`."
+
 ARRAY_TYPES = (*SCALARS, f16, bf16)
 
 

@@ -31,6 +31,8 @@ class DType:
     def __repr__(self) -> str:
         return self.name
 
+    to_string = __repr__
+
     def __reduce__(self) -> str:
         return self.name
 
@@ -69,6 +71,10 @@ f32 = DType("f32", "float", 32, "f")
 f64 = DType("f64", "float", 64, "d")
 pointer = DType("pointer", "pointer", 64, "Q")
 void = DType("void", "pointer", 64, "Q")
+u1.__doc__ = "A bool."
+f32.__doc__, f64.__doc__ = "A float of 32 bits, with about 7 digits.", "A float of 64 bits, with about 16."
+for _each in (i8, i16, i32, i64, u8, u16, u32, u64):
+    _each.__doc__ = f"An integer of {_each.bits} bits, from {_each.low:,} to {_each.high:,}."
 
 SCALARS = (u1, i8, i16, i32, i64, u8, u16, u32, u64, f32, f64)
 UNSIGNED = {8: u8, 16: u16, 32: u32, 64: u64}

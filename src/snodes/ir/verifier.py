@@ -5,7 +5,17 @@ from types import NoneType
 from snodes.errors import SnodesError
 from snodes.ir.facts import broken_facts
 from snodes.ir.intrinsics import INTRINSICS, spelling
-from snodes.ir.nodes import FLOATING, FORMS, SOURCE_OPS, Block, Op, functions
+from snodes.ir.nodes import (
+    FLOATING,
+    FORMS,
+    SOURCE_OPS,
+    Block,
+    Function,
+    Op,
+    Subroutine,
+    functions,
+    subroutines,
+)
 from snodes.ir.types import pointer, u1
 
 _MEMORY = ("load", "store", "atomic", "cas")
@@ -19,7 +29,8 @@ class InvalidIR(SnodesError, AssertionError):
 def verify(body: Block, lowered: bool = False) -> None:
     """`lowered` adds the rules that a back end relies on."""
     _Verifier(lowered, set(), is_task=True).block(body, [])
-    for function in functions(body):
+    called: list[Function | Subroutine] = [*functions(body), *subroutines(body)]
+    for function in called:
         _Verifier(lowered, set(function.arguments), is_task=False).block(function.body, [])
     for op, problem in broken_facts(body) if lowered else ():
         raise _invalid(op, problem)

@@ -31,6 +31,8 @@ from snodes.layout.storage import Place, Storage
 def round_each_product(ops: Collection[Op]) -> None:
     """A compiler might fuse a product with a sum in the task alone, and so reach another cell."""
     for op in ops:
+        if op.code == "invoke":
+            round_each_product(list(walk(op.subroutine.body)))
         if op.code == "mul" and op.type.is_float:
             is_exact = op.args[1].code == "const" and abs(math.frexp(op.args[1].attr)[0]) == 0.5
             op.code = "mul" if is_exact else "rounded_mul"

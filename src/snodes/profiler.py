@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from snodes.errors import RunError
+from snodes.errors import NotOfferedError, RunError
 from snodes.fields.field import Field
 from snodes.layout.level import Level
 from snodes.layout.storage import Place, places_in
@@ -229,3 +229,7 @@ def print_memory_profiler_info() -> None:
                 fields = "the library's own" if tree.is_private else fields
                 rows.append([str(number), path_of(pool), fields, *(f"{x:,}" for x in numbers)])
     _print_table("Memory in use", ["tree", "node", "fields"], ["live blocks", "bytes", "bytes held"], rows)
+
+
+def __getattr__(name: str) -> object:
+    raise NotOfferedError.for_name("the module `snodes.profiler`", name)

@@ -154,6 +154,8 @@ class Loop:
             return self.read() if depth > 1 else self.read(self.near())
         if kind == 2:
             return self.pick(self.query(), f"table[{self.value(0)} % 40 - 4]")
+        if kind == 3 and self.chance(0.1):
+            return f"churn({self.value(depth - 1)}, sn.Vector([{self.value(0)}, 1]))[{self.pick(0, 1)}]"
         if kind == 3:
             return f"({self.value(depth - 1)} {self.pick('//', '%', '>>')} {self.pick(2, 3, 5, 8)})"
         return f"({self.value(depth - 1)} {self.pick('+', '-', '*', '^')} {self.value(depth - 1)})"

@@ -51,6 +51,15 @@ def is_near(q, cell):
         near &= -1 <= gap <= 1
     return near
 
+@sn.real_func
+def churn(seed: sn.i32, pair: sn.math.ivec2) -> sn.math.ivec2:
+    for _ in range(seed & 3):
+        for n in sn.static(range(12)):
+            pair = sn.Vector([pair[1] ^ seed >> n, (pair[0] * (K + n) + pair[1]) % 11])
+        if pair[1] == 3:
+            return -pair % 5
+    return pair % 7
+
 def move(step: int):
     for p in range(PARTICLES):
         if is_kept(p):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from typing import Any
 
-from snodes.errors import LayoutError, NotOfferedError
+from snodes.errors import KernelSyntaxError, LayoutError
 from snodes.fields.backgrounds import scalar_backgrounds
 from snodes.fields.field import Field
 from snodes.fields.nodes import Component, FieldsBuilder, SNode, axes
@@ -13,7 +13,7 @@ from snodes.frontend.compound import MatrixType, TupleType, as_type, leaves
 from snodes.frontend.declaring import Declaring, Makers
 from snodes.frontend.matrix import is_sequence
 from snodes.ir.builder import building
-from snodes.runtime.ndarray import Ndarray, sizes
+from snodes.runtime.ndarray import Ndarray, refuse_gradients, sizes
 
 
 class Layout(enum.Enum):
@@ -30,8 +30,9 @@ def field(
     name: str = "",
     offset: Any = None,
     needs_grad: bool = False,
-    *,
+    needs_dual: bool = False,
     layout: Layout = Layout.AOS,
+    *,
     background: Any = 0,
 ) -> Field:
     """A field. With `shape` it is dense, in a tree of its own; without, it waits to be placed.
@@ -42,19 +43,20 @@ def field(
     element = as_type(dtype)
     if building() or isinstance(element, TupleType):
         raise LayoutError("a field is declared in Python, and holds scalars, vectors, matrices or structs")
-    if needs_grad:
-        raise NotOfferedError("snodes does not offer autodiff, so `needs_grad` must be false")
+    refuse_gradients(needs_grad, needs_dual)
     label = f"the field {name!r}" if name else "field"
     scalars = zip(leaves(element), scalar_backgrounds(element, background), strict=True)
     result = Field(element, [Component(name or "field", *each) for each in scalars], label)
     if shape is None:
         if offset is not None or order is not None:
-            raise LayoutError("`offset` and `order` need a `shape`")
+            raise LayoutError("`offset` and `order` need a `shape`")._also(KernelSyntaxError)
         return result
     extents, tree = sizes(shape), FieldsBuilder()
     numbers = axes(*range(len(extents)))
     if order is not None and sorted(order) != sorted("ijklmnop"[: len(extents)]):
-        raise LayoutError(f"`order` must name each of the {len(extents)} axes once, which {order!r} does not")
+        raise LayoutError(
+            f"`order` must name each of the {len(extents)} axes once, which {order!r} does not"
+        )._also(KernelSyntaxError)
     if offset is not None and not is_sequence(offset):
         offset = [offset] * len(extents)
     for part in [result] if layout is Layout.AOS else map(result._leaf, range(len(result._components))):

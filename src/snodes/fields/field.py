@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from functools import cached_property, partial
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from snodes.errors import ArgumentError, KernelIndexError, KernelTypeError, LayoutError, NotOfferedError
+from snodes.extras import optional
 from snodes.fields import coo, copying, transfer
 from snodes.fields.access import Access, store
 from snodes.fields.activity import is_active
@@ -20,6 +21,7 @@ from snodes.frontend.arrays import flat_key
 from snodes.frontend.assignment import assign, scalars_of
 from snodes.frontend.compound import MatrixType, StructType, assemble, write_through
 from snodes.frontend.context import compilation
+from snodes.frontend.keywords import synonyms
 from snodes.frontend.matrix import KernelAttributeError
 from snodes.frontend.warn import warn
 from snodes.interop import views
@@ -37,8 +39,36 @@ def _frozen(key: Any) -> Any:
     return key if type(key) is int else tuple(python_indices(flat_key(key)))
 
 
+def _to_torch(field: Field, device: Any = None, keep_dims: bool = False) -> Any:
+    torch = optional("torch", "torch", "")
+    return transfer.by_member(field, lambda x: torch.from_numpy(x.to_numpy(keep_dims=keep_dims)).to(device))
+
+
+def _from_torch(field: Field, arr: Any = None, *, array_dict: Any = None) -> None:
+    def detached(x: Any) -> Any:
+        return {name: detached(each) for name, each in x.items()} if isinstance(x, dict) else x.detach()
+
+    field.from_numpy(detached(array_dict or arr))
+
+
+# A struct's member wins over any of these.
+_LIST_METHODS = ("append", "pop", "length", "deactivate")
+_METHODS: dict[str, Callable[..., Any]] = {"to_torch": _to_torch, "from_torch": _from_torch}
+_OF_STRUCTS: dict[str, Callable[[Field, StructType], Any]] = {
+    "keys": lambda _, kind: list(kind.members),
+    "field_dict": lambda x, kind: {name: x._part(n) for n, name in enumerate(kind.members)},
+    "get_member_field": lambda x, kind: lambda key: _OF_STRUCTS["field_dict"](x, kind)[key],
+    "struct_methods": lambda _, kind: kind.methods,
+    "name": lambda x, _: x._components[0].name,
+}
+
+
 class Field(Elements, Shared):
-    """An array whose layout is a tree of nodes. Inactive cells read its `background`; writing activates."""
+    """An array whose layout is a tree of nodes. Inactive cells read its `background`; writing activates.
+
+    `to_torch(device)` and `from_torch(tensor)` copy to and from PyTorch. A struct field has its members as
+    attributes, and their names as `keys`. A field that is one list has that list's methods.
+    """
 
     def __repr__(self) -> str:
         placed = all(each.node for each in self._components)
@@ -68,7 +98,17 @@ class Field(Elements, Shared):
             return len(kind.shape) if name == "ndim" else getattr(kind, name)
         if name == "background" and kind is not None:
             return assemble(kind, iter(self._backgrounds()))
+        if name in _LIST_METHODS and kind is not None and self._is_one_list():
+            return getattr(self[()], name)
+        if name in _METHODS:
+            return partial(_METHODS[name], self)
+        if isinstance(kind, StructType) and name in _OF_STRUCTS:
+            return _OF_STRUCTS[name](self, kind)
         raise NotOfferedError.for_name(f"a field of {kind}", name)
+
+    def _is_one_list(self) -> bool:
+        node = self._components[0].node
+        return node is not None and isinstance(head := node._level.head, Dynamic) and not head.axes
 
     def __setattr__(self, name: str, new: Any) -> None:
         if not name.startswith("_") and name not in self.__dict__:
@@ -128,7 +168,9 @@ class Field(Elements, Shared):
     def _key(self, key: Any) -> list[Any]:
         indices, rank = flat_key(key), len(self._places()[0].shift)
         if len(indices) != rank:
-            raise KernelIndexError(f"{self._name} takes {rank} indices, not {len(indices)}")
+            raise KernelIndexError(f"{self._name} takes {rank} indices, not {len(indices)}")._also(
+                AssertionError
+            )
         return indices
 
     @cached_property
@@ -170,7 +212,7 @@ class Field(Elements, Shared):
     def __iter__(self) -> Iterator[Any]:
         raise KernelTypeError(
             "only a kernel's plain `for` can loop over a field; from Python, use `to_coo()`"
-        )
+        )._also(NotImplementedError)
 
     def fill(self, val: Any) -> None:
         """Sets every active cell."""
@@ -187,10 +229,21 @@ class Field(Elements, Shared):
         """Takes the values of a field of the same shape."""
         transfer.copy(self, other)
 
-    def to_numpy(self, dtype: Any = None, *, lo: Any = None, hi: Any = None) -> Any:
-        """The dense box, or its part from `lo` up to `hi`. A struct field gives a dict of arrays."""
-        return transfer.by_member(self, lambda field: transfer.to_numpy(field, dtype, lo, hi))
+    def to_numpy(self, dtype: Any = None, *, lo: Any = None, hi: Any = None, keep_dims: bool = False) -> Any:
+        """The dense box, or its part from `lo` up to `hi`. A struct field gives a dict of arrays.
 
+        With `keep_dims`, a vector is a matrix of one column.
+        """
+        if isinstance(dtype, bool):  # Taichi's vector fields take it first.
+            dtype, keep_dims = None, dtype
+
+        def box(field: Elements) -> Any:
+            array = transfer.to_numpy(field, dtype, lo, hi)
+            return array[..., None] if keep_dims and len(transfer.element_shape(field)) == 1 else array
+
+        return transfer.by_member(self, box)
+
+    @synonyms(array_dict="arr")
     def from_numpy(self, arr: Any, *, lo: Any = None) -> None:
         """Stores every value, and activates where it is not the background. With `lo`, a box from there."""
         transfer.from_numpy(self, arr, lo)

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any
 
-from snodes.errors import ArgumentError, LayoutError, NotOfferedError
+from snodes.errors import ArgumentError, KernelSyntaxError, LayoutError, NotOfferedError
 from snodes.fields import copying, topology
 from snodes.fields.bitpacking import Placeable, make_places, placeables
 from snodes.fields.summary import summarise
+from snodes.frontend.keywords import synonyms
 from snodes.frontend.loops import Iterable
 from snodes.frontend.matrix import is_sequence
 from snodes.ir.builder import building
@@ -130,6 +131,8 @@ class SNode(Iterable):
         return self._level
 
     def _child(self, level: Level, last: Level | None = None, capacity: int | None = None) -> SNode:
+        if level.sparse and level.keeper:
+            raise LayoutError(f"the items of a list can hold dense nodes, but not a {level.kind} one")
         last = last or level
         pooled = [each for each in last.path[len(level.path) - 1 :] if each.pooled]
         if capacity is not None:
@@ -137,26 +140,30 @@ class SNode(Iterable):
         level.attach()
         return SNode(self._tree, last, self)
 
+    @synonyms(indices="axes")
     def dense(self, axes: Axes, dimensions: Any) -> SNode:
         """An array of cells, all of them active."""
         return self._child(Dense(self._tree.layout, self._open(), _sizes_by_axis(axes, dimensions)))
 
+    @synonyms(indices="axes")
     def pointer(self, axes: Axes, dimensions: Any, *, capacity: int | None = None) -> SNode:
         """An array of cells that take memory only while they are active. `capacity` reserves some ahead."""
         level = PointerLevel(self._tree.layout, self._open(), _sizes_by_axis(axes, dimensions))
         return self._child(level, capacity=capacity)
 
+    @synonyms(indices="axes")
     def bitmasked(self, axes: Axes, dimensions: Any) -> SNode:
         """An array of cells, each with a bit that says whether it is active."""
         return self._child(Bitmasked(self._tree.layout, self._open(), _sizes_by_axis(axes, dimensions)))
 
+    @synonyms(index="axis")
     def dynamic(
         self, axis: Axes, dimension: int, chunk_size: int | None = None, *, capacity: int | None = None
     ) -> SNode:
         """A list of up to `dimension` items. `chunk_size` is a hint, and `capacity` reserves chunks ahead."""
         by_axis = _sizes_by_axis(axis, dimension)
         if len(by_axis) != 1:
-            raise LayoutError("a dynamic node has exactly one axis")
+            raise LayoutError("a dynamic node has exactly one axis")._also(AssertionError)
         chunk = None if chunk_size is None else sizes(chunk_size)[0]
         level = Dynamic(self._tree.layout, self._open(), *by_axis.popitem(), chunk)
         return self._child(level, level.items, capacity)
@@ -167,6 +174,7 @@ class SNode(Iterable):
             raise LayoutError("a hash node needs at least one axis")
         return self._child(Hash(self._tree.layout, self._open(), numbers), capacity=capacity)
 
+    @synonyms(indices="axes")
     def quant_array(self, axes: Axes, dimensions: Any, max_num_bits: int) -> SNode:
         """An array of cells that all lie in one word of `max_num_bits` bits. It holds only fields."""
         by_axis, word = _sizes_by_axis(axes, dimensions), word_type(max_num_bits)
@@ -227,7 +235,9 @@ def _checked_offset(level: Level, offset: Any) -> tuple[int, ...]:
     except TypeError:
         raise LayoutError(f"an offset is made of integers, not {offset!r}") from None
     if len(shift) != len(level.axes):
-        raise LayoutError(f"an offset of {len(shift)} numbers does not fit {len(level.axes)} axes")
+        raise LayoutError(f"an offset of {len(shift)} numbers does not fit {len(level.axes)} axes")._also(
+            KernelSyntaxError
+        )
     for by, (low, high) in zip(shift, level.bounds.values(), strict=True):
         if not i32.low <= by <= i32.high or (low == 0 and by + high - 1 > i32.high):
             raise LayoutError(f"the offset {by} would take indices past 32 bits")
@@ -240,6 +250,21 @@ class FieldsBuilder(SNode):
     def __init__(self) -> None:
         tree = Tree()
         super().__init__(tree, tree.layout.root, None)
+
+    @property
+    def root(self) -> FieldsBuilder:
+        """The builder itself."""
+        return self
+
+    @property
+    def empty(self) -> bool:
+        """Whether it has no nodes yet."""
+        return not self._level.children
+
+    @property
+    def finalized(self) -> bool:
+        """Whether the tree is sealed."""
+        return self._tree.layout.sealed
 
     def finalize(self, raise_warning: bool = True) -> Tree:
         """Seals the tree and gives it memory, until the result's `destroy()`."""

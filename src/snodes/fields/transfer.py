@@ -24,7 +24,7 @@ from snodes.ir.types import i32, in_memory, u1
 from snodes.ir.values import Value, cast, value
 from snodes.layout.actions import Activate, IsActive
 from snodes.layout.domains import Cells
-from snodes.layout.kinds.dynamic import Dynamic, Truncate, lists_holding
+from snodes.layout.kinds.dynamic import Dynamic, Erase, Truncate, lists_holding
 from snodes.layout.packing import write_all, write_backgrounds
 from snodes.layout.storage import Place, fill_their_cells, places_in
 from snodes.runtime.arguments import NdarrayType
@@ -39,7 +39,7 @@ def _address(place: Place, indices: Sequence[int]) -> int | None:
     return None if offset is None else session().memory.address(place.level.home.data) + offset
 
 
-def by_member(field: Elements, function: Callable[[Elements], Any]) -> Any:
+def by_member(field: Elements, function: Callable[[Any], Any]) -> Any:
     if not isinstance(field._type, StructType):
         return function(field)
     return {name: by_member(field._part(n), function) for n, name in enumerate(field._type.members)}
@@ -60,7 +60,7 @@ def cleaned_members(field: Elements, arrays: Any) -> Iterator[tuple[Elements, Ar
     if names is None or set(names) != set(field._type.members):
         raise ArgumentError(
             f"a struct field takes a dict with an array for each of {list(field._type.members)}"
-        )
+        )._also(KeyError)
     for position, name in enumerate(field._type.members):
         yield from cleaned_members(field._part(position), arrays[name])
 
@@ -152,6 +152,8 @@ def _fitted(field: Elements, array: Array, lo: Any) -> tuple[Array, list[int], l
     rank = len(low)
     if inner[1:] == (1,) and array.shape[rank:] == inner[:1]:
         array = array[..., None]
+    elif len(inner) == 1 and array.shape[rank:] == (*inner, 1):
+        array = array[..., 0]
     fits = array.ndim == rank + len(inner) and array.shape[rank:] == inner
     if lo is None:
         is_list = bool(lists_holding([field._places()[0].level]))
@@ -207,7 +209,10 @@ def erase(places: Sequence[Place], cell: Sequence[Value]) -> None:
 def shorten_lists(head: Dynamic, length: Value) -> None:
     """Emits the loops that leave each list of the node with at most `length` items."""
     with Cells(head.items).parallel() as cell, when(cell[-1] >= length):
-        erase(places_in(head.items), cell)
+        if head.items.children:
+            Erase(head.items, (0,) * len(cell)).perform(cell)
+        else:
+            erase(places_in(head.items), cell)
     with ndrange(*(high for _, high in head.bounds.values()))._iterate(parallel=True) as (prefix, _):
         Truncate(head, (0,) * len(prefix)).perform([*prefix, length])
 

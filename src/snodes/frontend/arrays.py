@@ -11,8 +11,9 @@ from snodes.frontend.compound import Type, assemble, leaves
 from snodes.frontend.loops import Iterable, Iteration, ndrange
 from snodes.frontend.matrix import is_sequence
 from snodes.frontend.references import Element, as_index
+from snodes.ir.statements import int32
 from snodes.ir.types import DType, in_memory, u8
-from snodes.ir.values import Scalar, Value
+from snodes.ir.values import Scalar, Value, maximum, minimum
 from snodes.layout.storage import Array, Column
 
 
@@ -44,12 +45,21 @@ class _Marked(Element):
         return old
 
 
+class _Shape(tuple[int, ...]):
+    """In Taichi's kernels an element's shape is a method, which gives a list."""
+
+    def __call__(self) -> list[int]:
+        return list(self)
+
+
 class ArrayView(Iterable):
-    def __init__(self, name: str, element: Type, rank: int, marks_writes: bool = False) -> None:
-        self._element, self.dtype = element, leaves(element)[0]
+    def __init__(
+        self, name: str, element: Type, rank: int, marks_writes: bool = False, clamps: bool = False
+    ) -> None:
+        self._element, self.dtype, self._clamps = element, leaves(element)[0], clamps
         self.array = Array(name, in_memory(self.dtype), rank, len(leaves(element)))
         self.shape, self.ndim = tuple(self.array.shape), rank
-        self.element_shape = getattr(element, "shape", ())
+        self.element_shape = _Shape(getattr(element, "shape", ()))
         self.marks = Array(f"{name} written", u8, rank, len(leaves(element))) if marks_writes else None
         if self.marks:
             self.marks.extents = self.array.extents
@@ -58,6 +68,10 @@ class ArrayView(Iterable):
         indices = list(map(as_index, flat_key(key)))
         if len(indices) != self.ndim:
             raise KernelIndexError(f"this array takes {self.ndim} indices, not {len(indices)}")
+        if self._clamps:
+            indices = [
+                maximum(minimum(x, size - 1), int32(0)) for x, size in zip(indices, self.shape, strict=True)
+            ]
         if self.marks:
             pairs = zip(self.array.columns, self.marks.columns, strict=True)
             return assemble(self._element, (_Marked(*pair, indices, self.dtype) for pair in pairs))

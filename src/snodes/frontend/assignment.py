@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from snodes.errors import KernelTypeError
+from snodes.errors import KernelSyntaxError, KernelTypeError
 from snodes.frontend.atomics import combine
 from snodes.frontend.compound import Struct
 from snodes.frontend.matrix import Matrix, build, elementwise, is_sequence
@@ -99,9 +99,9 @@ def unpack(whole: Any, count: int) -> list[Any]:
     if not is_sequence(whole):
         raise KernelTypeError(
             f"cannot unpack {'a scalar' if isinstance(whole, Value) else type(whole).__name__}"
-        )
+        )._also(KernelSyntaxError)
     if len(whole) != count:
-        raise KernelTypeError(f"cannot unpack {len(whole)} values into {count}")
+        raise KernelTypeError(f"cannot unpack {len(whole)} values into {count}")._also(KernelSyntaxError)
     return list(whole)
 
 

@@ -13,6 +13,7 @@ from snodes.frontend import advice, lookups, ops, plain, text
 from snodes.frontend.assignment import holds_variables, load
 from snodes.frontend.guards import MISSING
 from snodes.frontend.loops import Range, static
+from snodes.frontend.warn import warn_if_wrapped
 from snodes.frontend.watch import Hidden, hidden_in, is_host
 from snodes.ir.types import Defaults, DType, f64
 from snodes.ir.values import Value
@@ -51,6 +52,7 @@ def lent(argument: Any) -> Any:
 
 def call(function: Any, ordered: list[Any], named: dict[str, Any]) -> Any:
     if isinstance(function, DType):
+        warn_if_wrapped(*ordered, function)  # type: ignore[call-arg]
         return ops.cast(*ordered, function)  # type: ignore[call-arg]
     if not callable(function):
         raise KernelTypeError("this is not a function")

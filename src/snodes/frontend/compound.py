@@ -11,9 +11,10 @@ from functools import partial
 from itertools import islice
 from typing import Any, TypeAlias
 
-from snodes.errors import ArgumentError, KernelTypeError
+from snodes.errors import ArgumentError, KernelTypeError, NotOfferedError, Withholding
 from snodes.frontend import scalars
 from snodes.frontend.declaring import Declaring
+from snodes.frontend.keywords import synonyms
 from snodes.frontend.matrix import KernelAttributeError, Matrix, Shape, build, checked_shape, is_sequence
 from snodes.frontend.scalars import as_dtype
 from snodes.ir.types import DType
@@ -21,7 +22,7 @@ from snodes.ir.types import DType
 Type: TypeAlias = "DType | Compound"
 
 
-class Compound:
+class Compound(Withholding):
     """A type whose values are several scalars. Calling it makes a value."""
 
     def field(self, shape: Any = None, *more: Any, **named: Any) -> Any:
@@ -31,6 +32,15 @@ class Compound:
     def ndarray(self, shape: Any) -> Any:
         """An array of this type."""
         return Declaring.makers.ndarray(self, shape)
+
+    @synonyms(struct="whole", mat="whole", value="whole")
+    def cast(self, whole: Any) -> Any:
+        return convert(self, whole)
+
+    filled_with_scalar = cast
+
+    def to_string(self) -> str:
+        return repr(self)
 
     def parts(self) -> Sequence[Type]:
         raise NotImplementedError
@@ -143,6 +153,13 @@ class MatrixType(Compound):
         """Looked up late, because `init` may change what `float` means."""
         return as_dtype(self._dtype)
 
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def get_shape(self) -> Shape:
+        return self.shape
+
     def __repr__(self) -> str:
         noun = "vector" if len(self.shape) == 1 else "matrix"
         return f"{noun}({', '.join(map(str, self.shape))}, {self.dtype})"
@@ -161,7 +178,9 @@ class MatrixType(Compound):
             return [whole] * (self.n * self.m)
         matrix = whole if isinstance(whole, Matrix) else Matrix(whole, self.dtype)
         if matrix.shape != self.shape and (matrix.n, matrix.m) != (self.n, self.m):
-            raise KernelTypeError(f"expected the shape {self.shape}, not {matrix.shape}")
+            raise KernelTypeError(f"expected the shape {self.shape}, not {matrix.shape}")._also(
+                AssertionError
+            )
         return matrix.entries
 
     def __call__(self, *pieces: Any) -> Any:
@@ -207,6 +226,11 @@ class Struct:
             return self._members[name]
         if name in self.__dict__.get("_methods", ()):
             return self._methods[name].__get__(self, Struct)
+        if name in ("keys", "items", "entries", "methods"):  # Members of these names win.
+            members = dict(self._members)
+            return {"keys": list(members), "items": members.items(), "entries": members}.get(
+                name, self._methods
+            )
         raise AttributeError(f"this struct has no member {name!r}")
 
     def __setattr__(self, name: str, new: Any) -> None:
@@ -219,12 +243,17 @@ class Struct:
             self._on_change(list(self._members).index(name), new) if self._on_change else new
         )
 
-    __getitem__, __setitem__ = __getattr__, __setattr__
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._members and name not in self._methods:
+            raise KernelAttributeError(f"this struct has no member {name!r}")._also(KeyError)
+        return self.__getattr__(name)
+
+    __setitem__ = __setattr__
 
     @staticmethod
-    def field(members: dict[str, Any], shape: Any = None, **named: Any) -> Any:
+    def field(members: dict[str, Any], shape: Any = None, *, methods: Any = None, **named: Any) -> Any:
         """A field of structs, from the type of each member. The other arguments are those of `field`."""
-        return StructType(members).field(shape, **named)
+        return StructType(members, methods).field(shape, **named)
 
     def __copy__(self) -> Struct:
         """A copy has members of its own, and is no longer tied to a field."""
@@ -238,7 +267,10 @@ class Struct:
             raise ArgumentError("a struct with methods cannot be pickled; pickle its `to_dict()`")
         return Struct, (self._members,)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self, include_methods: bool = False, include_ndim: bool = False) -> dict[str, Any]:
+        """The members by name, with lists for vectors and matrices."""
+        if include_methods or include_ndim:
+            raise NotOfferedError("snodes does not offer Taichi's internals, so this gives only the members")
         return {
             name: x.to_dict() if isinstance(x, Struct) else x.to_list() if isinstance(x, Matrix) else x
             for name, x in self._members.items()
@@ -249,12 +281,19 @@ class Struct:
 
 
 class StructType(Compound):
-    def __init__(self, members: dict[str, Any], methods: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        members: dict[str, Any],
+        methods: dict[str, Any] | None = None,
+        defaults: dict[str, Any] | None = None,
+    ) -> None:
         if not members:
             raise KernelTypeError("a struct needs at least one member")
         self.members = {name: as_type(kind) for name, kind in members.items()}
         self._blank = Struct(dict.fromkeys(members))
-        self._blank._methods.update(methods or {})
+        self.methods, self.dtype = self._blank._methods, self
+        self.methods.update(methods or {})
+        self._defaults = dict.fromkeys(members, 0) | (defaults or {})
 
     def __repr__(self) -> str:
         return f"struct({', '.join(f'{name}={kind}' for name, kind in self.members.items())})"
@@ -274,20 +313,20 @@ class StructType(Compound):
         return [given[name] for name in self.members]
 
     def __call__(self, *ordered: Any, **named: Any) -> Any:
-        """Members that are left out are zero."""
+        """Members that are left out have their defaults, or else are zero."""
         if len(ordered) > len(self.members):
             raise KernelTypeError(f"this struct has {len(self.members)} members, not {len(ordered)}")
-        return convert(
-            self, dict.fromkeys(self.members, 0) | dict(zip(self.members, ordered, strict=False)) | named
-        )
+        return convert(self, self._defaults | dict(zip(self.members, ordered, strict=False)) | named)
 
 
 def dataclass(cls: type) -> Any:
-    """Makes a struct type from a class's annotations. Its `func`s become the struct's methods."""
+    """Makes a struct type from a class's annotations. Its `func`s become the struct's methods.
+
+    A member's default is what a call of the type gives it. A field's cells still start as its `background`.
+    """
     members = inspect.get_annotations(cls, eval_str=True)
-    if defaults := [name for name in members if name in vars(cls)]:
-        raise KernelTypeError(f"a struct's members start as zero, so `{defaults[0]}` cannot have a default")
+    defaults = {name: convert(as_type(members[name]), x) for name, x in vars(cls).items() if name in members}
     methods = {
         name: x for name, x in vars(cls).items() if hasattr(x, "__get__") and not name.startswith("__")
     }
-    return StructType(members, methods)
+    return StructType(members, methods, defaults)

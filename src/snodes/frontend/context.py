@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -30,6 +30,8 @@ class Compilation(Builder):
         """The levels that `no_activate` named."""
         self.serialize_next = False
         self.calls: list[Callable[..., Any]] = []
+        self.subroutines: dict[Hashable, Any] = {}
+        """For each `real_func` and form of its arguments, what it was compiled to."""
         self.copies = 1
         """How many times the static loops around this point repeat it."""
 

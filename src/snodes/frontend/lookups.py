@@ -3,23 +3,33 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
+from functools import partial
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from snodes.errors import KernelTypeError
+from snodes.errors import KernelSyntaxError, KernelTypeError
 from snodes.frontend import advice, plain
 from snodes.frontend.compound import Struct
 from snodes.frontend.context import compilation
 from snodes.frontend.guards import MISSING
-from snodes.frontend.matrix import Matrix, is_sequence
+from snodes.frontend.matrix import Matrix, elementwise, is_sequence, is_swizzle
 from snodes.frontend.reach import is_core, settable
+from snodes.frontend.scalars import BINARY
 from snodes.frontend.watch import Hidden, hidden_in, is_host
 from snodes.ir.values import Value
 
 _UNCHANGING = (str, bytes, int, float, bool, complex, tuple, list, dict, set, frozenset, range, np.ndarray)
 """An instance of one of these has no attribute that can be set."""
+
+
+_OPERATOR_METHODS: dict[str, Callable[..., Any]] = {
+    **{f"__{name}__": elementwise(each) for name, each in BINARY.items()},
+    **{f"__r{name}__": elementwise(lambda a, b, each=each: each(b, a)) for name, each in BINARY.items()},
+    **{f"__{name}__": getattr(operator, name) for name in ("neg", "pos", "abs", "invert")},
+}
 
 
 def is_hidden_array(thing: Any) -> bool:
@@ -41,9 +51,13 @@ def attribute(owner: Any, name: str) -> Any:
     if isinstance(owner, Hidden) or is_hidden_array(owner):
         return plain.call(getattr, owner, name)
     if isinstance(owner, Value) and not hasattr(owner, "_members"):
+        if name in _OPERATOR_METHODS:
+            return partial(_OPERATOR_METHODS[name], owner)
         raise KernelTypeError(f"a scalar has no attribute {name!r}")
     if isinstance(owner, Struct) and isinstance(method := owner._methods.get(name), property):
         return plain.call(method.fget, owner)
+    if isinstance(owner, Matrix) and is_swizzle(name) and not hasattr(owner, name):
+        raise KernelTypeError(f"this {owner._noun} has no attribute {name!r}")._also(KernelSyntaxError)
     if _has_fixed_attributes(owner, name):
         return getattr(owner, name)
     found = plain.attribute(owner, name)
@@ -52,7 +66,8 @@ def attribute(owner: Any, name: str) -> Any:
 
 def attribute_or(owner: Any, name: str, *default: Any) -> Any:
     """Python's `getattr`."""
-    if default and isinstance(owner, Value) and not isinstance(owner, Hidden):
+    is_value = isinstance(owner, Value) or (isinstance(owner, Matrix) and is_swizzle(name))
+    if default and is_value and not isinstance(owner, Hidden):
         return getattr(owner, name, *default)
     try:
         return attribute(owner, name)

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, NamedTuple
 
-from snodes.errors import ArgumentError, KernelSyntaxError, KernelTypeError
+from snodes.errors import ArgumentError, KernelSyntaxError, KernelTypeError, Withholding
 from snodes.frontend.assignment import each_scalar
 from snodes.frontend.context import compilation
 from snodes.frontend.matrix import build, is_sequence
@@ -63,13 +63,15 @@ def _index(start: Value, stop: Value, step: Value) -> Value:
     return narrow(start + cast(step, start.dtype), start.op.low, stop.op.high)
 
 
-class ndrange(Iterable):
+class ndrange(Iterable, Withholding):
     """Every tuple of indices in a box. Each side is a size or a pair `(start, stop)`."""
 
     def __init__(self, *sides: Any) -> None:
         self._sides = [tuple(side) if is_sequence(side) else (0, side) for side in sides]
         if any(len(side) != 2 for side in self._sides):
-            raise KernelTypeError("each side of an `ndrange` is a size or a pair `(start, stop)`")
+            raise KernelTypeError("each side of an `ndrange` is a size or a pair `(start, stop)`")._also(
+                KernelSyntaxError
+            )
 
     def __getstate__(self) -> Any:
         return self.__dict__
@@ -108,7 +110,9 @@ class Range(ndrange):
 
     def __init__(self, *limits: Any) -> None:
         if not 1 <= len(limits) <= 3:
-            raise KernelTypeError(f"`range` takes 1 to 3 arguments, not {len(limits)}")
+            raise KernelTypeError(f"`range` takes 1 to 3 arguments, not {len(limits)}")._also(
+                KernelSyntaxError
+            )
         super().__init__(limits[:2] if len(limits) > 1 else (0, limits[0]))
         self._step = limits[2] if len(limits) == 3 else 1
         if _bound(self._step).known == 0:

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from snodes.errors import ArgumentError, KernelIndexError, KernelTypeError
+from snodes.errors import ArgumentError, KernelIndexError, KernelTypeError, NotOfferedError
 from snodes.frontend import scalars
 from snodes.frontend.declaring import Declaring
+from snodes.frontend.keywords import synonyms
 from snodes.frontend.references import Chosen, as_index, as_reference
 from snodes.frontend.scalars import BINARY, Function, add, as_dtype, mul, sub, total
 from snodes.frontend.warn import warn
@@ -27,6 +28,11 @@ _SWIZZLES = ("xyzw", "rgba", "stpq")
 
 def is_sequence(thing: Any) -> bool:
     return isinstance(thing, list | tuple | Matrix) or (isinstance(thing, np.ndarray) and thing.ndim > 0)
+
+
+def is_swizzle(name: str) -> bool:
+    """Whether it spells entries of a long enough vector, as `xy` does."""
+    return len(name) <= 4 and any(set(name) <= set(letters) for letters in _SWIZZLES)
 
 
 def checked_shape(*sizes: Any) -> Shape:
@@ -53,7 +59,7 @@ def elementwise(function: Function) -> Function:
         operands = tuple(Matrix(x) if is_sequence(x) and not isinstance(x, Matrix) else x for x in operands)
         shapes = list(dict.fromkeys(x.shape for x in operands if isinstance(x, Matrix)))
         if len(shapes) > 1:
-            raise KernelTypeError(f"the shapes {shapes[0]} and {shapes[1]} do not match")
+            raise KernelTypeError(f"the shapes {shapes[0]} and {shapes[1]} do not match")._also(ValueError)
         columns = [x.entries if isinstance(x, Matrix) else [x] * math.prod(shapes[0]) for x in operands]
         return build(shapes[0], list(map(function, *columns)))
 
@@ -96,30 +102,35 @@ class Matrix:
     _on_change: Callable[[int, Any], None] | None = None
     """Where Python read this from a field, stores an entry back."""
 
+    @synonyms(arr="rows")
     def __init__(self, rows: Any, dt: Any = None) -> None:
         if not is_sequence(rows):
             raise KernelTypeError(f"a vector or a matrix is made from a list, not from {type(rows).__name__}")
         entries, shape = list(rows), (len(rows),)
         if entries and all(map(is_sequence, entries)):
             if len(set(map(len, entries))) > 1:
-                raise KernelTypeError("the rows of a matrix must be equally long")
+                raise KernelTypeError("the rows of a matrix must be equally long")._also(ValueError)
             entries, shape = [x for row in entries for x in row], (len(entries), len(entries[0]))  # type: ignore[assignment]
         entries = scalars.uniform(entries) if dt is None else [scalars.cast(x, as_dtype(dt)) for x in entries]
         self.__dict__.update(shape=shape, entries=entries)
 
     @property
     def n(self) -> int:
+        """The number of rows, or of a vector's entries."""
         return self.shape[0]
 
     @property
     def m(self) -> int:
+        """The number of columns; 1 for a vector."""
         return self.shape[1] if self.ndim == 2 else 1
 
     @property
     def ndim(self) -> int:
+        """The number of indices: 1 for a vector, and 2 for a matrix."""
         return len(self.shape)
 
     def get_shape(self) -> Shape:
+        """`(n,)` for a vector, and `(n, m)` for a matrix."""
         return self.shape
 
     def _contents(self) -> tuple[Any, ...]:
@@ -192,7 +203,7 @@ class Matrix:
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not (positions := self._swizzle(name)):
-            raise AttributeError(f"this {type(self).__name__.lower()} has no attribute {name!r}")
+            raise NotOfferedError.for_name(f"this {type(self).__name__.lower()}", name)
         if len(positions) == 1:
             return self.entries[positions[0]]
         part = build((len(positions),), [self.entries[position] for position in positions])
@@ -205,9 +216,8 @@ class Matrix:
             self._store(positions, new)
             return
         if not name.startswith("_") and type(self) in (Matrix, Vector):
-            is_swizzle = len(name) <= 4 and any(set(name) <= set(letters) for letters in _SWIZZLES)
             problem = f"this {'x'.join(map(str, self.shape))} {self._noun} has no entry {name!r}"
-            if is_swizzle or self._on_change:
+            if is_swizzle(name) or self._on_change:
                 raise KernelAttributeError(problem)
             if name not in self.__dict__:
                 warn(f"{problem}, so setting it changes no entry")
@@ -216,6 +226,8 @@ class Matrix:
     @staticmethod
     def field(n: int, m: int, dtype: Any, shape: Any = None, *more: Any, **named: Any) -> Any:
         """A field of `n` by `m` matrices. The other arguments are those of `field`."""
+        if named.pop("ndim", None) == 1 and m == 1:
+            return Vector.field(n, dtype, shape, *more, **named)
         return Declaring.makers.field(Declaring.makers.matrix_type(n, m, dtype), shape, *more, **named)
 
     @staticmethod
@@ -237,9 +249,11 @@ class Matrix:
         raise KernelTypeError(f"a {self._noun} is neither true nor false; use `.all()` or `.any()`")
 
     def to_list(self) -> list[Any]:
+        """The entries as a list, or as a list of rows."""
         return list(self.entries) if self.ndim == 1 else [row.to_list() for row in self]
 
     def to_numpy(self) -> NDArray[Any]:
+        """The entries as a NumPy array."""
         return np.array(self.to_list())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
@@ -281,52 +295,67 @@ class Matrix:
         return build(shape, entries) if shape else entries[0]
 
     def cast(self, dtype: Any) -> Matrix:
+        """A copy whose entries have this type."""
         return _filled(dtype, self.shape, self.entries.__getitem__)
 
+    @synonyms(val="entry")
     def fill(self, entry: Any) -> None:
+        """Sets every entry."""
         self._store(range(len(self.entries)), entry)
 
     def transpose(self) -> Matrix:
+        """A copy with rows for columns."""
         return build(
             self.shape[::-1], [x for column in range(self.m) for x in self.entries[column :: self.m]]
         )
 
     @_for_numpy_too
     def sum(self) -> Any:
+        """The sum of the entries."""
         return total(self.entries) if len(self.entries) > 1 else add(self.entries[0], 0)
 
     @_for_numpy_too
     def min(self) -> Any:
+        """The least entry."""
         return functools.reduce(scalars.minimum, self.entries)
 
     @_for_numpy_too
     def max(self) -> Any:
+        """The greatest entry."""
         return functools.reduce(scalars.maximum, self.entries)
 
     @_for_numpy_too
     def any(self) -> Any:
+        """Whether some entry is not zero."""
         return functools.reduce(BINARY["or"], map(scalars.truth, self.entries))
 
     @_for_numpy_too
     def all(self) -> Any:
+        """Whether no entry is zero."""
         return functools.reduce(BINARY["and"], map(scalars.truth, self.entries))
 
     def dot(self, other: Any) -> Any:
+        """The sum of the products of matching entries."""
         return (self * other).sum()
 
     def norm_sqr(self) -> Any:
+        """The sum of the squares of the entries."""
         return self.dot(self)
 
     def norm(self, eps: Any = 0) -> Any:
+        """The length: the root of `norm_sqr() + eps`."""
         return scalars.sqrt(add(self.norm_sqr(), eps))
 
     def norm_inv(self, eps: Any = 0) -> Any:
+        """One over `norm(eps)`."""
         return scalars.rsqrt(add(self.norm_sqr(), eps))
 
     def normalized(self, eps: Any = 0) -> Any:
+        """A copy that is divided by `norm() + eps`."""
         return self * BINARY["truediv"](1, add(self.norm(), eps))
 
     def cross(self, other: Any) -> Any:
+        """The cross product: a vector in 3D, and a scalar in 2D."""
         a, b = self.entries, Matrix(other).entries
         if self.shape not in ((2,), (3,)) or len(b) != len(a):
             raise KernelTypeError("a cross product takes two vectors of 2 or of 3 entries")
@@ -335,6 +364,7 @@ class Matrix:
         return entries[0] if self.n == 2 else build((3,), entries)
 
     def outer_product(self, other: Matrix) -> Matrix:
+        """The matrix whose entry i, j is `self[i] * other[j]`."""
         if self.ndim != 1 or other.ndim != 1:
             raise KernelTypeError("an outer product takes two vectors")
         return build((self.n, other.n), [mul(a, b) for a in self.entries for b in other.entries])
@@ -346,6 +376,7 @@ class Matrix:
             raise KernelTypeError(f"`{doing}` takes a matrix of at most {largest} rows")
 
     def trace(self) -> Any:
+        """The sum of the diagonal."""
         self._square("trace")
         return total(self.entries[:: self.n + 1])
 
@@ -355,46 +386,56 @@ class Matrix:
         return scalars.negate(minor) if (row + column) % 2 else minor
 
     def determinant(self) -> Any:
+        """The determinant, for up to 4 rows."""
         self._square("determinant", 4)
         return total(mul(self.entries[n], self._cofactor(0, n)) for n in range(self.n))
 
     def inverse(self) -> Any:
+        """The inverse, for up to 4 rows."""
         self._square("inverse", 4)
         adjugate = build(self.shape, [self._cofactor(j, i) for i in range(self.n) for j in range(self.n)])
         return adjugate * BINARY["truediv"](1, self.determinant())
 
     @staticmethod
     def zero(dt: Any, n: int, m: int | None = None) -> Matrix:
+        """`n` zeros of the type `dt`, or `n` by `m` of them."""
         return _filled(dt, checked_shape(n, m), lambda _: 0)
 
     @staticmethod
     def one(dt: Any, n: int, m: int | None = None) -> Matrix:
+        """`n` ones of the type `dt`, or `n` by `m` of them."""
         return _filled(dt, checked_shape(n, m), lambda _: 1)
 
     @staticmethod
     def unit(n: int, i: Any, dt: Any = int) -> Matrix:
+        """A vector of `n` entries with a one at `i`, and zeros elsewhere."""
         return _filled(dt or int, checked_shape(n), lambda at: BINARY["eq"](i, at))
 
     @staticmethod
     def identity(dt: Any, n: int) -> Matrix:
+        """The `n` by `n` identity, of the type `dt`."""
         shape = checked_shape(n, n)
         return _filled(dt, shape, lambda at: at % (shape[0] + 1) == 0)
 
     @staticmethod
     def diag(dim: int, val: Any) -> Matrix:
+        """A `dim` by `dim` matrix with `val` all along its diagonal."""
         size = checked_shape(dim, dim)[0]
         return Matrix([[val if i == j else 0 for j in range(size)] for i in range(size)])
 
     @staticmethod
     def rows(rows: Sequence[Any]) -> Matrix:
+        """The matrix with these vectors as its rows."""
         return Matrix(rows)
 
     @staticmethod
     def cols(cols: Sequence[Any]) -> Matrix:
+        """The matrix with these vectors as its columns."""
         return Matrix(cols).transpose()
 
     @staticmethod
     def rotation2d(alpha: Any) -> Matrix:
+        """The 2 by 2 matrix that turns anticlockwise by `alpha` radians."""
         cosine, sine = (scalars.real_function(name)(alpha) for name in ("cos", "sin"))
         return Matrix([[cosine, -sine], [sine, cosine]])
 

@@ -19,18 +19,98 @@ from snodes.frontend.watch import is_host, on_host
 from snodes.ir import values
 from snodes.ir.builder import building, current
 from snodes.ir.small import Half, Small
-from snodes.ir.types import UNSIGNED, Defaults, DType, f32, i32, u64
+from snodes.ir.types import UNSIGNED, Defaults, DType, f32, i32, i64, u64
 from snodes.ir.values import Value
 from snodes.layout.storage import wide_type
 
-sqrt, rsqrt, exp, log, sin, cos, tan, tanh, asin, acos, atan2 = (
-    elementwise(real_function(name))
-    for name in ["sqrt", "rsqrt", "exp", "log", "sin", "cos", "tan", "tanh", "asin", "acos", "atan2"]
-)
-abs, pow, select = elementwise(scalars.absolute), elementwise(BINARY["pow"]), elementwise(scalars.select)
-logical_not = elementwise(scalars.logical_not)
-logical_and = elementwise(lambda a, b: BINARY["and"](scalars.truth(a), scalars.truth(b)))
-logical_or = elementwise(lambda a, b: BINARY["or"](scalars.truth(a), scalars.truth(b)))
+
+def _real(name: str, *operands: Any) -> Any:
+    return elementwise(real_function(name))(*operands)
+
+
+def sqrt(x: Any) -> Any:
+    """The square root."""
+    return _real("sqrt", x)
+
+
+def rsqrt(x: Any) -> Any:
+    """One over the square root."""
+    return _real("rsqrt", x)
+
+
+def exp(x: Any) -> Any:
+    """e to the power of `x`."""
+    return _real("exp", x)
+
+
+def log(x: Any) -> Any:
+    """The natural logarithm."""
+    return _real("log", x)
+
+
+def sin(x: Any) -> Any:
+    """The sine of an angle in radians."""
+    return _real("sin", x)
+
+
+def cos(x: Any) -> Any:
+    """The cosine of an angle in radians."""
+    return _real("cos", x)
+
+
+def tan(x: Any) -> Any:
+    """The tangent of an angle in radians."""
+    return _real("tan", x)
+
+
+def tanh(x: Any) -> Any:
+    """The hyperbolic tangent."""
+    return _real("tanh", x)
+
+
+def asin(x: Any) -> Any:
+    """The angle, from -pi / 2 to pi / 2, that has this sine."""
+    return _real("asin", x)
+
+
+def acos(x: Any) -> Any:
+    """The angle, from 0 to pi, that has this cosine."""
+    return _real("acos", x)
+
+
+def atan2(x1: Any, x2: Any) -> Any:
+    """The angle, from -pi to pi, of the point whose y is `x1` and whose x is `x2`."""
+    return _real("atan2", x1, x2)
+
+
+def abs(x: Any) -> Any:
+    """The absolute value."""
+    return elementwise(scalars.absolute)(x)
+
+
+def pow(base: Any, exponent: Any) -> Any:
+    """The same as `base ** exponent`."""
+    return elementwise(BINARY["pow"])(base, exponent)
+
+
+def select(cond: Any, x1: Any, x2: Any) -> Any:
+    """`x1` where `cond` holds, and `x2` elsewhere. Both are evaluated."""
+    return elementwise(scalars.select)(cond, x1, x2)
+
+
+def logical_not(a: Any) -> Any:
+    """Whether each entry is zero."""
+    return elementwise(scalars.logical_not)(a)
+
+
+def logical_and(a: Any, b: Any) -> Any:
+    """For each entry, whether neither is zero. Unlike `and`, it always evaluates both."""
+    return elementwise(lambda x, y: BINARY["and"](scalars.truth(x), scalars.truth(y)))(a, b)
+
+
+def logical_or(a: Any, b: Any) -> Any:
+    """For each entry, whether either is not zero. Unlike `or`, it always evaluates both."""
+    return elementwise(lambda x, y: BINARY["or"](scalars.truth(x), scalars.truth(y)))(a, b)
 
 
 def cast(obj: Any, dtype: Any) -> Any:
@@ -54,31 +134,40 @@ def _reinterpreted(x: Any, dtype: DType) -> Value:
     return values.bit_cast(x, dtype)
 
 
-def _rounding(name: str) -> Function:
-    whole = real_function(name)
-
-    def rounded(x: Any, dtype: Any = None) -> Any:
-        """A whole number of the same type, or of `dtype`. `round` takes halves away from zero."""
-        result = elementwise(lambda each: whole(each) if scalars.is_real(each) else each)(x)
-        return result if dtype is None else cast(result, dtype)
-
-    return rounded
+def _rounded(name: str, x: Any, dtype: Any) -> Any:
+    result = elementwise(lambda each: real_function(name)(each) if scalars.is_real(each) else each)(x)
+    return result if dtype is None else cast(result, dtype)
 
 
-floor, ceil, round = _rounding("floor"), _rounding("ceil"), _rounding("round")
+def floor(x: Any, dtype: Any = None) -> Any:
+    """Rounds down. The result has the same type, or `dtype`."""
+    return _rounded("floor", x, dtype)
 
 
-def _extreme(function: Function) -> Function:
-    def extreme(*operands: Any) -> Any:
-        """Of several operands entry by entry, or of the entries of one."""
-        if len(operands) == 1 and is_sequence(operands[0]):
-            operands = tuple(operands[0].entries if isinstance(operands[0], Matrix) else operands[0])
-        return functools.reduce(elementwise(function), operands)
-
-    return extreme
+def ceil(x: Any, dtype: Any = None) -> Any:
+    """Rounds up. The result has the same type, or `dtype`."""
+    return _rounded("ceil", x, dtype)
 
 
-min, max = _extreme(scalars.minimum), _extreme(scalars.maximum)
+def round(x: Any, dtype: Any = None) -> Any:
+    """Rounds to the nearest, and a half away from zero. The result has the same type, or `dtype`."""
+    return _rounded("round", x, dtype)
+
+
+def _extreme(function: Function, operands: tuple[Any, ...]) -> Any:
+    if len(operands) == 1 and is_sequence(operands[0]):
+        operands = tuple(operands[0].entries if isinstance(operands[0], Matrix) else operands[0])
+    return functools.reduce(elementwise(function), operands)
+
+
+def min(*operands: Any) -> Any:
+    """The least of several operands entry by entry, or of the entries of one."""
+    return _extreme(scalars.minimum, operands)
+
+
+def max(*operands: Any) -> Any:
+    """The greatest of several operands entry by entry, or of the entries of one."""
+    return _extreme(scalars.maximum, operands)
 
 
 def _raw_div(a: Any, b: Any) -> Any:
@@ -94,14 +183,43 @@ def _raw_mod(a: Any, b: Any) -> Any:
     return a - b * quotient
 
 
-raw_div, raw_mod = elementwise(_raw_div), elementwise(_raw_mod)
+def raw_div(x1: Any, x2: Any) -> Any:
+    """Divides as C does: a quotient of integers is rounded towards zero."""
+    return elementwise(_raw_div)(x1, x2)
 
 
-@elementwise
-def bit_shr(x: Any, count: Any) -> Any:
-    """Shifts right, filling with zeros."""
+def raw_mod(x1: Any, x2: Any) -> Any:
+    """The remainder as in C, which has the sign of `x1`."""
+    return elementwise(_raw_mod)(x1, x2)
+
+
+def _bit_shr(x: Any, count: Any) -> Any:
     dtype = values.value(x).dtype
     return values.cast(values.cast(x, UNSIGNED[dtype.bits]) >> count, dtype)
+
+
+def bit_shr(x1: Any, x2: Any) -> Any:
+    """Shifts `x1` right by `x2` bits, filling with zeros."""
+    return elementwise(_bit_shr)(x1, x2)
+
+
+def _frexp(x: Any) -> tuple[Any, Any]:
+    if not isinstance(x, Value):
+        return math.frexp(x)
+    kind = (x := values.real(x)).dtype
+    word, digits, middle = (i32, 23, 126) if kind is f32 else (i64, 52, 1022)
+    is_tiny = scalars.absolute(x) < values.constant(kind, 2.0**-middle)
+    bits = values.bit_cast(values.select(is_tiny, x * values.constant(kind, 2.0**digits), x), word)
+    mask = values.constant(word, (2 * middle + 3) << digits)
+    fraction = values.bit_cast(bits & ~mask | values.constant(word, middle << digits), kind)
+    exponent = ((bits & mask) >> digits) - middle - values.select(is_tiny, digits, 0)
+    is_ordinary = (x != 0) & (bits & mask != mask)
+    return values.select(is_ordinary, fraction, x), values.cast(values.select(is_ordinary, exponent, 0), i32)
+
+
+def frexp(x: Any) -> tuple[Any, Any]:
+    """A fraction whose size is from 0.5 up to 1, and the power of two that makes `x` of it."""
+    return elementwise(lambda each: _frexp(each)[0])(x), elementwise(lambda each: _frexp(each)[1])(x)
 
 
 def zero(x: Any) -> Any:
@@ -126,6 +244,7 @@ def _atomic(operator: str) -> Function:
         current()
         return modify(x, operator, y)
 
+    atomic.__name__ = atomic.__qualname__ = f"atomic_{operator}"
     return takes_references(atomic)
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from snodes.errors import KernelTypeError, OutOfRangeError
+from snodes.errors import KernelSyntaxError, KernelTypeError, OutOfRangeError
 from snodes.frontend.context import compilation, report
 from snodes.frontend.races import Uses, check_store, picking_entry
-from snodes.frontend.warn import warn
+from snodes.frontend.warn import warn, warn_if_wrapped
 from snodes.ir.builder import current
 from snodes.ir.nodes import Op
 from snodes.ir.small import Small
@@ -40,7 +40,7 @@ def as_reference(target: Any) -> Reference:
     if not isinstance(target, Reference):
         raise KernelTypeError(
             "this cannot be assigned to: it is a constant, an argument of the kernel or a loop's index"
-        )
+        )._also(KernelSyntaxError, RuntimeError)
     return target
 
 
@@ -96,7 +96,10 @@ class Local(Variable, Reference):
             warn(f"this local keeps its first type, {self.dtype}, so an {source.dtype} may lose precision")
 
     def set(self, new: Scalar) -> None:
-        self.check_fit(new)
+        if type(new) is int:
+            warn_if_wrapped(new, self.dtype)
+        else:
+            self.check_fit(new)
         new = cast(new, self.dtype)
         self._note("set", new.op)
         super().set(new)
@@ -155,6 +158,7 @@ class Element(Reference):
             self._storage.write(self._indices, self._checked(new))
 
     def _checked(self, new: Scalar) -> Value:
+        warn_if_wrapped(new, self._dtype)
         new = fitted(self._storage, new) if isinstance(self._storage.kind, Small) else cast(new, self._dtype)
         if self._span:
             check_store(self._storage, [x.op for x in self._indices], new.op)

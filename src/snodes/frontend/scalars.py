@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from snodes.errors import KernelTypeError
+from snodes.errors import KernelSyntaxError, KernelTypeError, RunError
 from snodes.frontend import watch
 from snodes.frontend.watch import Hidden, is_host, on_host
 from snodes.ir import types, values
@@ -38,7 +38,7 @@ def as_dtype(name: Any) -> DType:
     if isinstance(name, np.dtype) or (isinstance(name, type) and issubclass(name, np.number | np.bool_)):
         found = from_numpy(np.dtype(name))
     if found is None:
-        raise KernelTypeError(f"{name!r} is not a scalar type")
+        raise KernelTypeError(f"{name!r} is not a scalar type")._also(KernelSyntaxError, RunError, ValueError)
     return found
 
 

@@ -113,6 +113,6 @@ class Source:
         try:
             bound = self.signature.bind(*ordered, **named)
         except TypeError as error:
-            raise KernelTypeError(f"`{self.name}` {error}") from None
+            raise KernelTypeError(f"`{self.name}` {error}")._also(KernelSyntaxError) from None
         bound.apply_defaults()
         return bound.arguments

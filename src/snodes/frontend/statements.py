@@ -21,8 +21,9 @@ from snodes.frontend.scalars import is_real
 from snodes.frontend.serial import SerialRequest
 from snodes.frontend.shadows import Shadows
 from snodes.frontend.source import Source
-from snodes.frontend.warn import warn
+from snodes.frontend.warn import warn, warn_if_wrapped
 from snodes.ir.statements import block, leave, otherwise, when
+from snodes.ir.types import DType
 from snodes.ir.values import Value, value
 
 Jump = ast.Break | ast.Continue | ast.Return | None
@@ -141,7 +142,9 @@ class Interpreter(Evaluator):
 
     def _AnnAssign(self, node: ast.AnnAssign) -> None:
         new = self.value(node.value) if node.value else 0
-        self._store(node.target, convert(as_type(self.value(node.annotation)), new))
+        if isinstance(kind := as_type(self.value(node.annotation)), DType):
+            warn_if_wrapped(new, kind)
+        self._store(node.target, convert(kind, new))
 
     def _NamedExpr(self, node: ast.NamedExpr) -> Any:
         self._store(node.target, self.value(node.value))

@@ -9,9 +9,16 @@ from typing import Any
 
 from snodes.errors import Span
 from snodes.ir.builder import building, current
+from snodes.ir.types import DType
 
 _shown: defaultdict[str, dict[Any, Any]] = defaultdict(dict)
 """Python's record for each file, so that a line that a static loop repeats is shown once."""
+
+
+def warn_if_wrapped(given: Any, dtype: DType) -> None:
+    """For an integer that is written out, or is otherwise known, where one of this type is wanted."""
+    if type(given) is int and dtype.is_integer and (wrapped := dtype.wrap(given)) != given:
+        warn(f"{given} does not fit in {dtype}, so it wraps round to {wrapped}")
 
 
 def warn(text: str, span: Span | None = None) -> None:

@@ -1,4 +1,7 @@
-"""Functions and types in the style of GLSL. They work in kernels and from Python."""
+"""Functions and types in the style of GLSL. They work in kernels and from Python.
+
+The constants `pi`, `e`, `inf` and `nan` are those of Python's `math`.
+"""
 
 from math import e, inf, nan, pi
 

@@ -8,18 +8,22 @@ from snodes.math.glsl import cross, dot, mat4, normalize, vec3
 
 
 def eye(n: int) -> Any:
+    """The `n` by `n` identity."""
     return Matrix.identity(float, n)
 
 
 def vdir(ang: Any) -> Any:
+    """The 2D unit vector at this angle from the x axis."""
     return Vector([cos(ang), sin(ang)])
 
 
 def translate(dx: Any, dy: Any, dz: Any) -> Any:
+    """The 4x4 matrix that moves points by these distances."""
     return mat4([1, 0, 0, dx], [0, 1, 0, dy], [0, 0, 1, dz], [0, 0, 0, 1])
 
 
 def scale(sx: Any, sy: Any, sz: Any) -> Any:
+    """The 4x4 matrix that stretches the axes by these factors."""
     return mat4([sx, 0, 0, 0], [0, sy, 0, 0], [0, 0, sz, 0], [0, 0, 0, 1])
 
 
@@ -36,4 +40,5 @@ def rot_yaw_pitch_roll(yaw: Any, pitch: Any, roll: Any) -> Any:
 
 
 def rotation3d(ang_x: Any, ang_y: Any, ang_z: Any) -> Any:
+    """The same as `rot_yaw_pitch_roll(ang_z, ang_x, ang_y)`."""
     return rot_yaw_pitch_roll(ang_z, ang_x, ang_y)

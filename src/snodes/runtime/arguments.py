@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from snodes.errors import ArgumentError, CompilationError
+from snodes.errors import ArgumentError, CompilationError, Withholding
 from snodes.frontend.arrays import ArrayView
 from snodes.frontend.compound import MatrixType, Type, as_type, assemble, flatten, leaves
 from snodes.frontend.matrix import Matrix
@@ -21,7 +21,7 @@ from snodes.ir.types import DType, Number, f32
 from snodes.ir.values import NUMBERS
 from snodes.layout.level import MOST_CELLS
 from snodes.layout.storage import Array
-from snodes.runtime.ndarray import Ndarray
+from snodes.runtime.ndarray import Ndarray, refuse_gradients
 from snodes.runtime.staging import Staged
 from snodes.runtime.tensors import Shared, Tensor, borrow, is_tensor
 
@@ -103,16 +103,38 @@ class ByValue(Argument):
         return number
 
 
-class NdarrayType:
-    """Annotates an argument that takes an `ndarray`, a NumPy array or a DLPack tensor, of any size."""
+class NdarrayType(Withholding):
+    """Annotates an argument that takes an `ndarray`, a NumPy array or a DLPack tensor, of any size.
 
-    def __init__(self, dtype: Any = None, ndim: int | None = None) -> None:
-        self.dtype, self.ndim = dtype, ndim
+    With `boundary="clamp"`, an index outside the array means the nearest one inside. With a scalar `dtype` or
+    none, `element_dim=1` makes vectors of the last axis, and 2 matrices of the last two.
+    """
+
+    def __init__(
+        self,
+        dtype: Any = None,
+        ndim: int | None = None,
+        element_dim: int | None = None,
+        element_shape: tuple[int, ...] | None = None,
+        field_dim: int | None = None,
+        needs_grad: bool | None = None,
+        boundary: str = "unsafe",
+    ) -> None:
+        refuse_gradients(needs_grad)
+        if field_dim is not None:
+            raise ArgumentError("`field_dim` is now called `ndim`")
+        if boundary not in ("unsafe", "clamp"):
+            raise ArgumentError(f'`boundary` must be "unsafe" or "clamp", not {boundary!r}')
+        self.dtype, self.ndim, self.boundary = dtype, ndim, boundary
+        self.element_shape = None if element_shape is None else tuple(element_shape)
+        self.element_dim = element_dim if self.element_shape is None else len(self.element_shape)
+        if self.element_dim not in (None, 0, 1, 2):
+            raise ArgumentError(f"an element has 0, 1 or 2 axes, not {self.element_dim}")
 
 
 class ByReference(Argument):
     def __init__(self, name: str, annotation: NdarrayType) -> None:
-        self.name, self._rank = name, annotation.ndim
+        self.name, self._rank, self._annotation = name, annotation.ndim, annotation
         self._element = None if annotation.dtype is None else as_type(annotation.dtype)
 
     def _opened(self, given: Any) -> Any:
@@ -147,6 +169,8 @@ class ByReference(Argument):
             if wanted not in ARRAY_TYPES:
                 raise ArgumentError(f"argument `{self.name}` is an array, and only a field can hold {wanted}")
             dtype = wanted
+        if (axes := self._annotation.element_dim) and not isinstance(self._element, MatrixType):
+            inner = self._annotation.element_shape or (1,) * (axes - len(shape)) + shape[-axes:]
         rank = len(shape) - len(inner)
         if rank < 0 or shape[rank:] != inner or self._rank not in (None, rank):
             needed = ", ".join(["..."] if self._rank is None else ["n"] * self._rank) + "".join(
@@ -166,7 +190,9 @@ class ByReference(Argument):
         given = self._opened(given)
         dtype, shape, inner = self._describe(given)
         element = MatrixType(inner[0], (*inner, None)[1], dtype) if inner else dtype
-        view = ArrayView(self.name, element, len(shape), marks_writes=_is_lossy(given, dtype))
+        view = ArrayView(
+            self.name, element, len(shape), _is_lossy(given, dtype), self._annotation.boundary == "clamp"
+        )
         data, marks, rank = view.array.data, view.marks, len(shape)
 
         def pack(given: Any, call: Packing) -> None:

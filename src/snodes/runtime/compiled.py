@@ -39,6 +39,7 @@ class Compiled:
         given: Sequence[Any],
         returns: Type | None,
         history: History | None = None,
+        may_be_checked: bool = True,
     ) -> None:
         here = session()
         self._returns, self._is_users = returns, history is not None
@@ -62,7 +63,7 @@ class Compiled:
         with here.trace.span("compile", name, stage="front end"):
             builder, declared = (history or History()).compile(build)
         source = builder.body
-        if self._is_users and here.options.non_finite != "ignore":
+        if self._is_users and here.options.non_finite != "ignore" and may_be_checked:
             source = check_finiteness(source, raises=here.options.non_finite == "error")
         self.plan_for = partial(plan_kernel, source, results=len(self._results), passive=builder.passive)
         self.guards, self._hidden = builder.watcher.finish(), list(builder.watcher.hidden.values())

@@ -45,6 +45,7 @@ class Options:
     seed: int = 0
     profiles: bool = False
     optimisations: Optimisations = field(default_factory=Optimisations)
+    forgives_strays: bool = False
 
 
 class Source(Protocol):

@@ -10,9 +10,12 @@ from types import MethodType
 from typing import Any
 
 from snodes.errors import ArgumentError, CompilationError, KernelSyntaxError, KernelTypeError, SnodesError
+from snodes.frontend import packs
 from snodes.frontend.compound import Type, as_type, convert
 from snodes.frontend.guards import all_hold
 from snodes.frontend.holding import hold
+from snodes.frontend.keywords import synonyms
+from snodes.frontend.reach import is_core
 from snodes.frontend.source import Source, template
 from snodes.frontend.statements import Interpreter
 from snodes.frontend.watch import History
@@ -66,7 +69,7 @@ class Kernel:
             with LOCK:
                 if self._device is not Device.current or self._device is None:
                     self._start()
-                if named or len(given) != len(self._arguments):
+                if named or len(given) != self._arity:
                     given = self._bind(given, named)
                 self._latest = compiled = self._find(given)
                 return compiled(given)
@@ -103,7 +106,7 @@ class Kernel:
 
     def _start(self) -> None:
         """Annotations are read here because `init` decides what `int` and `float` mean."""
-        source, arguments = self._source, []
+        source, arguments, annotations = self._source, list[Argument](), {}
         here = session()
         try:
             for position, (name, formal) in enumerate(source.signature.parameters.items()):
@@ -114,19 +117,26 @@ class Kernel:
                     raise KernelSyntaxError(
                         f"the argument `{name}` needs a type, such as `int` or `template()`"
                     )
-                arguments.append(argument(name, annotation))
+                arguments += (argument(*each) for each in packs.annotations_in(name, annotation))
+                annotations[name] = annotation
             returns = source.annotation("return")
             self._returns: Type | None = None if returns is None else as_type(returns)
         except CompilationError as error:
             raise (error if error.spans else source.located(error)) from None
         self._specialising = [(position, each) for position, each in enumerate(arguments) if each.specialises]
+        has_packs = any(isinstance(each, packs.ArgPackType) for each in annotations.values())
+        self._annotations, self._arity = annotations, None if has_packs else len(arguments)
+        """With so many arguments in order, a call needs no binding."""
         self._device, self._arguments, self._versions, self._latest = here, arguments, {}, None
 
     def _bind(self, ordered: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
         try:
-            return tuple(self._source.bind(ordered, named).values())
+            bound = self._source.bind(ordered, named)
         except KernelTypeError as error:
-            raise ArgumentError(error.message) from None
+            raise ArgumentError(error.message)._also(KernelSyntaxError) from None
+        return tuple(
+            x for name, kind in self._annotations.items() for x in packs.values_in(name, kind, bound[name])
+        )
 
     def _find(self, given: Sequence[Any]) -> Compiled:
         if building():
@@ -148,13 +158,22 @@ class Kernel:
         compiled = versions.find()
         if compiled is None:
             with compiling(name := self._source.name):
-                compiled = Compiled(name, self._body, self._arguments, given, self._returns, versions.history)
+                compiled = Compiled(
+                    name,
+                    self._body,
+                    self._arguments,
+                    given,
+                    self._returns,
+                    versions.history,
+                    not is_core(self.__module__),
+                )
             versions.compiled = [compiled, *versions.compiled[: _MOST_VERSIONS - 1]]
         return compiled
 
     def _body(self, *seen: Any) -> Any:
-        source = self._source
-        result = Interpreter(source, dict(zip(source.signature.parameters, seen, strict=True))).run(False)
+        source, values = self._source, iter(seen)
+        names = {name: packs.repacked(kind, values) for name, kind in self._annotations.items()}
+        result = Interpreter(source, names).run(False)
         try:
             if (result is None) != (self._returns is None):
                 problem = (
@@ -166,6 +185,7 @@ class Kernel:
             raise source.located(error) from None
 
 
+@synonyms(fn="function")
 def kernel(function: Callable[..., Any]) -> Any:
     """Makes a function that Python calls and the back end runs. Each of its outermost loops is parallel."""
-    return Kernel(Source(function, sys._getframe(1).f_locals))
+    return Kernel(Source(function, sys._getframe(2).f_locals))

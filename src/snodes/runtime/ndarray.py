@@ -11,7 +11,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from snodes.errors import ArgumentError, KernelTypeError, LayoutError, OutOfMemoryError, OutOfRangeError
+from snodes.errors import (
+    ArgumentError,
+    KernelIndexError,
+    KernelTypeError,
+    LayoutError,
+    NotOfferedError,
+    OutOfMemoryError,
+    OutOfRangeError,
+)
 from snodes.frontend.arrays import flat_key
 from snodes.frontend.compound import (
     MatrixType,
@@ -84,7 +92,7 @@ def sizes(shape: Any, least: int = 1) -> tuple[int, ...]:
     try:
         found = tuple(map(operator.index, shape if is_sequence(shape) else (shape,)))
     except TypeError:
-        raise LayoutError(f"sizes must be integers, not {shape!r}") from None
+        raise LayoutError(f"sizes must be integers, not {shape!r}")._also(TypeError) from None
     if not all(least <= size <= MOST_CELLS for size in found):
         raise LayoutError(f"each size must be from {least} to 2**31 - 1, so {shape!r} will not do")
     return found
@@ -98,6 +106,13 @@ def host_view(shared: Shared) -> NDArray[Any]:
         return np.from_dlpack(shared)
     except BufferError as error:
         raise ArgumentError(f"this cannot become a NumPy array without a copy: {error}") from None
+
+
+def refuse_gradients(*wanted: Any) -> None:
+    if any(wanted):
+        raise NotOfferedError(
+            "snodes does not offer autodiff, so `needs_grad` and `needs_dual` must be false"
+        )
 
 
 class Ndarray(Shared):
@@ -120,6 +135,16 @@ class Ndarray(Shared):
 
     def __repr__(self) -> str:
         return f"<ndarray of {self._element}, shape {self.shape}>"
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("n", "m") and isinstance(self._element, MatrixType):
+            return getattr(self._element, name)
+        raise NotOfferedError.for_name("this ndarray", name)
+
+    @property
+    def element_type(self) -> Type:
+        """The type of its scalars, vectors or matrices."""
+        return self._element
 
     def __setattr__(self, name: str, new: Any) -> None:
         if name in ("shape", "element_shape") and name in self.__dict__:
@@ -179,7 +204,7 @@ class Ndarray(Shared):
         if array.shape != self.shape + self.element_shape:
             raise ArgumentError(
                 f"the array's shape is {array.shape}, but {self.shape + self.element_shape} is needed"
-            )
+            )._also(AssertionError)
         with LOCK:
             session().upload(self._address, array)
 
@@ -232,7 +257,8 @@ class Ndarray(Shared):
         for x, extent in zip(index, shape, strict=False):
             flat, is_inside = flat * extent + x, is_inside and 0 <= x < extent
         if not is_inside:
-            raise OutOfRangeError(f"index {index} is outside an array of shape {shape}")
+            error = OutOfRangeError(f"index {index} is outside an array of shape {shape}")
+            raise error if len(index) == len(shape) else error._also(KernelIndexError)
         width = math.prod(self.element_shape) * size
         return range(start + flat * width, start + (flat + 1) * width, size)
 
@@ -265,6 +291,7 @@ class Ndarray(Shared):
             self._mover.write(addresses, self._to_raw(scalars_for(self._computed, new)), bulk.Arrays(self))
 
 
-def ndarray(dtype: Any, shape: Any) -> Ndarray:
+def ndarray(dtype: Any, shape: Any, needs_grad: bool = False) -> Ndarray:
     """A zeroed array on the device, of scalars, vectors or matrices."""
+    refuse_gradients(needs_grad)
     return Ndarray(dtype, shape)

@@ -1,20 +1,14 @@
 """Says that a kernel is being compiled, once that has taken long enough to look like a hang."""
 
 import contextlib
-import sys
 import threading
 from collections.abc import Iterator
+
+from snodes.runtime.logs import notice
 
 PATIENCE = 2.0
 """In seconds."""
 _timers: list[threading.Timer] = []
-
-
-def _announce(name: str) -> None:
-    # It is a whole line, with nothing that moves the cursor, so it reads the same in a log or a notebook.
-    with contextlib.suppress(AttributeError, OSError, ValueError):  # There is no stream, or it is closed.
-        sys.stderr.write(f"snodes: compiling `{name}`...\n")
-        sys.stderr.flush()
 
 
 @contextlib.contextmanager
@@ -23,7 +17,7 @@ def compiling(name: str) -> Iterator[None]:
     if _timers:
         yield
         return
-    _timers.append(timer := threading.Timer(PATIENCE, _announce, [name]))
+    _timers.append(timer := threading.Timer(PATIENCE, notice, [f"compiling `{name}`..."]))
     try:
         timer.daemon = True
         with contextlib.suppress(RuntimeError):  # The system grants no more threads.

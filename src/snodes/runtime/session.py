@@ -20,8 +20,10 @@ from snodes.frontend.scalars import as_dtype
 from snodes.host import cache_folder
 from snodes.ir.optimisations import Optimisations
 from snodes.ir.types import Defaults, f32, f64, i32, i64
+from snodes.layout.status import Message
 from snodes.runtime.backend import Backend
 from snodes.runtime.device import Device, Options
+from snodes.runtime.logs import set_logging_level
 
 LOCK = threading.RLock()
 """Held while anything compiles, launches or moves memory."""
@@ -34,7 +36,15 @@ class Arch(enum.StrEnum):
     cuda = "cuda"
 
 
-_OTHER_NAMES = {"amdgpu": "hip", "x64": "cpu", "arm64": "cpu"}
+_OTHER_NAMES = {"amdgpu": "hip", "x64": "cpu", "arm64": "cpu", "x86_64": "cpu"}
+GRAPHICS = ("vulkan", "metal", "opengl", "gles", "dx11", "dx12")
+"""Taichi's back ends that use a graphics driver. Each means the best of ours that is present."""
+
+
+class Usual:
+    """What `init` does unless it is told otherwise."""
+
+    fast_math = forgives_strays = False
 
 
 class Holder(Protocol):
@@ -60,6 +70,8 @@ def _arches(chosen: Any) -> list[Arch]:
         return [arch for each in chosen for arch in _arches(each)]
     name = str(chosen).strip().lower()
     name = _OTHER_NAMES.get(name, name)
+    if name in GRAPHICS:
+        return [Arch.hip, Arch.cuda, Arch.cpu]
     if name not in list(Arch):
         raise ArgumentError(f"{chosen!r} is not an arch; choose from {', '.join(Arch)}")
     return [Arch.hip, Arch.cuda] if name == Arch.gpu else [Arch(name)]
@@ -86,9 +98,9 @@ def _chosen(arch: Any) -> list[Arch]:
     return _arches(os.environ.get("SNODES_ARCH") or arch or Arch.cpu)
 
 
-def count_devices(arch: Any) -> int:
+def count_devices(arch: Any, may_be_overridden: bool = True) -> int:
     """How many GPUs `init` would choose among."""
-    for each in _chosen(arch):
+    for each in _chosen(arch) if may_be_overridden else _arches(arch):
         with contextlib.suppress(MissingExtraError, RuntimeError):
             return (
                 0 if each == Arch.cpu else int(importlib.import_module(f"snodes_gpu.{each}").count_devices())
@@ -117,13 +129,16 @@ def init(
     device: int = 0,
     non_finite: str | None = None,
     disable_optimisations: str | Iterable[str] = (),
-    fast_math: bool = False,
+    fast_math: bool | None = None,
+    log_level: str | None = None,
     **ignored: Any,
 ) -> None:
     """Starts afresh. `SNODES_ARCH` overrides `arch`, and `memory_limit` caps the pools, in bytes."""
     real, integer = as_dtype(default_fp or f32), as_dtype(default_ip or i32)
     if real not in (f32, f64) or integer not in (i32, i64):
-        raise ArgumentError("`default_fp` must be f32 or f64, and `default_ip` i32 or i64")
+        raise ArgumentError("`default_fp` must be f32 or f64, and `default_ip` i32 or i64")._also(
+            AssertionError
+        )
     threads, limit = (
         _positive("cpu_max_num_threads", cpu_max_num_threads),
         _positive("memory_limit", memory_limit),
@@ -132,12 +147,17 @@ def init(
     if not isinstance(device, int) or device < 0:
         raise ArgumentError(f"`device` must be a GPU's number, from 0, not {device!r}")
     optimisations = Optimisations(
-        os.environ.get("SNODES_DISABLE_OPTIMISATIONS") or disable_optimisations, bool(fast_math)
+        os.environ.get("SNODES_DISABLE_OPTIMISATIONS") or disable_optimisations,
+        Usual.fast_math if fast_math is None else bool(fast_math),
     )
     if (non_finite := non_finite or ("warn" if debug else "ignore")) not in ("warn", "error", "ignore"):
         raise ArgumentError(f'`non_finite` must be "warn", "error" or "ignore", not {non_finite!r}')
-    cache = cache_folder() if offline_cache else None
-    options = Options(cache, bool(debug), non_finite, limit, seed, bool(kernel_profiler), optimisations)
+    cache, forgives = cache_folder() if offline_cache else None, Usual.forgives_strays and not debug
+    options = Options(
+        cache, bool(debug), non_finite, limit, seed, bool(kernel_profiler), optimisations, forgives
+    )
+    if log_level is not None:
+        set_logging_level(log_level)
     if ignored:
         warnings.warn(f"these options of `init` have no effect in snodes: {', '.join(ignored)}", stacklevel=2)
     with LOCK:
@@ -145,6 +165,7 @@ def init(
         if Device.current:
             reset()
         Optimisations.current, Defaults.real, Defaults.integer = optimisations, real, integer
+        Message.forgives_strays = forgives
         Device.current = Device(*opened, options)
         if not Device.current.backend.schedule.converts_halves:
             optimisations.disabled |= {"halves"}

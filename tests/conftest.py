@@ -18,7 +18,8 @@ from snodes.runtime import digests
 pipeline.verifying = True
 os.environ.setdefault("SNODES_CACHE_DIR", tempfile.mkdtemp(prefix="snodes-tests-"))
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # Test processes share their cores.
-os.environ.pop("SNODES_ARCH", None)
+for name in ("SNODES_ARCH", "DISPLAY", "WAYLAND_DISPLAY"):
+    os.environ.pop(name, None)
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job starts with it ignored.
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -25,6 +25,11 @@ SYSTEM = sys.platform
 IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
 _PROCESS, _KERNEL = Path("/proc/self"), Path("/proc")
 
+
+def has_display() -> bool:
+    return SYSTEM in ("win32", "darwin") or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
+
+
 # Limits
 
 

@@ -10,7 +10,7 @@ from snodes.errors import ArgumentError
 from snodes.io import files
 from snodes.io.clouds import columns, in_space
 
-_TYPES = {
+TYPES = {
     "i1": "char",
     "u1": "uchar",
     "i2": "short",
@@ -33,11 +33,11 @@ def write_ply(path: str | os.PathLike[str], points: Any, data: Mapping[str, Any]
             scalars += [(f"{name}_{part}", column) for part, column in zip(parts, array.T, strict=True)]
     if len(dict(scalars)) < len(scalars):
         raise ArgumentError(f"some of these names are the same: {[name for name, _ in scalars]}")
-    codes = {name: x.dtype.str[1:] if x.dtype.str[1:] in _TYPES else "f8" for name, x in scalars}
+    codes = {name: x.dtype.str[1:] if x.dtype.str[1:] in TYPES else "f8" for name, x in scalars}
     header = [
         "ply\nformat binary_little_endian 1.0",
         f"element vertex {len(points)}",
-        *(f"property {_TYPES.get(code, 'double')} {name}" for name, code in codes.items()),
+        *(f"property {TYPES.get(code, 'double')} {name}" for name, code in codes.items()),
         "end_header\n",
     ]
     rows = np.rec.fromarrays([x for _, x in scalars], [(name, f"<{code}") for name, code in codes.items()])

@@ -174,6 +174,8 @@ def main():
         np.savetxt(
             options.out / "errors.csv", rows, "%.6g", ",", header="cells,iterations,error", comments=""
         )
+    if options.show:
+        sn.tools.imshow(sn.tools.imread(options.out / "poisson.png"), "poisson")
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import io
-import itertools
 import os
 from typing import Any
 
@@ -14,11 +13,14 @@ from snodes.errors import ArgumentError
 from snodes.extras import optional
 from snodes.io import files
 from snodes.io.clouds import Array, in_space
+from snodes.ui import flat, solid
+from snodes.ui.camera import View
+from snodes.ui.picture import Picture
+from snodes.ui.screens import Screen, Viewing
+from snodes.ui.shapes import gather
 
 _SKY, _FLOOR = np.array([246.0, 247.0, 250.0]), np.array([222.0, 224.0, 230.0])
 _LIGHT = np.array([-0.35, 0.85, 0.4]) / np.linalg.norm([-0.35, 0.85, 0.4])
-_FLAT_SAMPLES = 2
-"""A flat frame is drawn this many times too large, to smooth its edges."""
 _LARGEST_RADIUS = 16
 
 
@@ -61,32 +63,27 @@ class Film:
         self._view = np.stack([np.cross(right, toward), right, toward])
         """To rows, columns and nearness."""
         corners = np.stack(np.meshgrid(*zip(self._low, self._high, strict=True)), axis=-1).reshape(-1, 3)
-        seen, size = corners @ self._view.T, size * (_FLAT_SAMPLES if self._is_flat else 1)
+        seen = corners @ self._view.T
         self._zoom = 0.96 * size / np.ptp(seen[:, :2], axis=0).max()
         self._shape = tuple(round(np.ptp(along) * self._zoom + 0.04 * size) for along in seen.T[:2])
         self._corner = seen.min(axis=0) - 0.02 * size / self._zoom
-        self._radius = np.clip(radius * self._zoom, 1.0, _LARGEST_RADIUS)
+        self._radius = np.clip(radius * self._zoom, 0.5 if self._is_flat else 1.0, _LARGEST_RADIUS)
+        self._picture = Picture(self._shape[::-1], _SKY / 255)
 
     def _project(self, points: Array) -> Array:
         return np.asarray((points @ self._view.T - self._corner) * self._zoom)
 
     def _splat(self, points: Array) -> tuple[Array, Array]:
         """For each pixel, how near the nearest ball is, and which it is, or -1."""
-        seen, reach = self._project(points), int(np.ceil(self._radius))
-        visible = np.flatnonzero(
-            ((seen[:, :2] >= reach) & (seen[:, :2] < np.subtract(self._shape, reach))).all(axis=1)
+        balls = gather(
+            self._picture.tables, 0, 1, self._project(points), ((1, 1, 1), None), (self._radius, None)
         )
-        centres = seen[visible, 0].astype(int) * self._shape[1] + seen[visible, 1].astype(int)
-        nearest = np.full(self._shape[0] * self._shape[1], -(2**62))
-        np.maximum.at(nearest, centres, (16 * seen[visible, 2]).astype(np.int64) << 32 | visible)
-        centres, spread = np.flatnonzero(nearest > -(2**62)), nearest.copy()
-        balls = nearest[centres]
-        for row, column in itertools.product(range(-reach, reach + 1), repeat=2):
-            if (square := self._radius**2 - row**2 - column**2) >= 0:
-                pixels = centres + (row * self._shape[1] + column)
-                spread[pixels] = np.maximum(spread[pixels], balls + (int(16 * square**0.5) << 32))
-        spread = spread.reshape(self._shape)
-        return (spread >> 32) / 16, np.where(spread > -(2**61), spread & 0xFFFFFFFF, -1)
+        reach = 4.0 * sum(self._shape)
+        to_eye = np.array([[0, 1, 0, 0], [1, 0, 0, 0], [0, 0, -1, 0], [0, 0, 0, 1]])
+        view = View(to_eye, (1, 1), (0, 0), -reach, reach, False)
+        solid.find_nearest(self._picture, view, [solid.Body(balls)])
+        depths, which = solid.nearest(self._picture, view)
+        return -depths, which
 
     @functools.cached_property
     def _on_floor(self) -> Array:
@@ -107,12 +104,28 @@ class Film:
                 f"the colours must have the shape (3,) or {points.shape}, not {np.shape(colours)}"
             )
         colours = np.broadcast_to(np.asarray(colours, float), points.shape)
-        if self._is_flat:
-            image = _bytes(np.concatenate([colours, [_SKY]]))[self._splat(points)[1]]
+        image = self._flat(points, colours) if self._is_flat else _bytes(self._lit(points, colours))
+        self._frames.append((frame := self._pillow.fromarray(image)).quantize(255))
+        if Viewing.shows_films or Viewing.record:
+            self._show(np.asarray(frame.convert("RGBA")))
+
+    def _show(self, pixels: Array) -> None:
+        """Closing the window does not stop the run."""
+        if self._screen.running:
+            self._screen.show(lambda: pixels)
         else:
-            image = _bytes(self._lit(points, colours))
-        frame = self._pillow.fromarray(image)
-        self._frames.append(frame.reduce(_FLAT_SAMPLES if self._is_flat else 1).quantize(255))
+            self._screen.close()
+
+    @functools.cached_property
+    def _screen(self) -> Screen:
+        return Screen("snodes", self._picture.size, Viewing.shows_films)
+
+    def _flat(self, points: Array, colours: Array) -> Array:
+        places = self._project(points)[:, 1::-1] / self._picture.size * [1, -1] + [0, 1]
+        discs = gather(self._picture.tables, 0, 1, places, (None, colours / 255), (self._radius, None))
+        self._picture.clear()
+        flat.draw(self._picture, discs, margin=0.5)
+        return self._picture.pixels()[..., :3]
 
     def _lit(self, points: Array, colours: Array) -> Array:
         image = self._background(points)

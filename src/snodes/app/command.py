@@ -37,6 +37,14 @@ def _example(options: argparse.Namespace) -> None:
     runpy.run_path(str(found[options.name]), run_name="__main__")
 
 
+def _run(options: argparse.Namespace) -> None:
+    from snodes.app import scripts
+
+    if options.frames is not None and options.frames < 1:
+        raise ArgumentError("--frames must be at least 1")
+    scripts.run(options.script, options.arguments, options.arch, options.frames, options.film)
+
+
 def _info(_: argparse.Namespace) -> None:
     print(f"snodes {__version__}, with compiled kernels in {cache_folder()}")
     for arch in (Arch.cpu, Arch.hip, Arch.cuda):
@@ -73,6 +81,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "options", nargs=argparse.REMAINDER, help="the example's own; try --help after its name"
     )
     example.set_defaults(run=_example)
+    run = commands.add_parser("run", help="run a script, in which `taichi` stands for snodes")
+    run.add_argument("--arch", choices=list(map(str, Arch)), help="in place of the script's own")
+    run.add_argument("--frames", type=int, metavar="N", help="stop after showing N frames")
+    run.add_argument("--film", type=Path, metavar="FILE", help="record the frames in a .gif, or an .mp4")
+    run.add_argument("script", type=Path, metavar="SCRIPT")
+    run.add_argument("arguments", nargs=argparse.REMAINDER, metavar="ARGS", help="the script's own")
+    run.set_defaults(run=_run)
     commands.add_parser("info", help="show the back ends, and what a missing one needs").set_defaults(
         run=_info
     )

@@ -180,6 +180,36 @@ SMALL_TYPES = [
 QUANTISED_MPM = 2
 LIFE, LIFE_MOST_BYTES = Case("life", "life", {"side": (10_000, 100_000)}, steps=3), 4e9
 
+EXAMPLES = {
+    "cornell_box": (0, 20),
+    "karman_vortex_street": (0, 20),
+    "mandelbrot_zoom": (20, 20),
+    "mciso_advanced": (20, 20),
+    "mpm88": (20, 0),
+    "mpm99": (20, 20),
+    "mpm128": (20, 20),
+    "mpm3d": (0, 20),
+    "nbody": (10, 20),
+    "pbf2d": (20, 20),
+    "physarum": (20, 20),
+    "snow_phaseField": (10, 20),
+    "stable_fluid": (0, 20),
+    "taichi_sparse": (20, 20),
+    "two_stream_instability": (20, 20),
+    "vortex_rings": (10, 20),
+}
+"""Taichi's own, with how many frames to time. With none, it is not timed there."""
+EXAMPLES_MEAN, EXAMPLES_LEAST = (3, 2), 0.9
+STEADY_EXAMPLES = """
+    laplace marching_squares mciso_advanced mgpcg mgpcg_advanced fullscreen taichi_bitmasked taichi_dynamic
+    taichi_sparse fractal3d_ggui mass_spring_game_ggui simple_uv taichi_logo rasterizer fractal
+    initial_value_problem karman_vortex_street laplace_equation mandelbrot_zoom mass_spring_game
+    snow_phaseField waterwave
+""".split()  # noqa: SIM905
+"""Those whose start is not random, and that move with no mouse."""
+DRAWING = Case("a million lit particles at 1280 x 720", "lit_particles", {"count": 1_000_000})
+DRAWING_MOST_SECONDS = 0.01
+
 SOLVERS = [
     (Case("MPM, elastic", "falling_cube", {"side": (40, 100), "repeat": (1, 20)}), 2000),
     (Case("MPM, elastic, very large", "falling_cube", {"side": (80, 293)}), None),

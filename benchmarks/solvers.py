@@ -43,3 +43,24 @@ def life(sn, side):
         return {"cells": board.blocks.active_count() * example["BLOCK"] ** 2, "alive": board.population()}
 
     return Workload(lambda: board.advance(1), answers, 0, 0)
+
+
+def lit_particles(sn, count):
+    """A step draws balls of many colours, and copies the frame to the host as a screen takes it."""
+    places, colours = (sn.Vector.field(3, sn.f32, count) for _ in range(2))
+    for field in (places, colours):
+        field.from_numpy(np.random.default_rng(0).random((count, 3)))
+    window, camera, frames = sn.ui.Window("", (1280, 720), show_window=False), sn.ui.Camera(), [None]
+    camera.position(1.3, 1.2, 2)
+    camera.lookat(0.5, 0.4, 0.5)
+
+    def step():
+        (scene := window.get_scene()).set_camera(camera)
+        scene.ambient_light((0.2, 0.2, 0.2))
+        scene.point_light((2, 3, 3), (1, 1, 1))
+        scene.particles(places, 0.005, per_vertex_color=colours)
+        window.get_canvas().scene(scene)
+        frames[0] = window._picture.pixels()
+        window.show()
+
+    return Workload(step, lambda: {"covered": frames[0][..., :3].any(axis=2).mean()}, 0, 0)

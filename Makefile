@@ -5,7 +5,7 @@ AMD_TARGETS ?= gfx90a gfx942 gfx1100 gfx1201
 AMD_SEEDS ?= 1
 HOST_TESTS ?= $(patsubst %,tests/test_%.py,selftest layouts activity lists loops bins tiles checkpoints)
 
-.PHONY: demo test test-amd test-arm test-windows lint bench docs
+.PHONY: demo test test-amd test-arm test-windows lint bench docs site
 
 demo: .venv/examples.installed
 	$(BIN)/snodes example mpm
@@ -18,6 +18,9 @@ bench: .venv/bench.installed $(if $(filter cuda hip,$(ARCH)),.venv/$(ARCH).insta
 
 docs: .venv/examples.installed
 	$(BIN)/python docs/build.py
+
+site: .venv/site.installed
+	$(BIN)/mkdocs build
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""Writes the API reference from the docstrings, and runs the tutorial for its pictures."""
+"""Writes the API reference from the docstrings, and runs the pages that have pictures."""
 
 import contextlib
 import importlib
@@ -17,14 +17,21 @@ MODULES = [
     ".sparse",
     ".profiler",
     ".graph",
+    ".algorithms",
+    ".ui",
+    ".tools",
     ".physics",
     ".io",
     ".distributed",
 ]
-NOT_MADE_BY_USERS = ("Field", "SNode", "Ndarray", "Layout")
+NOT_MADE_BY_USERS = ("Field", "SNode", "Ndarray", "Layout", "ArgPack", "Canvas", "Gui", "ProjectionMode")
+ILLUSTRATED = {"tutorial": "tutorial"} | dict.fromkeys(
+    ["windows", "index-spaces", "moving-domain", "finding-a-nan", "slow-kernel"], "pictures"
+)
+"""Pages whose code draws their pictures, and the folders of those."""
 INTRODUCTION = """# API reference
 
-`make docs` builds this page from the docstrings. These names are public, and all else may change.
+`make docs` builds this page from the docstrings.
 """
 
 
@@ -44,21 +51,27 @@ def members(kind, module):
     """Those that snodes defines, less those of a base class that has its own entry."""
     bases = [each for each in kind.__mro__[1:] if each.__name__ in module.__all__]
     owners = [each for each in kind.__mro__ if each.__module__.startswith("snodes") and each not in bases]
-    lines, plain = [f"- All that `{each.__name__}` has." for each in bases], []
+    lines = [f"- All that `{each.__name__}` has." for each in bases]
     for name in dict.fromkeys(name for each in owners for name in vars(each) if name[0] != "_"):
         if isinstance(member := getattr(kind, name), property) or inspect.isroutine(member):
-            (lines if member.__doc__ else plain).append(f"- `.{name}{signature(member)}` {summary(member)}")
-    return "\n".join(lines + ["- " + ", ".join(each[2:-1] for each in plain)] * bool(plain))
+            assert member.__doc__, f"{kind.__name__}.{name} has no description"
+            lines.append(f"- `.{name}{signature(member)}` {summary(member)}")
+    return "\n".join(lines)
 
 
 def section(module):
     """Names that share a docstring share an entry."""
-    errors, others, by_text = [], [], {}
+    errors, others, by_text = [], {}, {}
     for name in module.__all__:
         thing = getattr(module, name)
-        is_alias = name.startswith("Taichi") or not (inspect.isclass(thing) or inspect.isfunction(thing))
-        if is_alias or not thing.__doc__:
-            others.append(f"`{name}`")
+        if isinstance(thing, str | float | list):
+            assert f"`{name}`" in module.__doc__, f"{name} has no description"
+            continue
+        assert thing.__doc__, f"{name} has no description"
+        if name.startswith("Taichi"):
+            others[f"Another name for `{thing.__name__}`."] = [f"`{name}`"]
+        elif not (inspect.isclass(thing) or inspect.isfunction(thing)):
+            others.setdefault(inspect.cleandoc(thing.__doc__).split("\n")[0], []).append(f"`{name}`")
         elif inspect.isclass(thing) and issubclass(thing, Exception):
             bases = ", ".join(f"`{each.__name__}`" for each in thing.__bases__)
             errors.append(f"| `{name}` | {bases} | {summary(thing)} |")
@@ -66,10 +79,15 @@ def section(module):
             text = [inspect.cleandoc(thing.__doc__), members(thing, module) if inspect.isclass(thing) else ""]
             by_text.setdefault("\n\n".join(text).strip(), []).append(f"`{name}{signature(thing)}`")
     entries = [f"### {', '.join(names)}\n\n{text}" for text, names in by_text.items()]
-    parts = [f"## {module.__name__}", inspect.cleandoc(module.__doc__).split("\n\n")[0], *entries]
+    parts = [f"## {module.__name__}", inspect.cleandoc(module.__doc__), *entries]
     if errors:
         parts += ["### Errors", "\n".join(["| Error | Derives from | Meaning |", "|---|---|---|", *errors])]
-    return "\n\n".join(parts + ["### Other names", ", ".join(others)] * bool(others))
+    rows = [
+        "| Names | Meaning |",
+        "|---|---|",
+        *(f"| {', '.join(x)} | {text} |" for text, x in others.items()),
+    ]
+    return "\n\n".join(parts + ["### Other names", "\n".join(rows)] * bool(others))
 
 
 def reference():
@@ -83,6 +101,7 @@ def python_blocks(page):
 
 if __name__ == "__main__":
     (DOCS / "api.md").write_text(reference(), "utf-8")
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(DOCS / "tutorial"):
-        (script := Path(folder, "tutorial.py")).write_text(python_blocks(DOCS / "tutorial.md"), "utf-8")
-        runpy.run_path(str(script))
+    for page, pictures in ILLUSTRATED.items():
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(DOCS / pictures):
+            (script := Path(folder, "page.py")).write_text(python_blocks(DOCS / f"{page}.md"), "utf-8")
+            runpy.run_path(str(script))

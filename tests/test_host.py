@@ -147,7 +147,7 @@ ON_MACOS = {
     "memcpy",
     "bzero",
     "__bzero",
-    "calloc",
+    "malloc",
     "free",
     "clock_gettime",
     "usleep",

@@ -10,7 +10,7 @@ from snodes import host
 
 _MATHS = ["exp", "log", "pow", "sqrt", "floor", "ceil", "round", "rint", "fma", "fmin", "fmax"]
 _MATHS += ["exp2", "ldexp", "sin", "cos", "tan", "tanh", "asin", "acos", "atan2"]
-_CALLED = (*_MATHS, *(f"{x}f" for x in _MATHS), "memset", "memcpy", "memmove", "calloc", "free", "__chkstk")
+_CALLED = (*_MATHS, *(f"{x}f" for x in _MATHS), "memset", "memcpy", "memmove", "malloc", "free", "__chkstk")
 """What LLVM may call from a task."""
 _HUGE_LINES = 60_000
 """Past this, LLVM's good register allocator takes far more than linear time."""

@@ -28,7 +28,6 @@ from snodes_cpu import memory
 from snodes_cpu.arithmetic import compute
 from snodes_cpu.atomics import atomic
 from snodes_cpu.deferred import Adder
-from snodes_cpu.sums import Table
 from snodes_cpu.uniformity import Uniformity
 from snodes_cpu.writer import Mask, Writer, integers, scalar_type, vector_type
 
@@ -172,13 +171,17 @@ class _Printer:
         for text in mode.declarations:
             out.declare(text)
         out.do(f"store i32 0, ptr {self._status}")
-        stores: list[Adder | Table] = [*dict.fromkeys(self.adders.values())]
-        stores += dict.fromkeys(adder.table for adder in self.adders.values())
-        for each in stores:
-            each.open(out)
+        adders = dict.fromkeys(self.adders.values())
+        tables = dict.fromkeys(adder.table for adder in adders)
+        for adder in adders:
+            adder.open(out)
+        for table in tables:
+            table.open(out, symbol)
         self._block(self._body)
-        for each in stores:
-            each.close(out)
+        for adder in adders:
+            adder.close(out)
+        for table in tables:
+            table.close(out, symbol)
         out.start(self._return)
         out.lines += mode.leave
         out.do(f"ret i32 {out.let(f'load i32, ptr {self._status}')}")

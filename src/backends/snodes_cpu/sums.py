@@ -5,7 +5,8 @@ share one atomic, and threads do not fight over the line. When another line take
 short queue while their line is fetched, and are then added to it atomically.
 
 The table is small, and on the stack. For a sample of the lines it also keeps the tags that a large table
-would have. If that would do much better, as for a scatter all over a small grid, it moves to one.
+would have. If that would do much better, as for a scatter all over a small grid, it moves to one, and
+the task's next few launches start there.
 
     header   | the address of the tags | how many entries | credit for a large table | misses so far |
              | waste | calls left of a pause | the sample's tags | the queue's tags | the queue's sums |
@@ -29,6 +30,7 @@ _SUMS = memory.LINE + _PIECE
 _SMALL, _LARGE, _SAMPLED, _QUEUED = 128, 32768, 256, 32
 _ENOUGH_CREDIT = 32
 """By so many, the sample's hits must come to outnumber its misses."""
+_HABITUAL_LAUNCHES = 16
 _TAGS, _ENTRIES, _CREDIT, _MISSES, _WASTE, _PAUSE, _SAMPLE = range(0, 56, 8)
 _MOST_WASTE, _PAUSED_CALLS = 256, 1024
 """Waste counts the misses beyond three in four additions. With too much, the small table pauses."""
@@ -75,14 +77,33 @@ class Table(NamedTuple):
     def name(self) -> str:
         return f"table_{self.dtype}"
 
-    def open(self, out: Writer) -> None:
+    def _habit(self, out: Writer, task: str) -> str:
+        """How many more calls of the task start with a large table. Threads may race for it."""
+        out.declare(f"{(symbol := f'{task}.{self.name}')} = internal global i64 0")
+        return symbol
+
+    def open(self, out: Writer, task: str) -> None:
         size, table = _HEADER_BYTES + (_SMALL + 2) * (8 + _SUMS), f"%{self.name}"
         out.entry.append(f"{table} = alloca [{size} x i8], align {memory.LINE}")
         memory.zero(out, table, size)
         _set(out, _TAGS, memory.moved(out, table, _HEADER_BYTES), table)
         _set(out, _ENTRIES, str(_SMALL), table)
+        left = out.let(f"load atomic i64, ptr {self._habit(out, task)} monotonic, align 8")
+        out.do(f"%{self.name}.is_habit = icmp sgt i64 {left}, 0")
+        with out.when(f"%{self.name}.is_habit"):
+            self._set_habit(out, task, out.let(f"sub i64 {left}, 1"))
+            _set(out, _CREDIT, str(_ENOUGH_CREDIT), table)
 
-    def close(self, out: Writer) -> None:
+    def _set_habit(self, out: Writer, task: str, calls: str) -> None:
+        out.do(f"store atomic i64 {calls}, ptr {self._habit(out, task)} monotonic, align 8")
+
+    def close(self, out: Writer, task: str) -> None:
+        entries = out.let(f"load i64, ptr {memory.moved(out, f'%{self.name}', _ENTRIES)}")
+        is_large = out.let(f"icmp eq i64 {entries}, {_LARGE}")
+        with out.when(out.let(f"select i1 %{self.name}.is_habit, i1 false, i1 {is_large}")):
+            self._set_habit(
+                out, task, out.let(f"mul i64 {out.let('add i64 %threads, 1')}, {_HABITUAL_LAUNCHES}")
+            )
         out.do(f"call void @close_{self.name}(ptr %{self.name})")
 
     def is_paused(self, out: Writer) -> str:
@@ -179,11 +200,12 @@ class Table(NamedTuple):
         return f"internal void @close_{self.name}(ptr %table) noinline"
 
     def print_grow(self, out: Writer) -> str:
-        """It never tries again, even if there is no memory."""
+        """It never tries again, even if there is no memory. Sums are zeroed only as a line takes them."""
         _set(out, _CREDIT, str(-(2**62)))
-        tags = out.external("calloc", "ptr", ("i64", str(_LARGE + 2)), ("i64", str(8 + _SUMS)))
+        tags = out.external("malloc", "ptr", ("i64", str((_LARGE + 2) * (8 + _SUMS))))
         with out.when(out.let(f"icmp ne ptr {tags}, null")):
             out.do(f"call void @close_{self.name}(ptr %table)")
+            memory.zero(out, tags, 8 * (_LARGE + 2))
             _set(out, _TAGS, tags)
             _set(out, _ENTRIES, str(_LARGE))
         out.do("ret void")

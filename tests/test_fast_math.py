@@ -49,6 +49,30 @@ def test_elementary_functions_are_within_two_units_in_any_loop(arch, name):
     assert np.array_equal(*found, equal_nan=True)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_angles_and_fast_doubles_are_within_three_units(init, arch, dtype):
+    init(fast_math=True)
+    rng, count = np.random.default_rng(2), 50 if arch == "hip" else 20_000
+    usual = floats(count).astype(dtype) * rng.uniform(0.9, 1, len(SPECIAL) + 5 * count).astype(dtype)
+    y = np.concatenate([np.repeat(SPECIAL, len(SPECIAL)), usual, np.arange(count) * np.pi / 2]).astype(dtype)
+    x = np.concatenate([np.tile(SPECIAL, len(SPECIAL)), rng.uniform(-100, 100, len(usual) + count)])
+    x, found = x.astype(dtype), np.zeros((3, len(y)), dtype)
+
+    @sn.kernel
+    def run(y: sn.types.ndarray(), x: sn.types.ndarray(), found: sn.types.ndarray()):
+        for n in y:
+            found[0, n], found[1, n], found[2, n] = sn.atan2(y[n], x[n]), sn.sin(y[n]), sn.cos(y[n])
+
+    run(y, x, found)
+    with np.errstate(all="ignore"):
+        exact = np.stack(
+            [np.arctan2(y.astype(np.longdouble), x), *(f(y.astype(np.longdouble)) for f in (np.sin, np.cos))]
+        )
+        is_close = abs(found - exact) <= 3 * np.spacing(abs(found)) + 2e-38
+    assert (is_close | (np.isnan(found) & np.isnan(exact))).all()
+    assert (np.signbit(found[0]) == np.signbit(y))[~np.isnan(found[0])].all()
+
+
 @pytest.mark.parametrize("is_fast", [False, True])
 def test_quotients_and_roots(init, is_fast):
     init(fast_math=is_fast)

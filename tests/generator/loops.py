@@ -165,7 +165,12 @@ class Loop:
         if field.inexact:
             x = f"sn.cast({value} % 7 + 1, {field.dtype})"
             return self.pick(
-                f"sn.sqrt({x})", f"(5 / {x} + 3 / {x})", f"sn.exp({x} / 8)", f"(2 + sn.sin({x}))"
+                f"sn.sqrt({x})",
+                f"(5 / {x} + 3 / {x})",
+                f"sn.exp({x} / 8)",
+                f"(2 + sn.sin({x}))",
+                f"(1 + sn.atan2({x}, 3.0))",
+                f"sn.f32(2 + sn.cos(sn.f64({x})))",
             )
         if field.dtype[0] == "f":
             return f"sn.cast({value} % 8 - 3, {field.dtype}) / 4"

@@ -2,7 +2,7 @@
 
 from snodes.ir.intrinsics import INTRINSICS, spelling
 from snodes.ir.nodes import Op
-from snodes.ir.optimisations import applies
+from snodes.ir.optimisations import applies, enabled
 from snodes.ir.types import DType, Number, f32, f64, i32, u1
 from snodes_cpu.elementary import POLYNOMIALS, polynomial
 from snodes_cpu.writer import Writer, literal, scalar_type, suffix, vector_type
@@ -52,8 +52,8 @@ def compute(out: Writer, op: Op) -> str:
             choices = f"{kind(i32)} {number(i32, value)}, {kind(i32)} {found}"
             found = out.let(f"select {kind(u1)} {holds}, {choices}")
         return found
-    if dtype is f32 and applies("polynomials", op.code in POLYNOMIALS):
-        return polynomial(out, op.code, operands[0], width)
+    if applies("polynomials", (op.code, dtype) in POLYNOMIALS and (dtype is f32 or enabled("fast_math"))):
+        return polynomial(out, op.code, dtype, operands, width)
     one = number(dtype, 1.0 if dtype.is_float else 1)
     if op.code == "reciprocal":
         return out.let(f"fdiv {kind(dtype)} {one}, {operands[0]}")

@@ -1,7 +1,8 @@
-"""exp, log, sin and cos of f32 as polynomials, because the C library takes one lane at a time.
+"""exp, log, sin, cos and atan2 as polynomials, because the C library takes one lane at a time.
 
 Each moves its argument into a short interval, and sums a Taylor series there. Results are within 2 units in
-the last place. Scalars take the same steps as vectors, so a value does not depend on how it was computed.
+the last place, or 3 for f64. Scalars take the same steps as vectors, so a value does not depend on how it was
+computed.
 """
 
 from __future__ import annotations
@@ -9,12 +10,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from snodes.ir.types import DType, Number, f32, f64, i32, u1
+from snodes.ir.types import DType, Number, f32, f64, i32, i64, u1
 from snodes_cpu.writer import Writer, literal, scalar_type, suffix, vector_type
 
 _LN2 = 355 / 512, math.log(2) - 355 / 512
 _HALF_PI = 6746518852 / 2**32, 6.077100506506192e-11
 """Each constant as a short part, whose multiples are exact, and the rest."""
+_HALF_PI_TAIL = 4484108710 / 2**66, 2.0222662487959506e-21
 _LARGEST_ANGLE = 1e6
 _ONE, _ROOT_OF_A_HALF, _MANTISSA_BITS = 0x3F800000, 0x3F3504F3, 23
 
@@ -102,22 +104,63 @@ def _sine(x: _Term, name: str, quarters_ahead: int) -> _Term:
     result = sine.unless(quadrant.do("and", 1).do("icmp ne", 0), cosine)
     result = result.to("bitcast", i32).do("xor", quadrant.do("and", 2).do("shl", 30)).to("bitcast", f32)
 
-    out, is_large = x.out, x.call("fabs").do("fcmp ugt", _LARGEST_ANGLE)
-    kept = out.stack(x.kind)
+    return _or_library(result, x.call("fabs").do("fcmp ugt", _LARGEST_ANGLE), name, x)
+
+
+def _or_library(result: _Term, is_hard: _Term, name: str, x: _Term, *others: _Term) -> _Term:
+    out, kept = x.out, x.out.stack(x.kind)
     out.do(f"store {x.kind} {result.name}, ptr {kept}")
-    with out.when(out.any(is_large.name) if x.width else is_large.name, rarely=True):
-        out.do(f"store {x.kind} {result.unless(is_large, x.call(name)).name}, ptr {kept}")
-    return _Term(out, x.width, f32, out.let(f"load {x.kind}, ptr {kept}"))
+    with out.when(out.any(is_hard.name) if x.width else is_hard.name, rarely=True):
+        out.do(f"store {x.kind} {result.unless(is_hard, x.call(name, *others)).name}, ptr {kept}")
+    return _Term(out, x.width, x.dtype, out.let(f"load {x.kind}, ptr {kept}"))
 
 
-POLYNOMIALS: dict[str, Callable[[_Term], _Term]] = {
-    "exp": _exp,
-    "log": _log,
-    "sin": lambda x: _sine(x, "sin", 0),
-    "cos": lambda x: _sine(x, "cos", 1),
+def _wide_sine(x: _Term, name: str, quarters_ahead: int) -> _Term:
+    quarters = x.do("fmul", 2 / math.pi).call("rint")
+    r = quarters.call("fmuladd", -_HALF_PI_TAIL[1], x.less(quarters, (_HALF_PI[0], _HALF_PI_TAIL[0])))
+    square, quadrant = r.do("fmul", r), quarters.to("fptosi", i32).do("add", quarters_ahead)
+    odd = square.series([(-1) ** n / math.factorial(2 * n + 1) for n in range(1, 9)])
+    sine = odd.do("fmul", square).call("fmuladd", r, r).unless(x.do("fcmp oeq", 0), x)
+    cosine = square.series([(-1) ** n / math.factorial(2 * n) for n in range(9)])
+    result = sine.unless(quadrant.do("and", 1).do("icmp ne", 0), cosine)
+    result = result.unless(quadrant.do("and", 2).do("icmp ne", 0), result.do("fmul", -1))
+    return _or_library(result, x.call("fabs").do("fcmp ugt", _LARGEST_ANGLE), name, x)
+
+
+def _angle(y: _Term, x: _Term) -> _Term:
+    """In f64, from the tangent of its distance to the nearest multiple of pi / 4."""
+    rise, run = (each.to("fpext", f64) if each.dtype is f32 else each for each in (y, x))
+    a, b = rise.call("fabs"), run.call("fabs")
+    is_steep = a.do("fcmp ogt", b)
+    short, long = a.unless(is_steep, b), b.unless(is_steep, a)
+    is_slanted = short.do("fcmp ogt", long.do("fmul", 0.5))
+    below = long.unless(is_slanted, short.do("fadd", long)).unless(long.do("fcmp oeq", 0), 1)
+    t = short.unless(is_slanted, short.do("fsub", long)).do("fdiv", below)
+    square, terms = t.do("fmul", t), 12 if x.dtype is f32 else 26
+    tail = square.series([(-1) ** n / (2 * n + 1) for n in range(1, terms)]).do("fmul", square)
+    angle = tail.call("fmuladd", t, t)
+    angle = angle.unless(is_slanted, angle.do("fadd", math.pi / 4))
+    angle = angle.unless(is_steep, angle.call("fmuladd", -1, math.pi / 2))
+    angle = angle.unless(run.to("bitcast", i64).do("icmp slt", 0), angle.call("fmuladd", -1, math.pi))
+    angle = angle.call("copysign", rise)
+    is_hard = a.do("fadd", b).do("fcmp ugt", 1e300)
+    if x.dtype is f64:  # A difference of tiny numbers would be flushed.
+        is_hard = is_hard.do("or", long.do("fcmp olt", 1e-290).do("and", short.do("fcmp ogt", 0)))
+    return _or_library(angle.to("fptrunc", f32) if x.dtype is f32 else angle, is_hard, "atan2", y, x)
+
+
+POLYNOMIALS: dict[tuple[str, DType], Callable[..., _Term]] = {
+    ("exp", f32): _exp,
+    ("log", f32): _log,
+    ("sin", f32): lambda x: _sine(x, "sin", 0),
+    ("cos", f32): lambda x: _sine(x, "cos", 1),
+    ("atan2", f32): _angle,
+    ("sin", f64): lambda x: _wide_sine(x, "sin", 0),
+    ("cos", f64): lambda x: _wide_sine(x, "cos", 1),
+    ("atan2", f64): _angle,
 }
 
 
-def polynomial(out: Writer, name: str, x: str, width: int) -> str:
+def polynomial(out: Writer, name: str, dtype: DType, operands: Sequence[str], width: int) -> str:
     """`width` is 0 for a scalar."""
-    return POLYNOMIALS[name](_Term(out, width, f32, x)).name
+    return POLYNOMIALS[name, dtype](*(_Term(out, width, dtype, x) for x in operands)).name

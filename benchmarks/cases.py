@@ -201,12 +201,12 @@ EXAMPLES = {
 """Taichi's own, with how many frames to time. With none, it is not timed there."""
 EXAMPLES_MEAN, EXAMPLES_LEAST = (3, 2), 0.9
 STEADY_EXAMPLES = """
-    laplace marching_squares mciso_advanced mgpcg mgpcg_advanced fullscreen taichi_bitmasked taichi_dynamic
+    laplace mciso_advanced mgpcg mgpcg_advanced fullscreen taichi_bitmasked taichi_dynamic
     taichi_sparse fractal3d_ggui mass_spring_game_ggui simple_uv taichi_logo rasterizer fractal
-    initial_value_problem karman_vortex_street laplace_equation mandelbrot_zoom mass_spring_game
+    karman_vortex_street laplace_equation mandelbrot_zoom mass_spring_game
     snow_phaseField waterwave
 """.split()  # noqa: SIM905
-"""Those whose start is not random, and that move with no mouse."""
+"""Those whose start is not random, and that need neither the mouse nor the clock."""
 DRAWING = Case("a million lit particles at 1280 x 720", "lit_particles", {"count": 1_000_000})
 DRAWING_MOST_SECONDS = 0.01
 

@@ -185,3 +185,10 @@ def test_overflow_is_an_error_under_debug(init):
     for store in (lambda: x.fill(7e4), lambda: x.from_numpy([1, 7e4]), lambda: a.fill(7e4)):
         with pytest.raises(sn.OutOfRangeError, match=r"70000.* does not fit in f16"):
             store()
+
+
+@pytest.mark.parametrize("dtype", [sn.f16, sn.bf16])
+def test_the_background_may_be_nan(dtype):
+    sn.root.pointer(sn.i, 2).dense(sn.i, 2).place(x := sn.field(dtype, background=np.nan))
+    x[0] = 1.5
+    np.testing.assert_array_equal(x.to_numpy(), [1.5, np.nan, np.nan, np.nan])

@@ -367,3 +367,45 @@ def test_other_default_types(init, real, integer):
         each[1] = -12
     assert [each[1] for each in fields] == [-12, -12, -12, True]
     assert [each.to_numpy().dtype for each in fields[:3]] == [integer.numpy, real.numpy, real.numpy]
+
+
+@pytest.mark.parametrize("kind", ["dense", "pointer"])
+def test_a_whole_vector_that_shares_an_exponent_is_updated_at_once(kind):
+    v, word = sn.Vector.field(3, quant.float(5, 9)), sn.BitpackedFields(32)
+    word.place(v, shared_exponent=True)
+    getattr(sn.root, kind)(sn.i, 5).place(word)
+    v.from_numpy(np.array([[128] * 3] * 3 + [[0] * 3] * 2))
+
+    @sn.kernel
+    def run() -> sn.math.vec3:
+        for _ in range(100):
+            v[3] += sn.Vector([1, 2, -1])
+        v[0] *= 2.0**-10
+        v[1] -= sn.Vector([127.75, 127.5, 128])
+        return sn.atomic_min(v[2], 0.125)
+
+    assert list(run()) == [128] * 3
+    assert v.to_numpy().tolist() == [[0.125] * 3, [0.25, 0.5, 0], [0.125] * 3, [100, 200, -100], [0] * 3]
+
+
+def test_a_struct_that_shares_an_exponent_is_loaded_at_once():
+    pairs, word = sn.Struct.field(dict.fromkeys("ab", quant.float(5, 9))), sn.BitpackedFields(32)
+    word.place(pairs.a, pairs.b, shared_exponent=True)
+    sn.root.dense(sn.i, 1).place(word)
+    for load in (pairs.from_numpy, lambda arrays: pairs.from_coo([[0]], arrays)):
+        pairs.fill(1000)
+        load({"a": np.array([0.5]), "b": np.array([0.25])})
+        assert pairs[0].to_dict() == {"a": 0.5, "b": 0.25}
+
+
+def test_a_negative_float_does_not_fit_an_unsigned_integer(init):
+    init(debug=True)
+    x = sn.field(quant.int(4, signed=False), 1)
+
+    @sn.kernel
+    def store(number: float):
+        x[0] = number
+
+    store(15.9)
+    with pytest.raises(sn.OutOfRangeError, match="does not fit"):
+        store(-3)

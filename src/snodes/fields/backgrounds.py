@@ -27,7 +27,7 @@ def _checked(dtype: DType, given: Any) -> Number:
         raise LayoutError(f"no field can hold a background of {number.bit_length()} bits")
     held, is_finite = dtype.wrap(number), math.isfinite(number)
     fits = (math.isfinite(held), held == 0) == (is_finite, number == 0) if dtype.is_float else held == number
-    if isinstance(dtype, Small):
+    if isinstance(dtype, Small) and not (math.isnan(number) and math.isnan(held)):
         with Builder():
             fits = fits and bool(dtype.fits(constant(dtype.computed, number)).known)
     if not fits:

@@ -11,7 +11,15 @@ import numpy as np
 
 from snodes.errors import ArgumentError, OutOfMemoryError, OutOfRangeError
 from snodes.fields.elements import Elements
-from snodes.fields.transfer import Array, by_member, cleaned_members, element_shape, is_active, limits
+from snodes.fields.transfer import (
+    Array,
+    by_member,
+    cleaned_members,
+    element_shape,
+    is_active,
+    limits,
+    shares_exponents,
+)
 from snodes.frontend.arrays import ArrayView
 from snodes.frontend.assignment import assign, load
 from snodes.frontend.references import Local
@@ -124,14 +132,19 @@ def from_coo(field: Elements, coords: Any, values: Any) -> None:
     order = np.lexsort(rows.T[::-1]) if rank else np.arange(len(rows))
     # Of a repeated cell, the last value wins, as in NumPy.
     last = order[np.append((rows[order[1:]] != rows[order[:-1]]).any(axis=1), True)]
+    members = [(member, array[last]) for member, array in members]
     with LOCK:
-        for member, array in members:
-            _scatter(member, rows[last], array[last])
+        for together in [members] if shares_exponents(field) else [[each] for each in members]:
+            _scatter(together, rows[last])
 
 
-def _scatter(field: Elements, rows: Array, values: Array) -> None:
-    def body(at: ArrayView, source: ArrayView) -> None:
-        with source._iterate(parallel=True) as ([row], _):
-            assign(field._at([load(at[row, axis]) for axis in range(rows.shape[1])]), load(source[row]))
+def _scatter(members: list[tuple[Elements, Array]], rows: Array) -> None:
+    def body(at: ArrayView, *sources: ArrayView) -> None:
+        with sources[0]._iterate(parallel=True) as ([row], _):
+            cell = [load(at[row, axis]) for axis in range(rows.shape[1])]
+            assign([member._at(cell) for member, _ in members], [load(source[row]) for source in sources])
 
-    field._routines.run("from_coo", body, (_ROWS, rows), (NdarrayType(field._in_arrays, 1), values))
+    arrays = [(NdarrayType(member._in_arrays, 1), values) for member, values in members]
+    members[0][0]._routines.run(
+        ("from_coo", *(id(member) for member, _ in members)), body, (_ROWS, rows), *arrays
+    )

@@ -140,11 +140,13 @@ def to_numpy(field: Elements, dtype: Any, lo: Any, hi: Any) -> Array:
 def from_numpy(field: Elements, arrays: Any, lo: Any) -> None:
     members = [(member, *_fitted(member, array, lo)) for member, array in cleaned_members(field, arrays)]
     with LOCK:
+        if shares_exponents(field) and len({(*low, *high) for _, _, low, high in members}) == 1:
+            return _store_box(field, [each[:2] for each in members], members[0][2], sets_length=lo is None)
         for member, array, low, high in members:
             if (address := _packed_address(member, low, high)) is not None:
                 session().upload(address, array)
             else:
-                _store_box(member, array, low, sets_length=lo is None)
+                _store_box(member, [(member, array)], low, sets_length=lo is None)
 
 
 def _fitted(field: Elements, array: Array, lo: Any) -> tuple[Array, list[int], list[int]]:
@@ -185,18 +187,30 @@ def _store_element(field: Elements, indices: Sequence[Value], element: Any) -> N
             )
 
 
-def _store_box(field: Elements, array: Array, low: list[int], sets_length: bool) -> None:
+def shares_exponents(field: Elements) -> bool:
+    """If so, a struct's members must be stored at once."""
+    return any(place.codec and place.codec.reads_others for place in field._places())
+
+
+def _store_box(field: Elements, members: list[tuple[Any, Array]], low: list[int], sets_length: bool) -> None:
     lists = lists_holding(place.level for place in field._places()) if sets_length else []
     shift = field._places()[0].shift
 
-    def body(source: ArrayView, *corner: Value) -> None:
+    def body(*given: Any) -> None:
+        sources, corner = given[: len(members)], given[len(members) :]
         for head in lists:
-            _resize_lists(head, source.shape[-1])
-        with source._iterate(parallel=True) as (steps, _):
-            _store_element(field, [a + b for a, b in zip(corner, steps, strict=True)], source[steps])
+            _resize_lists(head, sources[0].shape[-1])
+        with sources[0]._iterate(parallel=True) as (steps, _):
+            at = [a + b for a, b in zip(corner, steps, strict=True)]
+            _store_element(field, at, [source[steps] for source in sources])
 
     key = ("from_numpy", bool(lists), shift)
-    field._routines.run(key, body, (_through(field, len(low)), array), *((i32, x) for x in low))
+    field._routines.run(
+        key,
+        body,
+        *((_through(member, len(low)), array) for member, array in members),
+        *((i32, x) for x in low),
+    )
 
 
 def erase(places: Sequence[Place], cell: Sequence[Value]) -> None:

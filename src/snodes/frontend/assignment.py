@@ -11,7 +11,7 @@ from snodes.errors import KernelSyntaxError, KernelTypeError
 from snodes.frontend.atomics import combine
 from snodes.frontend.compound import Struct
 from snodes.frontend.matrix import Matrix, build, elementwise, is_sequence
-from snodes.frontend.references import Local, Reference, as_reference, set_all
+from snodes.frontend.references import Local, Reference, as_reference, modify_together, set_all
 from snodes.frontend.watch import is_host
 from snodes.frontend.wholes import has_only_numbers
 from snodes.ir.builder import current
@@ -91,6 +91,10 @@ def assign(target: Any, new: Any) -> None:
 
 def modify(target: Any, operator: str, operand: Any) -> Any:
     """Combines atomically, scalar by scalar, and gives the old value."""
+    if isinstance(target, Matrix):
+        operands = elementwise(lambda _, each: each)(target, load(operand)).entries
+        if olds := modify_together(target.entries, operator, operands):
+            return build(target.shape, olds)
     on_each = elementwise(lambda scalar, each: combine(as_reference(scalar), operator, each))
     return on_each(target, _fitted(target, load(operand)))
 

@@ -15,6 +15,8 @@ from snodes.ir.small import Small
 from snodes.ir.statements import Variable, when
 from snodes.ir.types import DType, i32, i64
 from snodes.ir.values import COMBINE, Scalar, Value, cast, constant, select, value, within
+from snodes.layout.actions import UpdateTogether
+from snodes.layout.codecs import Sharer
 from snodes.layout.packing import write_all
 from snodes.layout.status import Hole, Message
 from snodes.layout.storage import Place, Storage
@@ -121,6 +123,8 @@ def fitted(storage: Storage, new: Scalar) -> Value:
         given, fits = value(new, x.dtype), kind.fits(x)
         if kind.is_integer and given.dtype.is_integer:
             fits &= cast(x, given.dtype) == given
+        elif kind.is_integer and given.dtype.is_float:
+            fits &= abs(cast(x, given.dtype) - given) < 1
         shown = cast(given, i32) if given.dtype.kind == "bool" else given
         report(Message((Hole(shown.dtype), f" does not fit in {kind}"), OutOfRangeError), [shown], ~fits)
     return x
@@ -186,6 +190,27 @@ def set_all(stores: Sequence[tuple[Reference, Scalar]]) -> None:
         targets, places, values = zip(*found, strict=True)
         with compilation().at(targets[0]._span):
             write_all(places, list(map(Value, cell)), values)
+
+
+def modify_together(targets: Sequence[Any], operator: str, operands: Sequence[Scalar]) -> list[Value] | None:
+    """Gives the old values, or None unless they are a cell's floats that share one exponent."""
+    places = [x._storage for x in targets if isinstance(x, Element) and isinstance(x._storage, Place)]
+    sharers = [x.codec for x in places if isinstance(x.codec, Sharer)]
+    if not len(targets) == len(set(sharers)) > 1 or operator not in ("add", "sub", "mul", "min", "max"):
+        return None
+    if (
+        len({(x.group, *(i.op for i in target._indices)) for x, target in zip(sharers, targets, strict=True)})
+        > 1
+    ):
+        return None
+    given = [cast(x, place.dtype) for x, place in zip(operands, places, strict=True)]
+    operator, given = ("add", [-x for x in given]) if operator == "sub" else (operator, given)
+    action = UpdateTogether(places[0].level, places[0].shift, tuple(places), operator)
+    word = action.request("change", sharers[0].wide, [*targets[0]._indices, *given])
+    olds = [x.extract(word) for x in sharers]
+    for place, old, x in zip(places, olds, given, strict=True):
+        fitted(place, COMBINE[operator](old, x))
+    return olds
 
 
 class Chosen(Reference):

@@ -11,7 +11,8 @@ from snodes.ir.builder import current
 from snodes.ir.nodes import ActionBase
 from snodes.ir.statements import Pointer, when
 from snodes.ir.types import DType, void
-from snodes.ir.values import Value, value
+from snodes.ir.values import COMBINE, Value, value
+from snodes.layout.codecs import Sharer
 from snodes.layout.level import Level, Step
 from snodes.layout.pool import Coordinates
 from snodes.layout.storage import Place
@@ -81,6 +82,31 @@ class ActivateInBlock(NodeAction):
                 level.activate(container, step)
             cell = level.cell(container, position)
         return exists
+
+
+@dataclass(frozen=True, repr=False)
+class UpdateTogether(NodeAction):
+    """One atomic on several floats that share an exponent. Takes an operand each, and gives the old word.
+
+    One at a time, each result would be rounded to the step of the others' old values.
+    """
+
+    operator: str = "add"
+
+    def emit(self, walker: Walker, operands: Sequence[Value]) -> Value:
+        rank, sharers = len(self.shift), [x.codec for x in self.places if isinstance(x.codec, Sharer)]
+        group, given = (
+            sharers[0].group,
+            {x.position: y for x, y in zip(sharers, operands[rank:], strict=True)},
+        )
+
+        def bits_for(word: Value) -> Value:
+            olds = [group.extract(word, n) for n in range(len(group.kinds))]
+            return group.bits_for(
+                [COMBINE[self.operator](x, given[n]) if n in given else x for n, x in enumerate(olds)]
+            )
+
+        return self.places[0].in_word(*self.places[0].reach(walker, operands[:rank])).change(bits_for)
 
 
 @dataclass(frozen=True, repr=False)

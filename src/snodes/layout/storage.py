@@ -95,12 +95,12 @@ class Storage(StorageBase):
     ) -> Value:
         """`region` is for a copy of a cell that is kept elsewhere."""
         if self.codec:
-            return self._in_word(cell, where, region).load(movable)
+            return self.in_word(cell, where, region).load(movable)
         return (cell + self.offset).load(self.dtype, where, region=region or self.alias, movable=movable)
 
     def store(self, cell: Pointer, new: Value, where: Scalar = True, *, region: object = None) -> None:
         if self.codec:
-            self._in_word(cell, where, region).store(new, self._fills_word())
+            self.in_word(cell, where, region).store(new, self._fills_word())
         else:
             (cell + self.offset).store(new, where, region=region or self.alias)
 
@@ -109,10 +109,10 @@ class Storage(StorageBase):
     ) -> Value:
         """Gives the old value."""
         if self.codec:
-            return self._in_word(cell, where).atomic(operator, operand)
+            return self.in_word(cell, where).atomic(operator, operand)
         return (cell + self.offset).atomic(operator, operand, where, region=self.alias, unordered=unordered)
 
-    def _in_word(self, cell: Pointer, where: Scalar, region: object = None) -> WordAccess:
+    def in_word(self, cell: Pointer, where: Scalar, region: object = None) -> WordAccess:
         assert self.codec
         word = self.word
         return WordAccess(

@@ -52,16 +52,16 @@ class WordAccess:
         elif codec.mask.bit_count() == 1:
             self._store_bit(self._in_place(codec.bits_for(new, zeros)))
         else:
-            self._change(lambda word: codec.bits_for(new, word))
+            self.change(lambda word: codec.bits_for(new, word))
 
     def atomic(self, operator: str, operand: Value) -> Value:
-        return self._codec.extract(self._change(lambda word: self._codec.bits_after(operator, operand, word)))
+        return self._codec.extract(self.change(lambda word: self._codec.bits_after(operator, operand, word)))
 
     def _mask(self) -> Value:
         return self._in_place(constant(self._codec.wide, self._codec.mask))
 
     def _store_bit(self, bit: Value) -> None:
-        """Threads that set and clear bits of one word need not try again, as they would with `_change`."""
+        """Threads that set and clear bits of one word need not try again, as they would with `change`."""
         mask, zeros = self._mask(), constant(self._dtype, 0)
         differs = self._where & (self._latest() & mask != bit)
         for operator, operand, is_wanted in (("or", mask, bit != zeros), ("and", ~mask, bit == zeros)):
@@ -69,7 +69,7 @@ class WordAccess:
                 operator, operand, differs & is_wanted, region=self._region, crowded=self._dtype is u32
             )
 
-    def _change(self, bits_for: Callable[[Value], Value]) -> Value:
+    def change(self, bits_for: Callable[[Value], Value]) -> Value:
         """Tries until no other thread has come between. Gives the word as it was."""
         latest = Variable(self._latest())
         with block("loop") as retry:

@@ -23,6 +23,13 @@ def test_an_image_comes_back_and_has_y_up(channels, tmp_path):
     assert np.atleast_3d(Image.open(path))[0, 4, 0] == BYTES[4, 2, 0]
 
 
+def test_white_is_the_greatest_number_of_a_quantised_type(tmp_path):
+    (field := sn.field(sn.types.quant.int(2, signed=False), (2, 2))).fill(2)
+    tools.imwrite(field, tmp_path / "a.png")
+    (gui := sn.GUI("", 2, show_gui=False)).set_image(field)
+    assert tools.imread(tmp_path / "a.png").max() == 170 == round(gui.get_image()[0, 0, 0] * 255)
+
+
 def test_images_as_other_programs_save_them(tmp_path):
     Image.fromarray(np.full((2, 3), 0x8000, np.uint16)).save(tmp_path / "deep.png")
     Image.new("RGB", (3, 2), (9, 8, 7)).quantize().save(tmp_path / "palette.png")

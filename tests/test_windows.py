@@ -110,6 +110,19 @@ def test_a_bad_option_is_refused_before_the_script_starts(run, options, words):
     assert (done.returncode, done.stdout) == (1, "") and words in done.stderr
 
 
+def test_a_spawned_child_gets_snodes_too(run):
+    script = """
+        import multiprocessing, taichi as ti
+        from taichi.math import vec2
+        def name(_):
+            return ti.__name__, ti.__version__ > (1, 4), ti.cfg.arch == ti.cpu
+        if __name__ == "__main__":
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                print(pool.map_async(name, [0]).get(100))
+    """
+    assert run(script).stdout == "[('snodes', True, True)]\n"
+
+
 def test_a_script_keeps_its_own_status(run):
     assert run("raise SystemExit(7)").returncode == 7
 

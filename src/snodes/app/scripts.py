@@ -53,6 +53,9 @@ def stand_in() -> None:
     """From now on, `taichi` is snodes, with Taichi's habits."""
     sys.meta_path.insert(0, _Alias())
     Usual.fast_math = Usual.forgives_strays = True
+    vars(snodes)["__version__"] = (1, 7, 4)  # Programs compare it with tuples.
+    if (folder := str(Path(__file__).with_name("for_children"))) not in sys.path:
+        sys.path.insert(1, folder)
 
 
 def run(

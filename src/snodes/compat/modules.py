@@ -25,7 +25,7 @@ def _module(name: str, *sources: ModuleType, **members: Any) -> ModuleType:
             raise AttributeError(wanted)
         raise NotOfferedError(f"snodes does not offer Taichi's internals, so it has no `{name}.{wanted}`")
 
-    module = ModuleType(f"snodes.{name}")
+    module = ModuleType(f"taichi.{name}")
     vars(module).update(members, __getattr__=find)
     return module
 
@@ -52,6 +52,14 @@ _ops = _module(
     bit_not=operator.invert,
     ifte=sn.select,
 )
+
+
+class _Configuration:
+    def __getattr__(self, name: str) -> Any:
+        return getattr(_configuration(), name)
+
+
+cfg = _Configuration()
 _impl = _module("lang.impl", sn, current_cfg=_configuration, get_runtime=_configuration)
 _SAME_AS_THE_TOP = "enums expr kernel_impl matrix misc runtime_ops snode struct util"
 lang = _module(

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+import snodes as sn
 from snodes.errors import ArgumentError
 from snodes.extras import optional
 from snodes.ui.tables import Host, on_host
@@ -24,19 +25,21 @@ def checked_shape(shape: tuple[int, ...], channels: tuple[int, ...]) -> tuple[in
     return full
 
 
-def white(dtype: np.dtype[Any], name: object) -> float:
-    if dtype.kind == "i":
-        raise ArgumentError(f"an image holds floats from 0 to 1, or unsigned integers, not {name}")
-    return float(np.iinfo(dtype).max) if dtype.kind == "u" else 1.0
+def white(image: Any) -> float:
+    """Of a field or an array: 1, or the greatest number of its unsigned type."""
+    dtype = image.dtype if isinstance(image, sn.Field | sn.Ndarray) else on_host(image).dtype
+    if dtype.kind in ("i", "int"):
+        raise ArgumentError(f"an image holds floats from 0 to 1, or unsigned integers, not {dtype}")
+    return float(np.iinfo(dtype).max if dtype.kind == "u" else dtype.high if dtype.kind == "uint" else 1)
 
 
 def to_rows(image: Any) -> Host:
     """Bytes in rows from the top down, with an axis of channels unless it is grey."""
     array = on_host(image)
     shape = checked_shape(array.shape, (1, 3, 4))
-    if array.dtype != np.uint8:
-        scaled = np.nan_to_num(array / white(array.dtype, array.dtype))
-        array = (np.clip(scaled, 0, 1) * 255).astype(np.uint8)
+    if (most := white(image)) != 255:
+        array = np.clip(np.nan_to_num(array * 255.0 / most), 0, 255)
+    array = array.astype(np.uint8)
     return np.ascontiguousarray(array.reshape(shape[: 2 + (shape[2] > 1)]).swapaxes(0, 1)[::-1])
 
 

@@ -90,7 +90,7 @@ class Picture:
             raise ArgumentError(f"the image is {shape[:2]}, but the window is {self.size}")._also(
                 AssertionError
             )
-        white = images.white(image.dtype.computed.numpy if is_ours else image.dtype, image.dtype)
+        white = images.white(image)
         if is_ours:
             table = self.tables.of_cells("image", image)
         else:

@@ -129,6 +129,8 @@ from snodes.runtime.session import GRAPHICS as _GRAPHICS
 from snodes.runtime.session import Arch as _Arch
 from snodes.runtime.session import init, reset, sync
 from snodes.spatial.bins import Bins
+from snodes.spatial.rays import ray
+from snodes.spatial.sampling import sample, sample_gradient
 from snodes.types import (
     argpack,
     float16,
@@ -172,7 +174,7 @@ __all__ = [
     "root", "FieldsBuilder", "SNode", "BitpackedFields", "axes", "i", "j", "k", "l",
     "ij", "ik", "il", "jk", "jl", "kl", "ijk", "ijl", "ikl", "jkl", "ijkl",
     "field", "Field", "Layout", "ndarray", "Ndarray", "Vector", "Matrix", "Struct", "dataclass", "sparse",
-    "Bins", "save", "load", "plot",
+    "sample", "sample_gradient", "ray", "linalg", "Bins", "save", "load", "plot",
     "is_active", "activate", "deactivate", "deactivate_all_snodes", "no_activate", "append", "length",
     "rescale_index",
     "kernel", "func", "pyfunc", "real_func", "ref", "argpack", "ArgPack", "data_oriented", "template",
@@ -205,13 +207,13 @@ __all__ = [
 _HOMES = {
     "GUI": "ui.gui",
     **dict.fromkeys(["hex_to_rgb", "rgb_to_hex"], "ui.colours"),
-    **dict.fromkeys(["lang", "_lib", "experimental"], "compat.modules"),
+    **dict.fromkeys(["lang", "_lib", "experimental", "cfg"], "compat.modules"),
 }
 
 
 def __getattr__(name: str) -> _Any:
     """What is written in kernels, or is seldom needed, is imported when it is first used."""
-    if name in ("algorithms", "ui", "tools"):
+    if name in ("algorithms", "ui", "tools", "linalg", "volumes"):
         return _importlib.import_module(f"snodes.{name}")
     if name in _HOMES:
         return getattr(_importlib.import_module(f"snodes.{_HOMES[name]}"), name)

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 _NOT_OFFERED = {
     "autodiff": "ad Tape grad dual lazy_grad lazy_dual stop_grad needs_grad",
     "meshes": "Mesh MeshInstance mesh_local mesh_patch_idx",
-    "sparse matrices": "linalg sparse_matrix_builder",
+    "sparse matrices": """sparse_matrix_builder SparseMatrix SparseMatrixBuilder SparseSolver SparseCG
+        sparse_matrix sparse_solver sparse_cg matrixfree_cg""",
     "textures": "Texture texture rw_texture texture_type Format",
     "ahead-of-time modules": "aot DeviceCapability extension",
     "access to threads and addresses": "simt global_thread_idx get_addr",
     "copies to and from Paddle (use DLPack or `from_numpy`)": "to_paddle from_paddle",
+    "a window's own buffer (use `get_image`)": "img",
     "hardware counters": """CuptiMetric collect_kernel_profiler_metrics get_predefined_cupti_metrics
         set_kernel_profiler_metrics set_kernel_profiler_toolkit kernel_metrics""",
     "this part of the profiler (`print_kernel_profiler_info` has the compile times)": """scoped_profiler
@@ -19,7 +21,7 @@ _NOT_OFFERED = {
     "Taichi's internals": """acc_dimensions arr bit_struct_type_builder bounds check_matched diagnose
         dimensions fields from_kernel_struct_ret from_taichi_object get_ptr get_type grouped host_accessor
         host_accessors impl layout ptr ptr_removed set_argpack_struct_args set_kernel_struct_args tensor_type
-        vars canvas cook_image core get_bool_environ img key_pressed print_header sanity_check
+        vars canvas cook_image core get_bool_environ key_pressed print_header sanity_check
         is_host_access corresponding_numpy_types ply_supported_types type_map face_indices face_channels
         face_data face_data_type num_face_channels vertex_channels vertex_data vertex_data_type
         num_vertex_channels""",

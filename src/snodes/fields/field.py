@@ -11,7 +11,7 @@ import numpy as np
 
 from snodes.errors import ArgumentError, KernelIndexError, KernelTypeError, LayoutError, NotOfferedError
 from snodes.extras import optional
-from snodes.fields import coo, copying, transfer
+from snodes.fields import coo, copying, reductions, transfer
 from snodes.fields.access import Access, store
 from snodes.fields.activity import is_active
 from snodes.fields.elements import Elements
@@ -53,7 +53,12 @@ def _from_torch(field: Field, arr: Any = None, *, array_dict: Any = None) -> Non
 
 # A struct's member wins over any of these.
 _LIST_METHODS = ("append", "pop", "length", "deactivate")
-_METHODS: dict[str, Callable[..., Any]] = {"to_torch": _to_torch, "from_torch": _from_torch}
+_METHODS: dict[str, Callable[..., Any]] = {
+    "to_torch": _to_torch,
+    "from_torch": _from_torch,
+    "bounds": reductions.bounds,
+    **{name: partial(reductions.reduce, name) for name in ("sum", "min", "max")},
+}
 _OF_STRUCTS: dict[str, Callable[[Field, StructType], Any]] = {
     "keys": lambda _, kind: list(kind.members),
     "field_dict": lambda x, kind: {name: x._part(n) for n, name in enumerate(kind.members)},
@@ -65,6 +70,9 @@ _OF_STRUCTS: dict[str, Callable[[Field, StructType], Any]] = {
 
 class Field(Elements, Shared):
     """An array whose layout is a tree of nodes. Inactive cells read its `background`; writing activates.
+
+    `sum()`, `min()` and `max()` cover the active cells, entry by entry, and `bounds()` gives their lowest and
+    highest index. With no such cell, the last three give None.
 
     `to_torch(device)` and `from_torch(tensor)` copy to and from PyTorch. A struct field has its members as
     attributes, and their names as `keys`. A field that is one list has that list's methods.

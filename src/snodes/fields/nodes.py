@@ -222,9 +222,9 @@ class SNode(Iterable):
         """Activates every cell within `n` of an active one, diagonals too."""
         topology.dilate(self._marks, self._routines, n)
 
-    def prune(self) -> None:
-        """Deactivates the cells below which every field has its background, bit for bit."""
-        topology.prune(self._marks, self._routines)
+    def prune(self, tolerance: float | None = None) -> None:
+        """Deactivates the cells below which every field is its background: bit for bit, or within so much."""
+        topology.prune(self._marks, self._routines, tolerance)
 
 
 def _checked_offset(level: Level, offset: Any) -> tuple[int, ...]:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 from snodes.errors import ArgumentError, KernelTypeError, LayoutError
 from snodes.frontend.loops import Iteration
 from snodes.frontend.references import Local
 from snodes.ir.builder import building
 from snodes.ir.statements import int32
-from snodes.ir.types import i32, i64
+from snodes.ir.types import f64, i32, i64
 from snodes.ir.values import Value, constant
 from snodes.layout.domains import Cells
 from snodes.layout.level import Level
@@ -86,10 +88,13 @@ def dilate(notes: Marks, routines: Routines, reach: int) -> None:
         routines.run("dilate", partial(morphology.dilate, level, marks), (i32, reach))
 
 
-def prune(notes: Marks, routines: Routines) -> None:
+def prune(notes: Marks, routines: Routines, tolerance: float | None) -> None:
     level = notes.level
+    if tolerance is not None and not (isinstance(tolerance, numbers.Real) and tolerance >= 0):
+        raise ArgumentError(f"a tolerance is a number from 0, not {tolerance!r}")
     if not level.sparse:
         raise LayoutError("`prune` needs a pointer, bitmasked or hash node")
 
     with LOCK, notes.empty("prune") as marks:
-        routines.run("prune", partial(morphology.prune, level, marks))
+        given: list[tuple[Any, Any]] = [] if tolerance is None else [(f64, tolerance)]
+        routines.run(("prune", len(given)), partial(morphology.prune, level, marks), *given)

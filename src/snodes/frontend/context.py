@@ -32,6 +32,8 @@ class Compilation(Builder):
         self.calls: list[Callable[..., Any]] = []
         self.subroutines: dict[Hashable, Any] = {}
         """For each `real_func` and form of its arguments, what it was compiled to."""
+        self.view_of: Callable[[Any], Any] | None = None
+        """Makes a hidden argument of an ndarray that the kernel names."""
         self.copies = 1
         """How many times the static loops around this point repeat it."""
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from snodes.frontend.loops import ndrange
 from snodes.ir.statements import int32, when
-from snodes.ir.types import i64, u1
+from snodes.ir.types import f64, i64, u1
 from snodes.ir.values import Value, cast, maximum, minimum, value
 from snodes.layout.actions import Activate, Deactivate, IsActive
 from snodes.layout.domains import Cells
@@ -34,8 +34,8 @@ def _ancestor(level: Level, below: Level, cell: Sequence[Value]) -> list[Value]:
     return list(steps[len(level.path) - 1].coordinates.values())
 
 
-def prune(level: Level, marks: Level) -> None:
-    """Deactivates the cells below which every field has its background."""
+def prune(level: Level, marks: Level, tolerance: Value | None = None) -> None:
+    """Deactivates the cells below which every field has its background, or is within the tolerance of it."""
     for below in level.below():
         is_items = not below.starts_node and below is below.head.last
         if below.places or is_items:
@@ -43,7 +43,14 @@ def prune(level: Level, marks: Level) -> None:
                 holds = value(is_items)  # A list with items has a length.
                 for place in places_in(below):
                     x = place.read([at + int32(by) for at, by in zip(cell, place.shift, strict=True)])
-                    holds |= ~place.is_background(x)
+                    differs = ~place.is_background(x)
+                    if tolerance is not None:  # It is rounded as the values were, so that 0.1 is within 0.1.
+                        real = x.dtype if x.dtype.is_float else f64
+                        gap = abs(cast(x, real) - cast(place.background, real))
+                        differs &= ~(maximum(gap, 0 if x.dtype.is_float else 1) <= cast(tolerance, real)) | (
+                            gap != gap
+                        )
+                    holds |= differs
                 with when(holds):
                     Activate(marks, _zeros(level)).perform(_ancestor(level, below, cell))
     with (

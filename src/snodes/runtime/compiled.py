@@ -21,11 +21,17 @@ from snodes.ir.types import DType, Number, in_memory, u1
 from snodes.layout.storage import SharedCell
 from snodes.passes.finiteness import check_finiteness
 from snodes.passes.pipeline import plan_kernel
-from snodes.runtime.arguments import Argument, Declared, Packing, argument
+from snodes.runtime.arguments import Argument, Declared, NdarrayType, Packing, argument
 from snodes.runtime.ndarray import Ndarray
 from snodes.runtime.program import Program, packer
 from snodes.runtime.progress import compiling
 from snodes.runtime.session import LOCK, session
+
+
+def _view_of(named: dict[int, tuple[Ndarray, Declared]], array: Ndarray) -> Any:
+    if id(array) not in named:
+        named[id(array)] = array, argument(f"ndarray{len(named)}", NdarrayType).declare(array)
+    return named[id(array)][1][0]
 
 
 class Compiled:
@@ -53,12 +59,15 @@ class Compiled:
             with Compilation(here.options.debug, watcher) as builder:
                 assert isinstance(builder, Compilation)
                 declared = [each.declare(x) for each, x in zip(arguments, given, strict=True)]
+                named: dict[int, tuple[Ndarray, Declared]] = {}
+                builder.view_of = partial(_view_of, named)
                 result = load(body(*(builder.containers.note(seen, -1) for seen, _, _ in declared)))
                 if returns is not None:
                     for number, scalar in enumerate(flatten(returns, result)):
                         SharedCell(self._results[number], number).write([], scalar)
             builder.containers.clear()
-            return builder, declared
+            self._arrays = [array for array, _ in named.values()]
+            return builder, declared + [each for _, each in named.values()]
 
         with here.trace.span("compile", name, stage="front end"):
             builder, declared = (history or History()).compile(build)
@@ -86,6 +95,7 @@ class Compiled:
             self._refuse_copies(
                 n for n, x in zip(self.names, given, strict=True) if isinstance(x, np.ndarray)
             )
+        given = (*given, *self._arrays) if self._arrays else given
         for position, pack in self._packers:
             pack(given[position], packing)
         for compute in self._hidden:

@@ -31,6 +31,7 @@ from snodes.frontend.compound import (
     retyped,
     write_through,
 )
+from snodes.frontend.context import compilation
 from snodes.frontend.matrix import is_sequence
 from snodes.frontend.warn import warn
 from snodes.ir.builder import building
@@ -116,7 +117,7 @@ def refuse_gradients(*wanted: Any) -> None:
 
 
 class Ndarray(Shared):
-    """A C-ordered array on the device. Kernels take it as a `types.ndarray()` argument."""
+    """A C-ordered array on the device. Kernels index it by name, or take it as a `types.ndarray()`."""
 
     def __init__(self, dtype: Any, shape: Any) -> None:
         self._element = array_type(dtype)
@@ -263,6 +264,8 @@ class Ndarray(Shared):
         return range(start + flat * width, start + (flat + 1) * width, size)
 
     def __getitem__(self, key: Any) -> Any:
+        if building() and (view_of := compilation().view_of):
+            return view_of(self)[key]
         with LOCK:
             if not building() and self._window and (found := self._window.read(key)) is not None:
                 return found

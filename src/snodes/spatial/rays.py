@@ -1,0 +1,110 @@
+"""Follows a ray through a tree. Each step crosses one active cell, or the largest empty box that it is in."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from snodes.errors import KernelIndexError, KernelTypeError
+from snodes.fields.activity import _node
+from snodes.frontend.arrays import flat_key
+from snodes.frontend.assignment import load
+from snodes.frontend.loops import Iterable, Iteration
+from snodes.frontend.matrix import Vector
+from snodes.ir.builder import building
+from snodes.ir.statements import Variable, block, int32, leave, when
+from snodes.ir.types import Defaults, f64, i32, u1
+from snodes.ir.values import Value, apply, cast, constant, maximum, minimum, select, value
+from snodes.layout.actions import IsActive
+from snodes.layout.level import Level
+
+
+def _box(level: Level, cell: Sequence[Value]) -> tuple[Value, list[Value], list[Value]]:
+    """Whether the cell is active, and the lowest and highest cell of what to cross."""
+    lows, highs, is_active = list(cell), list(cell), value(True)
+    for step in reversed(level.steps(dict(zip(level.axes, cell, strict=True)))):
+        above = step.level
+        if above is not above.head.last or not any(each.sparse for each in (above, above.head)):
+            continue
+        exists = IsActive(above, (0,) * len(above.axes)).request("query", u1, [*step.coordinates.values()])
+        is_active &= exists
+        for n, axis in enumerate(level.axes):
+            span = level.span(axis) // above.span(axis)
+            first = step.coordinates.get(axis, int32(0)) * span
+            lows[n], highs[n] = select(exists, lows[n], first), select(exists, highs[n], first + (span - 1))
+    return is_active, lows, highs
+
+
+class ray(Iterable):
+    """In a kernel, `for cell, enter, leave in ray(...)` visits the active cells of a field or a node in order.
+
+    The ray is `origin + t * direction` for t from 0 to `reach`, and is in the cell from `enter` to `leave`.
+    Cell i runs from i to i + 1. The loop is serial, and may `break`.
+    """
+
+    def __init__(self, x: Any, origin: Any, direction: Any, reach: Any = math.inf) -> None:
+        if not building():
+            raise KernelTypeError("`ray` is for a kernel's `for`")
+        self._node = _node(x)
+        given = [[value(load(each)) for each in flat_key(part)] for part in (origin, direction, reach)]
+        if [*map(len, given)] != [rank := len(self._node._level.axes), rank, 1] or not rank:
+            raise KernelIndexError(
+                f"a ray here has an origin and a direction of {rank} numbers, and one reach"
+            )
+        self._real = f64 if any(each.dtype is f64 for part in given for each in part) else Defaults.real
+        self._origin, self._direction, (self._reach,) = (
+            [cast(x, self._real) for x in part] for part in given
+        )
+
+    def _crossing(self, axis: int, before: Value, beyond: int) -> Value:
+        """When it meets the plane `before + beyond`, in the node's coordinates."""
+        plane = cast(before + self._node._shift[axis], self._real)
+        return (plane - self._origin[axis] + beyond) / self._direction[axis]
+
+    def _exits(self, lows: Sequence[Value], highs: Sequence[Value]) -> list[Value]:
+        return [
+            select(way == 0, math.inf, select(way > 0, self._crossing(n, high, 1), self._crossing(n, low, 0)))
+            for n, (way, low, high) in enumerate(zip(self._direction, lows, highs, strict=True))
+        ]
+
+    def _cell_at(self, axis: int, time: Value, low: Value, high: Value) -> Value:
+        shift, place = self._node._shift[axis], self._origin[axis] + time * self._direction[axis]
+        return minimum(maximum(cast(apply("floor", place), i32), low + shift), high + shift) - shift
+
+    @contextmanager
+    def _iterate(self, parallel: bool) -> Iterator[Iteration]:
+        level, shift = self._node._level, self._node._shift
+        sides = list(zip(level.bounds.values(), shift, strict=True))
+        firsts = [int32(max(low, i32.low - by)) for (low, _), by in sides]
+        lasts = [int32(min(high - 1, i32.high - by)) for (_, high), by in sides]
+        start, is_sound = constant(self._real, 0), value(True)
+        for n, (at, way) in enumerate(zip(self._origin, self._direction, strict=True)):
+            entry = minimum(self._crossing(n, firsts[n], 0), self._crossing(n, lasts[n], 1))
+            is_between = (at >= firsts[n] + shift[n]) & (at - 1 < lasts[n] + shift[n])
+            start = select(way == 0, start, maximum(start, entry))
+            is_sound &= (abs(at) < math.inf) & (abs(way) < math.inf) & ((way != 0) | is_between)
+        end = functools.reduce(minimum, self._exits(firsts, lasts), self._reach)
+        time, goes_on = Variable(start), Variable(is_sound & (self._reach > 0))
+        cell = [Variable(self._cell_at(n, start, firsts[n], lasts[n])) for n in range(len(shift))]
+        with block("loop") as whole:
+            enter, here = time.get(), [x.get() for x in cell]
+            with when(~(goes_on.get() & (enter < end))):
+                leave(whole)
+            is_active, lows, highs = _box(level, here)
+            lows, highs = list(map(maximum, lows, firsts)), list(map(minimum, highs, lasts))
+            exits = self._exits(lows, highs)
+            time.set(maximum(soonest := functools.reduce(minimum, exits), enter))
+            for n, way in enumerate(self._direction):
+                across = select(way > 0, highs[n], lows[n])
+                ahead = select(way < 0, lows[n], here[n]), select(way > 0, highs[n], here[n])
+                leaves = (exits[n] == soonest) & (way != 0)
+                cell[n].set(
+                    select(leaves, across + select(way > 0, 1, -1), self._cell_at(n, soonest, *ahead))
+                )
+                goes_on.set(goes_on.get() & ~(leaves & (across == select(way > 0, lasts[n], firsts[n]))))
+            with when(is_active & (time.get() > enter)):
+                indices = Vector([x + by for x, by in zip(here, shift, strict=True)])
+                yield Iteration([indices, enter, minimum(time.get(), end)], whole)

@@ -13,7 +13,7 @@ demo: .venv/examples.installed
 test: .venv/dev.installed
 	$(BIN)/pytest -q -n auto --maxprocesses 8
 
-bench: .venv/bench.installed $(if $(filter cuda hip,$(ARCH)),.venv/$(ARCH).installed)
+bench: .venv/bench.installed .venv/bench-volumes.installed .openvdb/peer $(if $(filter cuda hip,$(ARCH)),.venv/$(ARCH).installed)
 	$(BIN)/pytest -q benchmarks --bench-arch $(ARCH) --write-docs --benchmark-quiet
 
 docs: .venv/examples.installed
@@ -43,6 +43,13 @@ test-arm test-windows: | $(BIN)/pip
 .rocm/libhsa-layer.so: $(wildcard tests/amd/hsa/*) | .rocm/lib/libhiprtc.so
 	$(CXX) -std=c++20 -O1 -Wall -shared -fPIC -pthread -DLITTLEENDIAN_CPU -isystem .rocm/include \
 	    -static-libstdc++ -Wl,--exclude-libs,ALL $(filter %.cpp,$^) -o $@
+
+.openvdb:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge openvdb=13 numpy tbb-devel libboost-headers
+
+.openvdb/peer: benchmarks/openvdb_peer.cc | .openvdb
+	$(CXX) -std=c++17 -O3 -I .openvdb/include $< -L .openvdb/lib -Wl,-rpath,$(CURDIR)/.openvdb/lib \
+	    -lopenvdb -ltbb .openvdb/lib/libstdc++.so.6 -o $@
 
 # Installs the project with one of its extras.
 .venv/%.installed: pyproject.toml | $(BIN)/pip

@@ -18,13 +18,25 @@ MODULES = [
     ".profiler",
     ".graph",
     ".algorithms",
+    ".volumes",
+    ".linalg",
     ".ui",
     ".tools",
     ".physics",
     ".io",
     ".distributed",
 ]
-NOT_MADE_BY_USERS = ("Field", "SNode", "Ndarray", "Layout", "ArgPack", "Canvas", "Gui", "ProjectionMode")
+NOT_MADE_BY_USERS = (
+    "Field",
+    "SNode",
+    "Ndarray",
+    "Layout",
+    "ArgPack",
+    "Canvas",
+    "Gui",
+    "ProjectionMode",
+    "Volume",
+)
 ILLUSTRATED = {"tutorial": "tutorial"} | dict.fromkeys(
     ["windows", "index-spaces", "moving-domain", "finding-a-nan", "slow-kernel"], "pictures"
 )

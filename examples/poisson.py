@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 import snodes as sn
 from snodes.io import CommandLine, resumable
 
-INNER, OUTER, LEAF, COARSEST = 0.55, 0.95, 4, 12
+INNER, OUTER = 0.55, 0.95
 STEPS = [sign * sn.Vector.unit(3, axis, int) for axis in range(3) for sign in (-1, 1)]
 
 
@@ -25,22 +25,14 @@ def exact(x):
     return sn.sin(3 * x.x) * sn.cos(2 * x.y) * sn.exp(x.z)
 
 
-@sn.func
-def around(field: sn.template(), at):
-    return sum([field[at + step] for step in STEPS])
+class Poisson:
+    """Where the boundary cuts the way to a neighbour, a cell is tied more firmly to the value there."""
 
-
-class Level:
-    """The equations at one spacing, each times the spacing squared. `diagonal` is 0 outside the shell."""
-
-    def __init__(self, cells, spacing, names=("diagonal", "right", "guess", "spare")):
-        self.cells, self.spacing = cells, spacing
-        blocks = sn.root.hash(sn.ijk)
-        for name in names:
-            setattr(self, name, sn.field(sn.f64))
-            blocks.dense(sn.ijk, LEAF).place(getattr(self, name))
+    def __init__(self, resolution):
+        self.cells, self.spacing = -(-resolution // 2), 2 / resolution
+        self.solution, self.right, self.shift = (sn.field(sn.f64) for _ in range(3))
+        sn.root.hash(sn.ijk).bitmasked(sn.ijk, 8).place(self.solution, self.right, self.shift)
         self.assemble()
-        self.coarser = Level(-(-cells // 2), 2 * spacing) if 2 * cells > COARSEST else None
 
     @sn.func
     def centre(self, at):
@@ -51,94 +43,26 @@ class Level:
         for at in sn.grouped(sn.ndrange(*[(-self.cells, self.cells)] * 3)):
             x = self.centre(at)
             if depth(x) > 0:
-                self.right[at] = 12 * exact(x) * self.spacing**2
+                self.right[at] = -12 * exact(x)
                 for step in sn.static(STEPS):
-                    beyond, share = depth(self.centre(at + step)), sn.f64(1)
+                    beyond = depth(self.centre(at + step))
                     if beyond <= 0:  # The boundary lies this share of the way to the next cell.
                         share = sn.max(depth(x) / (depth(x) - beyond), 1e-6)
-                        self.right[at] += exact(x + share * self.spacing * step) / share
-                    self.diagonal[at] += 1 / share
+                        self.right[at] -= exact(x + share * self.spacing * step) / (share * self.spacing**2)
+                        self.shift[at] += 1 / (share * self.spacing**2)
 
-    @sn.kernel
-    def relax(self, source: sn.template(), target: sn.template()):
-        for at in sn.grouped(source):
-            if self.diagonal[at] > 0:
-                target[at] = (source[at] + 6 * (self.right[at] + around(source, at)) / self.diagonal[at]) / 7
-
-    @sn.kernel
-    def restrict(self):
-        for at in sn.grouped(self.guess):
-            if self.diagonal[at] > 0 and self.coarser.diagonal[at // 2] > 0:
-                residual = self.right[at] + around(self.guess, at) - self.diagonal[at] * self.guess[at]
-                self.coarser.right[at // 2] += residual / 2
-
-    @sn.kernel
-    def prolong(self):
-        for at in sn.grouped(self.guess):
-            if self.diagonal[at] > 0:
-                self.guess[at] += self.coarser.guess[at // 2]
-
-    def smooth(self):
-        self.relax(self.guess, self.spare)
-        self.relax(self.spare, self.guess)
-
-    def cycle(self):
-        """Sets `guess` to an estimate of the solution for `right`."""
-        self.guess.fill(0)
-        self.smooth()
-        if self.coarser:
-            self.coarser.right.fill(0)
-            self.restrict()
-            self.coarser.cycle()
-            self.prolong()
-        self.smooth()
-
-
-class Poisson(Level):
-    """On the finest level, `right` holds the residual."""
-
-    def __init__(self, resolution):
-        names = ("diagonal", "right", "guess", "spare", "solution", "direction")
-        super().__init__(-(-resolution // 2), 2 / resolution, names)
-
-    @sn.kernel
-    def dot(self, a: sn.template(), b: sn.template()) -> sn.f64:
-        total = sn.f64(0)
-        for at in sn.grouped(a):
-            total += a[at] * b[at]
-        return total
-
-    @sn.kernel
-    def turn(self, keep: sn.f64):
-        """Takes a new direction, and leaves the matrix times it in `spare`."""
-        for at in sn.grouped(self.guess):
-            self.direction[at] = self.guess[at] + keep * self.direction[at]
-        for at in sn.grouped(self.guess):
-            if self.diagonal[at] > 0:
-                self.spare[at] = self.diagonal[at] * self.direction[at] - around(self.direction, at)
-
-    @sn.kernel
-    def advance(self, length: sn.f64):
-        for at in sn.grouped(self.guess):
-            self.solution[at] += length * self.direction[at]
-            self.right[at] -= length * self.spare[at]
-
-    def solve(self, tolerance=1e-10):
+    def solve(self, tolerance=1e-13):
         """Gives the number of iterations."""
-        sizes = []
-        while len(sizes) < 2 or sizes[-1] > tolerance**2 * sizes[0]:
-            self.cycle()
-            sizes.append(self.dot(self.right, self.guess))
-            self.turn(sizes[-1] / sizes[-2] if len(sizes) > 1 else 0)
-            self.advance(sizes[-1] / self.dot(self.direction, self.spare))
-        return len(sizes)
+        solver = sn.linalg.Poisson(
+            self.solution, self.right, spacing=self.spacing, walls=True, shift=self.shift
+        )
+        return solver.solve(tolerance).iterations
 
     @sn.kernel
     def error(self) -> sn.f64:
         worst = sn.f64(0)
         for at in sn.grouped(self.solution):
-            if self.diagonal[at] > 0:
-                sn.atomic_max(worst, abs(self.solution[at] - exact(self.centre(at))))
+            sn.atomic_max(worst, abs(self.solution[at] - exact(self.centre(at))))
         return worst
 
 
@@ -146,7 +70,7 @@ def draw(problem, rows, path):
     figure = Figure(figsize=(9, 4), layout="constrained")
     left, right = figure.subplots(1, 2)
     window = {"lo": (-problem.cells, -problem.cells, 0), "hi": (problem.cells, problem.cells, 1)}
-    inside = problem.diagonal.to_numpy(**window) > 0
+    inside = problem.right.to_numpy(**window) != 0
     cut = np.where(inside, problem.solution.to_numpy(**window), np.nan)[..., 0].T
     figure.colorbar(left.imshow(cut, "coolwarm", origin="lower", extent=(-1, 1, -1, 1)))
     left.set_title("The solution at z = 0")

@@ -6,6 +6,7 @@ import trimesh
 from helpers import REPOSITORY, import_file
 from PIL import Image
 
+from snodes import volumes
 from snodes.cli import examples, main
 from snodes.io import Film
 
@@ -160,6 +161,25 @@ def test_poisson_converges_at_second_order_in_few_iterations(arch, tmp_path):
     run("poisson", arch, tmp_path, "--resolution", 64)
     _, iterations, errors = columns(tmp_path / "errors.csv", "cells,iterations,error")
     assert np.log2(errors[0] / errors[2]) / 2 == pytest.approx(2, abs=0.15) and iterations.max() < 20
+
+
+@pytest.mark.large
+def test_smoke_rises_on_a_grid_that_follows_it(arch, tmp_path):
+    assert run("smoke", arch, tmp_path, "--resolution", 16, "--frames", 12).n_frames == 12
+    (early, _), (late, velocity) = (volumes.read(tmp_path / f"smoke-{n:04}.vdb") for n in (2, 11))
+    assert late[0, 4, 0] > 0.1 > early[0, 4, 0] and late.sum() > 1.5 * early.sum() and late.max() <= 1
+    flow = velocity[np.moveaxis(np.mgrid[-4:5, 0:9, -4:5], 0, -1)]
+    spreading = sum(np.diff(flow[..., n], axis=n)[:8, :8, :8] for n in range(3))
+    assert abs(spreading).max() < 0.01 * abs(flow).max()
+
+
+@pytest.mark.large
+def test_fusion_recovers_a_ball(arch, tmp_path):
+    trimesh.creation.icosphere().export(mesh := tmp_path / "ball.stl")
+    run("fusion", arch, tmp_path, "--resolution", 25, "--frames", 8, "--mesh", mesh)
+    found = trimesh.load(tmp_path / "fusion.ply")
+    assert np.median(abs(np.linalg.norm(found.vertices, axis=1) - 0.9)) < 0.01
+    assert found.area == pytest.approx(4 * np.pi * 0.81, rel=0.1)
 
 
 @pytest.mark.large

@@ -239,8 +239,8 @@ def test_an_edit_to_the_library_is_noticed(tmp_path):
 
 
 def test_a_long_compilation_says_so_once(arch, monkeypatch, capsys):
-    said, announce = threading.Event(), progress._announce
-    monkeypatch.setattr(progress, "_announce", lambda name: (announce(name), said.set()))
+    said, announce = threading.Event(), progress.notice
+    monkeypatch.setattr(progress, "notice", lambda name: (announce(name), said.set()))
 
     @sn.kernel
     def quick():

@@ -8,7 +8,7 @@ import re
 
 OWNERS = [
     *(f"ti{x}" for x in ("", ".math", ".types", ".types.quant", ".sparse", ".profiler", ".graph")),
-    *("ti.algorithms", "ti.ui", "ti.tools", "ti.Matrix", "ti.Vector", "ti.Struct", "ti.root"),
+    *("ti.algorithms", "ti.linalg", "ti.ui", "ti.tools", "ti.Matrix", "ti.Vector", "ti.Struct", "ti.root"),
     *("ti.field(float, 2)", "ti.Vector.field(2, float, 2)", "ti.Matrix.field(2, 2, float, 2)"),
     *("ti.Struct.field({'a': float}, 2)", "ti.ndarray(float, 2)", "ti.Vector.ndarray(2, float, 2)"),
     *("ti.Matrix.ndarray(2, 2, float, 2)", "ti.Vector([1, 2])", "ti.Matrix([[1, 2]])", "ti.Struct(a=1)"),

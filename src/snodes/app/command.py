@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import ast
+import importlib
 import os
 import runpy
 import sys
@@ -90,6 +91,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     run.set_defaults(run=_run)
     commands.add_parser("info", help="show the back ends, and what a missing one needs").set_defaults(
         run=_info
+    )
+    volume = commands.add_parser(
+        "volume", help="list, convert or draw .vdb and .nvdb files", add_help=False, prefix_chars="+"
+    )
+    volume.add_argument("arguments", nargs=argparse.REMAINDER)
+    volume.set_defaults(
+        run=lambda given: importlib.import_module("snodes.volumes.command").main(given.arguments)
     )
     test = commands.add_parser("selftest", help="check a back end against the CPU")
     test.add_argument("--arch", default="gpu", choices=list(map(str, Arch)))

@@ -54,6 +54,8 @@ class Compound(Withholding):
 
 
 def as_type(annotation: Any) -> Type:
+    if typing.get_origin(annotation) is typing.Annotated:
+        annotation = annotation.__metadata__[0]
     if typing.get_origin(annotation) is tuple:
         annotation = typing.get_args(annotation)
     if isinstance(annotation, tuple | list):

@@ -18,7 +18,7 @@ def _naming(path: str | os.PathLike[str]) -> Iterator[None]:
         raise
 
 
-def replace(path: str | os.PathLike[str], *parts: bytes) -> None:
+def replace(path: str | os.PathLike[str], *parts: bytes | memoryview) -> None:
     """The old file stays until the new one is whole."""
     partial = Path(f"{os.fspath(path)}.partial")
     try:

@@ -43,13 +43,7 @@ class Mesh:
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Mesh:
         """From an OBJ, STL or PLY file, or any other that trimesh reads, such as GLB."""
-        if not Path(path).is_file():
-            raise ArgumentError(f"{path}: there is no such file")
-        reader = READERS.get(Path(path).suffix.lower())
-        try:
-            triangles = reader(Path(path).read_bytes()) if reader else _through_trimesh(path)
-        except ValueError as error:
-            raise ArgumentError(f"{path}: this cannot be read as a mesh ({error})") from None
+        triangles = read_triangles(path)
         try:
             return cls(triangles)
         except ArgumentError as error:
@@ -79,6 +73,16 @@ class Mesh:
             np.bitwise_xor.at(flips, (i, j, np.clip(np.ceil(z), 0, counts[2]).astype(int)), 1)
         inside = np.bitwise_xor.accumulate(flips, axis=2)[:, :, :-1]
         return np.asarray(first + np.argwhere(inside) * spacing)
+
+
+def read_triangles(path: str | os.PathLike[str]) -> Any:
+    if not Path(path).is_file():
+        raise ArgumentError(f"{path}: there is no such file")
+    reader = READERS.get(Path(path).suffix.lower())
+    try:
+        return reader(Path(path).read_bytes()) if reader else _through_trimesh(path)
+    except ValueError as error:
+        raise ArgumentError(f"{path}: this cannot be read as a mesh ({error})") from None
 
 
 def _through_trimesh(path: str | os.PathLike[str]) -> Any:

@@ -1,0 +1,1 @@
+"""The bytes of .vdb and .nvdb files. Nothing here touches the device."""

@@ -18,6 +18,13 @@ class Pattern(NamedTuple):
     """A power of two that divides the scalar."""
 
 
+def _multiple(op: Op) -> int:
+    """A power of two that divides a uniform integer, such as the first index of a group."""
+    if op.code == "const":
+        return min(int(op.attr & -op.attr) or 64, 64)
+    return max(map(_multiple, op.args)) if op.code == "mul" else 1
+
+
 class Uniformity:
     """A value is uniform (one scalar), patterned, or varying (a vector)."""
 
@@ -113,7 +120,9 @@ class Uniformity:
             return None
         if op.code in ("add", "sub", "offset"):
             scale = {"add": 1, "sub": -1}.get(op.code, op.attr)
-            return Pattern(tuple(x + scale * y for x, y in zip(a.offsets, others[0].offsets, strict=True)))
+            offsets = tuple(x + scale * y for x, y in zip(a.offsets, others[0].offsets, strict=True))
+            multiples = (self.patterns[x].multiple if x in self.patterns else _multiple(x) for x in op.args)
+            return Pattern(offsets, min(multiples) if op.code == "add" else 1)
         if op.args[1].code != "const":
             return None
         n = op.args[1].attr

@@ -1,6 +1,7 @@
 """Depth images of a mesh are fused into a hashed distance field, which is then ray-cast and meshed.
 
-The method is from Curless and Levoy, "A volumetric method for building complex models from range images" (1996).
+The method is from Curless and Levoy, "A volumetric method for building complex models from range
+images" (1996).
 """
 
 from pathlib import Path

@@ -77,7 +77,7 @@ class Plume:
         for at in sn.grouped(self.density):
             towards = sn.Vector([self.carried[at + x].norm() - self.carried[at - x].norm() for x in AXES])
             force = SWIRL * towards.normalized(1e-6).cross(self.carried[at]) * min(8 * self.density[at], 1)
-            self.velocity[at] += force + [0, LIFT * self.density[at], 0]
+            self.velocity[at] += force + LIFT * self.density[at] * AXES[1]
             if at.y <= 0:
                 self.velocity[at].y = 0
         for at in sn.grouped(self.density):

@@ -254,6 +254,7 @@ def test_converted_vectors_and_values_that_do_not_fit():
         nudge(np.zeros((1, 2), np.int16))
 
 
+@pytest.mark.large
 def test_a_strided_view_of_a_field_keeps_the_fields_writes(arch):
     if arch != "cpu" or np.__version__ < "2.2":
         pytest.skip("NumPy cannot write this field's memory")

@@ -196,7 +196,8 @@ for path in sys.argv[1:]:
         print(None)
         continue
     print(sorted(
-        (g.name, g.activeVoxelCount(), g.leafCount(), [round(x, 6) + 0 for x in g.transform.indexToWorld((3, 5, 7))],
+        (g.name, g.activeVoxelCount(), g.leafCount(),
+         [round(x, 6) + 0 for x in g.transform.indexToWorld((3, 5, 7))],
          str(g.getConstAccessor().getValue((2, 20, 21))))
         for g in grids
     ))

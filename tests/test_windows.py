@@ -88,6 +88,7 @@ STRAYS = """
 """
 
 
+@pytest.mark.large
 def test_a_stray_write_only_warns_unless_the_script_debugs(run, arch):
     done = run(STRAYS.format(False), "--arch", arch)
     assert done.stdout == "[1 2 3 4] [1 2 3 4] [1 2 3 4] True\n" and "script.py:10" in done.stderr

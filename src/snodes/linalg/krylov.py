@@ -9,7 +9,7 @@ import snodes as sn
 from snodes.errors import ArgumentError
 
 Template = Annotated[Any, sn.template()]
-Double = Annotated[float, sn.f64]
+Double = Annotated[Any, sn.f64]
 _SMALLEST = 1e-300
 
 
@@ -27,7 +27,7 @@ class LinearOperator:
         self._matvec(x, Ax)
 
     def _vectors(self, b: Any, x: Any, count: int) -> list[Any]:
-        """Zeros on the active cells of both. They are kept, or every solve would compile its kernels again."""
+        """Zeros on the active cells of both. They are kept, or each solve would compile again."""
         for each in (b, x):
             if not isinstance(each, sn.Field) or not each.dtype.is_float or _any(each.background):
                 raise ArgumentError(f"a solver takes fields of floats whose background is 0, not {each!r}")
@@ -164,7 +164,7 @@ def MatrixFreeCG(
 ) -> bool:
     """Solves A x = b from the guess in `x`, for a symmetric, positive definite A. Gives whether it converged.
 
-    It stops once the residual's length is below `tol`. The unknowns are the cells that are active in `b` or `x`.
+    It stops once the residual's length is below `tol`. The unknowns are the active cells of `b` and `x`.
     """
     return _solve("CG", _conjugate, A, b, x, 3, tol, maxiter, quiet)
 

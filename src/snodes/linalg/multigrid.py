@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import snodes as sn
 
 Template = Annotated[Any, sn.template()]
-Double = Annotated[float, sn.f64]
+Double = Annotated[Any, sn.f64]
 Single = Annotated[float, sn.f32]
 _WEIGHTS = (0.5617, 1.3895)
 _FEWEST_CELLS, _MOST_LEVELS, _COARSEST_SWEEPS = 32, 14, 8

@@ -35,8 +35,8 @@ class Poisson:
     """Finds the `x` whose Laplacian, less `shift * x`, is `b`. They are fields with 1 to 3 axes.
 
     The unknowns are the active cells of `b`, less any where the field `where` is 0 or the field `walls` is
-    not. Nothing flows to a wall, and with `walls=True` every neighbour that is not an unknown is one. Any other
-    neighbour is fixed at the value that `x` has there. `shift` is a field of numbers from 0, or None.
+    not. Nothing flows to a wall, and with `walls=True` every neighbour that is not an unknown is one. Any
+    other is fixed at the value that `x` has there. `shift` is a field of numbers from 0, or None.
     """
 
     def __init__(
@@ -53,7 +53,8 @@ class Poisson:
         if len(ranks) > 1 or not ranks <= {1, 2, 3} or not 0 < spacing < math.inf:
             raise ArgumentError("the fields must all have 1, 2 or 3 axes, and the spacing must be above 0")
         self._x, self._b, self._where, self._shift, self._area = x, b, where, shift, float(spacing) ** 2
-        self._walls, self._is_walled = (None, walls) if isinstance(walls, bool) else (walls, False)
+        self._walls: Any = None if isinstance(walls, bool) else walls
+        self._is_walled = walls is True
         self._top = Level(
             ranks.pop(), is_finest=True, doubles=("wanted", "solution", "residual", "direction")
         )
@@ -70,7 +71,7 @@ class Poisson:
 
     @sn.kernel
     def _assemble(self, area: Double) -> tuple[Annotated[int, sn.i64], Double, Double, Double]:
-        """Gives how many unknowns there are, how firmly they are held, their least shift, and the sum of `b`."""
+        """Gives the unknowns' count, how firmly they are held, their least shift, and the sum of `b`."""
         top = sn.static(self._top)
         for at in sn.grouped(self._b):
             if self._is_unknown(at):

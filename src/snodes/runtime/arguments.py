@@ -110,6 +110,9 @@ class NdarrayType(Withholding):
     none, `element_dim=1` makes vectors of the last axis, and 2 matrices of the last two.
     """
 
+    _row: int | None = None
+    """The library's own arrays may promise their last size, which spares the checks along that axis."""
+
     def __init__(
         self,
         dtype: Any = None,
@@ -177,6 +180,7 @@ class ByReference(Argument):
                 f", {n}" for n in inner
             )
             raise ArgumentError(f"argument `{self.name}` needs the shape ({needed}), not {shape}")
+        assert self._annotation._row is None or self._annotation._row == shape[rank - 1]
         if max(shape, default=0) > MOST_CELLS:
             raise ArgumentError(f"argument `{self.name}` is longer than 2**31 - 1 along an axis")
         return dtype, shape[:rank], inner
@@ -193,6 +197,8 @@ class ByReference(Argument):
         view = ArrayView(
             self.name, element, len(shape), _is_lossy(given, dtype), self._annotation.boundary == "clamp"
         )
+        if row := self._annotation._row:
+            view.array.extents[-1].op.low = view.array.extents[-1].op.high = row
         data, marks, rank = view.array.data, view.marks, len(shape)
 
         def pack(given: Any, call: Packing) -> None:

@@ -39,10 +39,10 @@ def _box(level: Level, cell: Sequence[Value]) -> tuple[Value, list[Value], list[
 
 
 class ray(Iterable):
-    """In a kernel, `for cell, enter, leave in ray(...)` visits the active cells of a field or a node in order.
+    """In a kernel, `for cell, enter, leave in ray(...)` visits a field's or a node's active cells.
 
     The ray is `origin + t * direction` for t from 0 to `reach`, and is in the cell from `enter` to `leave`.
-    Cell i runs from i to i + 1. The loop is serial, and may `break`.
+    Cell i runs from i to i + 1. The loop is serial, goes in order, and may `break`.
     """
 
     def __init__(self, x: Any, origin: Any, direction: Any, reach: Any = math.inf) -> None:

@@ -5,7 +5,7 @@ remark on computing distance functions", 2000). From there they spread by second
 """
 
 import math
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -18,19 +18,20 @@ from snodes.volumes.grids import (
     Array,
     Double,
     Grid,
+    Leaves,
     Template,
     Voxels,
     Whole,
     beside,
+    each_slot,
     find,
-    is_on,
-    slot_place,
-    value_at,
+    first_value,
+    link_beside,
+    slot_of,
     voxel,
 )
 from snodes.volumes.outline import LEAF, Host
 
-_STEPS = [(axis, way) for axis in range(3) for way in (-1, 1)]
 _LONGEST_MOVE = 4
 """In voxels. A longer offset is several, so that the band stays thin."""
 _HUGE = 1e30
@@ -49,48 +50,66 @@ def _is_wide(value: Any) -> bool:
 
 
 @sn.kernel
-def _find_crossings(grid: Voxels, around: Array, level: Double, scale: Double, planes: Array) -> None:
-    """A leaf gets a bit for each of its 24 planes in which a voxel has a neighbour on the other side."""
-    for leaf, lane in sn.ndrange(grid.values.shape[0], 64):
-        found = sn.i32(0)
-        for x in range(8):
-            n = x * 64 + lane
-            is_inside, differs = signed(grid.values[leaf, n], level, scale) < 0, False
-            for step in sn.static(_STEPS):
-                other = beside(grid.values, grid.palette, around, leaf, n, step)
-                differs |= (signed(other, level, scale) < 0) != is_inside
-            found |= sn.cast(differs, sn.i32) << x
-        if found:
-            planes[leaf] |= found | 1 << 8 + (lane >> 3) | 1 << 16 + (lane & 7)
+def _find_sides(grid: Voxels, level: Double, scale: Double, lines: Array, tiles: Array) -> None:
+    for leaf, line in sn.ndrange(lines.shape[0], 64):
+        row = [signed(grid.values[leaf, line * 8 + z], level, scale) for z in range(8)]
+        lines[leaf, line] = sum(sn.cast(row[z] < 0, sn.i32) << z for z in range(8))
+    for n in tiles:
+        tiles[n] = 255 if signed(grid.palette[n], level, scale) < 0 else 0
+
+
+Sides = sn.types.argpack(lines=sn.types.ndarray(), tiles=sn.types.ndarray())
+"""A bit for each voxel that is inside: a byte for each of a leaf's 64 lines along z, and for each tile."""
+
+
+def sides_of(grid: Grid, level: float = 0, scale: float = 1) -> Any:
+    sides = Sides(sn.ndarray(sn.i32, (len(grid.leaves), 64)), sn.ndarray(sn.i32, len(grid.palette)))
+    _find_sides(grid.arrays, level, scale, sides.lines, sides.tiles)
+    return sides
+
+
+@sn.func
+def line_beside(sides: Template, around: Template, leaf: Any, at: Any) -> Any:
+    link = link_beside(around, leaf, at)
+    return sides.lines[link - 1, (at.x & 7) * 8 + (at.y & 7)] if link > 0 else sides.tiles[-link]
 
 
 @sn.kernel
-def _note_crossings(
-    grid: Voxels, planes: Array, level: Double, scale: Double, reach: Whole, cells: Template
-) -> None:
+def _find_crossings(sides: Annotated[Any, Sides], around: Array, planes: Array) -> None:
+    """A leaf gets a bit for each of its 24 planes in which a voxel has a neighbour on the other side."""
+    for leaf, line in sn.ndrange(planes.shape[0], 64):
+        x, y, own = line >> 3, line & 7, sides.lines[leaf, line]
+        below, above = [line_beside(sides, around, leaf, IVEC3(x, y, z)) for z in (-1, 8)]
+        differs = own ^ (own << 1 & 255 | below >> 7) | own ^ (own >> 1 | above << 7 & 128)
+        for u, v in sn.static([(-1, 0), (1, 0), (0, -1), (0, 1)]):
+            differs |= own ^ line_beside(sides, around, leaf, IVEC3(x + u, y + v, 0))
+        if differs:
+            planes[leaf] |= 1 << x | 256 << y | differs << 16
+
+
+@sn.kernel
+def _note_crossings(grid: Voxels, planes: Array, tiles: Array, reach: Whole, cells: Template) -> None:
     for leaf in planes:
         if planes[leaf]:
             bits = planes[leaf] >> IVEC3(0, 8, 16) & 255
             low, high = 31 - sn.math.clz(bits & -bits), 31 - sn.math.clz(bits)
             cells.note_box(grid.leaves[leaf] + low - reach, grid.leaves[leaf] + high + reach)
-    for slot in grid.links:
-        is_inside = signed(grid.palette[max(-grid.links[slot], 0)], level, scale) < 0
-        if is_inside != (signed(grid.palette[0], level, scale) < 0):  # A tile may meet a tile.
-            place, span = slot_place(grid, slot)
+    for row, column in each_slot(grid):
+        slot, place, span, _ = slot_of(grid, row, column)
+        if span and grid.links[slot] < 0 and tiles[-grid.links[slot]] != tiles[0]:  # A tile may meet a tile.
             for face, u, v in sn.ndrange(6, span // 8, span // 8):
-                across, axis = span if face & 1 else -8, face >> 1
-                steps = IVEC3(across, 8 * u, 8 * v)
+                steps, axis = IVEC3(span if face & 1 else -8, 8 * u, 8 * v), face >> 1
                 at = place + (steps if axis == 0 else steps.yxz if axis == 1 else steps.yzx)
                 link = find(grid, at)[0]
-                if link <= 0 and (signed(grid.palette[-link], level, scale) < 0) != is_inside:
+                if link <= 0 and tiles[-link] == tiles[0]:
                     cells.note_box(at - 1 - reach, at + 8 + reach)
 
 
-def crossed_leaves(grid: Grid, reach: int, level: float = 0, scale: float = 1) -> Host:
+def crossed_leaves(grid: Grid, sides: Any, reach: int) -> Host:
     """Those within `reach` of a voxel that is next to the surface."""
-    _find_crossings(grid.arrays, grid.around, level, scale, planes := sn.ndarray(sn.i32, len(grid.leaves)))
+    _find_crossings(sides, grid.around, planes := sn.ndarray(sn.i32, len(grid.leaves)))
     with scratch() as cells:
-        _note_crossings(grid.arrays, planes, level, scale, reach, cells)
+        _note_crossings(grid.arrays, planes, sides.tiles, reach, cells)
         return cells.leaves()
 
 
@@ -100,17 +119,15 @@ def _copy(grid: Voxels, level: Double, scale: Double, links: Array, out: Voxels)
         links[leaf] = find(grid, out.leaves[leaf])[0]
     for leaf, n in sn.ndrange(links.shape[0], LEAF):
         out.values[leaf, n] = signed(voxel(grid, links[leaf], n), level, scale)
-        out.active[leaf, n] = is_on(grid, links[leaf], n)
-    for slot in out.links:
-        if out.links[slot] <= 0:
-            place, span = slot_place(out, slot)
-            is_inside = signed(value_at(grid, place) if span else grid.palette[0], level, scale) < 0
-            out.links[slot] = INSIDE if is_inside else 0
+    for row, column in each_slot(out):
+        slot, place, span, home = slot_of(out, row, column)
+        if span and signed(first_value(grid, place, home), level, scale) < 0 and out.links[slot] <= 0:
+            out.links[slot] = INSIDE
 
 
 def band(grid: Grid, reach: float, level: float, scale: float) -> Grid:
     """Its values are those of `grid`, less `level`, times `scale`. Its tiles are at plus or minus `reach`."""
-    leaves = crossed_leaves(grid, math.ceil(reach), level, scale)
+    leaves = crossed_leaves(grid, sides_of(grid, level, scale), math.ceil(reach - 0.02))
     result = Grid.level_set(leaves, reach, grid.outline.room_for_tiles() + _room_where_leaves_were(grid))
     _copy(grid.arrays, level, scale, sn.ndarray(sn.i32, len(leaves)), result.arrays)
     return result
@@ -122,7 +139,7 @@ def _room_where_leaves_were(grid: Grid) -> tuple[Host, Host, Host]:
 
 
 @sn.kernel
-def _blur(grid: Voxels, around: Array, axis: Template, source: Array, out: Array) -> None:
+def _blur(grid: Voxels, around: Array, axis: Template, source: Leaves, out: Leaves) -> None:
     for leaf, n in sn.ndrange(source.shape[0], LEAF):
         below, above = [beside(source, grid.palette, around, leaf, n, (axis, way)) for way in (-1, 1)]
         out[leaf, n] = (below + source[leaf, n] + above) / 3
@@ -137,7 +154,7 @@ def blur(grid: Grid) -> None:
 
 
 @sn.kernel
-def _seed(grid: Voxels, around: Array, out: Array) -> None:
+def _seed(grid: Voxels, around: Array, out: Leaves) -> None:
     """The voxels next to the surface get their distance, and become the active ones. The rest are far."""
     for leaf, n in sn.ndrange(out.shape[0], LEAF):
         own, slopes, is_next = grid.values[leaf, n], sn.Vector([0.0] * 3, sn.f32), False
@@ -157,19 +174,18 @@ def _seed(grid: Voxels, around: Array, out: Array) -> None:
 def _upwind(terms: Any, far: Any) -> Any:
     """Solves sum(weight * max(u - t, 0) ** 2) = 1, given a row (t, weight) for each axis."""
     for i, j in sn.static([(0, 1), (1, 2), (0, 1)]):
-        if terms[j, 0] < terms[i, 0]:
-            terms[i, :], terms[j, :] = terms[j, :], terms[i, :]
-    found, a, b, c = far - terms[0, 0], sn.f32(0), sn.f32(0), sn.f32(-1)
-    for axis in sn.static(range(3)):
+        p, q = terms[i, :], terms[j, :]
+        terms[i, :], terms[j, :] = sn.select(q[0] < p[0], q, p), sn.select(q[0] < p[0], p, q)
+    found, a, b, c = sn.select(terms[0, 1] > 1, sn.f32(2 / 3), sn.f32(1)), terms[0, 1], sn.f32(0), sn.f32(-1)
+    for axis in sn.static(range(1, 3)):  # With no branch, the two roots are worked out side by side.
         t, weight = terms[axis, 0] - terms[0, 0], terms[axis, 1]
-        if t < found:
-            a, b, c = a + weight, b + weight * t, c + weight * t * t
-            found = (b + sn.sqrt(max(b * b - a * c, 0))) / a
+        a, b, c = a + weight, b + weight * t, c + weight * t * t
+        found = sn.select(t < found, (b + sn.sqrt(max(b * b - a * c, 0))) / a, found)
     return min(found + terms[0, 0], far)
 
 
 @sn.kernel
-def _spread(grid: Voxels, around: Array, source: Array, out: Array) -> None:
+def _spread(grid: Voxels, around: Array, source: Leaves, out: Leaves) -> None:
     for leaf, n in sn.ndrange(source.shape[0], LEAF):
         own, terms = source[leaf, n], sn.Matrix.zero(sn.f32, 3, 2)
         sign = sn.f32(-1) if own < 0 else sn.f32(1)
@@ -178,17 +194,17 @@ def _spread(grid: Voxels, around: Array, source: Array, out: Array) -> None:
                 sign * beside(source, grid.palette, around, leaf, n, (axis, k)) for k in (-2, -1, 1, 2)
             ]
             near, beyond = (b, a) if b < c else (c, d)
-            is_smooth = beyond < near < grid.palette[0]
+            is_smooth = (beyond < near) & (near < grid.palette[0])
             terms[axis, 0] = near + (near - beyond) * sn.f32(1 / 3) if is_smooth else near
             terms[axis, 1] = sn.f32(2.25) if is_smooth else sn.f32(1)
-        out[leaf, n] = own if grid.active[leaf, n] else sign * _upwind(terms, grid.palette[0])
+        out[leaf, n] = sn.select(grid.active[leaf, n], own, sign * _upwind(terms, grid.palette[0]))
 
 
 def _measure(near: Grid) -> None:
     """Makes a band's values the distances to its surface."""
     arrays, spare = near.arrays, sn.ndarray(sn.f32, near.arrays.values.shape)
     _seed(arrays, near.around, spare)
-    for _ in range(math.ceil(3**0.5 * near.palette[0])):
+    for _ in range(math.ceil(3**0.5 * (near.palette[0] - 0.25))):
         arrays.values, spare = spare, arrays.values
         _spread(arrays, near.around, arrays.values, spare)
     arrays.values = spare

@@ -1,4 +1,4 @@
-"""Makes a tidy level set from one or two others: active only in its band, with no leaf that a tile could be."""
+"""Makes a tidy level set from one or two others: active only in its band, and with no needless leaf."""
 
 from typing import Any
 
@@ -13,9 +13,11 @@ from snodes.volumes.grids import (
     Grid,
     Template,
     Voxels,
+    each_slot,
     find,
+    first_value,
     on_device,
-    slot_place,
+    slot_of,
     voxel,
 )
 from snodes.volumes.outline import LEAF, Outline
@@ -62,11 +64,11 @@ def _fill(
     for leaf, n in sn.ndrange(links.shape[0], LEAF):
         found, far = _value(a, b, links, leaf, n, (signs, scale, shift)), out.palette[0]
         out.values[leaf, n], out.active[leaf, n] = max(min(found, far), -far), abs(found) < far
-    for slot in out.links:
-        if out.links[slot] <= 0:
-            place, span = slot_place(out, slot)
-            found = _combined(voxel(a, find(a, place)[0], 0), voxel(b, find(b, place)[0], 0), signs)
-            out.links[slot] = INSIDE if span and found * scale - shift < 0 else 0
+    for row, column in each_slot(out):
+        slot, place, span, home = slot_of(out, row, column)
+        found = _combined(first_value(a, place, home), first_value(b, place, home), signs)
+        if span and found * scale - shift < 0 and out.links[slot] <= 0:
+            out.links[slot] = INSIDE
 
 
 def combine(a: Grid, b: Grid, signs: Any, background: float, scale: float = 1, shift: float = 0) -> Grid:

@@ -16,7 +16,7 @@ _kept: weakref.WeakKeyDictionary[Any, Cells] = weakref.WeakKeyDictionary()
 
 
 class Cells:
-    """A tool calls `note` for each item and cell. For lists, it then calls `make_room`, and `enter` likewise."""
+    """A tool calls `note` for each item and cell. For lists, `make_room` follows, and then `enter`."""
 
     def __init__(self) -> None:
         self.count, self.end = sn.field(sn.i32), sn.field(sn.i32)
@@ -60,7 +60,7 @@ class Cells:
         return cells.to_numpy().astype("i8") * 8  # type: ignore[no-any-return]
 
     @sn.kernel
-    def _number(self) -> Annotated[int, sn.i64]:
+    def _number(self) -> Annotated[Any, sn.i64]:
         total = sn.i64(0)
         for cell in sn.grouped(self.count):
             if self.count[cell]:

@@ -127,5 +127,5 @@ def main(arguments: list[str]) -> None:
     with warnings.catch_warnings(action="always"):
         warnings.showwarning = lambda text, *_, **__: Console(stderr=True, soft_wrap=True).print(
             Text(f"snodes: {text}")
-        )  # type: ignore[assignment]
+        )
         options.run(options)

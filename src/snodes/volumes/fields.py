@@ -58,7 +58,7 @@ def over(field: Any, under: Grid, is_level_set: bool = False) -> Grid:
     with scratch() as cells:
         _note(field, cells)
         leaves = np.concatenate([cells.leaves(), under.leaves])
-    tiles = signs.room_inside(leaves) if is_level_set and len(leaves) else under.outline.tiles()
+    tiles = signs.room_inside(leaves) if is_level_set else under.outline.tiles()
     grid = Grid(Outline.of(leaves, tiles)[0], under.element, under.palette, under.palette_active)
     _gather(field, tuple(field.snode._shift), under.arrays, grid.arrays)
     if is_level_set:

@@ -5,6 +5,7 @@ They are in ndarrays and not in fields, so that each tool is compiled once, and 
 
 from __future__ import annotations
 
+import contextvars
 from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Any
@@ -20,11 +21,13 @@ Real = Annotated[float, sn.f32]
 Double = Annotated[float, sn.f64]
 Whole = Annotated[int, sn.i32]
 IVEC3, VEC3, DVEC3 = (sn.types.vector(3, dtype) for dtype in (sn.i32, sn.f32, sn.f64))
+_LEAF_ROWS = sn.types.ndarray()
+_LEAF_ROWS._row = LEAF
+Leaves = Annotated[Any, _LEAF_ROWS]
 _Arrays = sn.types.argpack(
-    **dict.fromkeys(
-        ["keys", "links", "nodes", "leaves", "values", "active", "palette", "palette_active"],
-        sn.types.ndarray(),
-    ),
+    **dict.fromkeys(["keys", "links", "nodes", "leaves"], sn.types.ndarray()),
+    **dict.fromkeys(["values", "active"], _LEAF_ROWS),
+    **dict.fromkeys(["palette", "palette_active"], sn.types.ndarray()),
     uppers=sn.i32,
 )
 Voxels = Annotated[Any, _Arrays]
@@ -70,8 +73,12 @@ class Grid:
 
     @cached_property
     def around(self) -> Any:
-        """For each leaf, the links of its six neighbours: below and above along x, then y, then z."""
-        _find_around(self.arrays, around := sn.ndarray(sn.i32, (len(self.leaves), 6)))
+        """For each leaf, the links of the 27 round it. A kernel may ask for this while it is compiled."""
+        return contextvars.Context().run(self.links_round, self)
+
+    def links_round(self, other: Grid) -> Any:
+        """The same for the leaves of another grid."""
+        _find_around(self.arrays, other.arrays.leaves, around := sn.ndarray(sn.i32, (len(other.leaves), 27)))
         return around
 
     @cached_property
@@ -99,14 +106,19 @@ def within_leaf(at: Any) -> Any:
 
 
 @sn.func
+def within_lower(at: Any) -> Any:
+    return _slot(at, 3, 4)
+
+
+@sn.func
 def from_corner(n: Any) -> Any:
     """Where voxel n of a leaf is within it."""
     return _digits(n, 3)
 
 
 @sn.func
-def find(grid: Template, at: Any) -> Any:
-    """The link of the leaf or the tile that has this voxel, and its span."""
+def find(grid: Template, at: Any, least: Any = 8) -> Any:
+    """The link of the leaf or the tile that has this voxel, and its span. It stops at the `least` span."""
     x, y, z = sn.cast((at >> 12) + (1 << KEY_BITS - 1), sn.i64)
     key, last = ((x | 1 << KEY_BITS) << KEY_BITS | y) << KEY_BITS | z, grid.keys.shape[0] - 1
     row = sn.cast(sn.cast(key, sn.u64) * sn.u64(MIXER) >> 32, sn.i32) & last
@@ -115,10 +127,10 @@ def find(grid: Template, at: Any) -> Any:
         row = row + 1 & last
         held = grid.keys[row]
     link, span = grid.links[row], sn.i32(4096)
-    if link > 0:
+    if link > 0 and least < 4096:
         link, span = grid.links[link + _slot(at, 7, 5)], 128
-        if link > 0:
-            link, span = grid.links[link + _slot(at, 3, 4)], 8
+        if link > 0 and least < 128:
+            link, span = grid.links[link + within_lower(at)], 8
     return link, span
 
 
@@ -137,34 +149,72 @@ def value_at(grid: Template, at: Any) -> Any:
     return voxel(grid, find(grid, at)[0], within_leaf(at))
 
 
+def each_slot(grid: Any) -> Any:
+    """For a kernel's loop, whose pairs go to `slot_of`. Its first rows are the root's."""
+    return sn.ndrange(
+        (grid.links.shape[0] - grid.keys.shape[0]) // LOWER + (grid.keys.shape[0] - 1) // LOWER + 1, LOWER
+    )
+
+
 @sn.func
-def slot_place(grid: Template, slot: Any) -> Any:
-    """Where the slot with this link starts, and its span. A row of the root that is not in use has none."""
-    place, span, rest = IVEC3(0), sn.i32(0), slot - grid.keys.shape[0]
+def slot_of(grid: Template, row: Any, column: Any) -> Any:
+    """Its place among the links, its origin and its span, and its node's origin and its number in that.
+
+    A row of the root that is not in use has no span.
+    """
+    rest = row - (grid.keys.shape[0] - 1) // LOWER - 1
+    slot, parts = row * LOWER + column, sn.static(UPPER // LOWER)
+    is_upper = rest < grid.uppers * parts
+    node = (
+        grid.nodes[max(rest // parts if is_upper else rest - grid.uppers * (parts - 1), 0)]
+        if rest >= 0
+        else IVEC3(0)
+    )
+    number = (rest % parts * LOWER if is_upper else 0) + column
+    place = node + (_digits(number, 5) * 128 if is_upper else _digits(number, 4) * 8)
+    span = sn.i32(128 if is_upper else 8)
     if rest < 0:
-        key = grid.keys[slot]
+        key = grid.keys[slot] if slot < grid.keys.shape[0] else 0
         digits = sn.Vector([key >> 2 * KEY_BITS, key >> KEY_BITS, key]) & (1 << KEY_BITS) - 1
         place, span = sn.cast(digits - (1 << KEY_BITS - 1) << 12, sn.i32), 4096 if key else 0
-    elif rest < grid.uppers * UPPER:
-        place, span = grid.nodes[rest // UPPER] + _digits(rest, 5) * 128, 128
-    else:
-        node = grid.uppers + (rest - grid.uppers * UPPER) // LOWER
-        place, span = grid.nodes[node] + _digits(rest, 4) * 8, 8
-    return place, span
+    start = row * LOWER if rest < 0 else grid.keys.shape[0] + rest * LOWER
+    return start + column, place, span, (node, 0 if rest < 0 else 4096 if is_upper else 128, number)
+
+
+@sn.func
+def first_value(grid: Template, place: Any, home: Template) -> Any:
+    """At the origin of another grid's slot. The slots of a node share most of the way there."""
+    node, span, number = home
+    link = find(grid, node, span)[0]
+    if link > 0 and span:
+        link = grid.links[link + number]
+    found = grid.palette[max(-link, 0)]
+    if link > 0 or not span:
+        found = value_at(grid, place)
+    return found
 
 
 @sn.kernel
-def _find_around(grid: Voxels, around: Array) -> None:
-    for leaf, side in around:
-        step = sn.Vector([side >> 1 == axis for axis in range(3)]) * ((side & 1) * 16 - 8)
-        around[leaf, side] = find(grid, sn.cast(grid.leaves[leaf] + step, sn.i32))[0]
+def _find_around(grid: Voxels, leaves: Array, around: Array) -> None:
+    for leaf, n in around:
+        around[leaf, n] = find(grid, leaves[leaf] + IVEC3(n // 9, n // 3 % 3, n % 3) * 8 - 8)[0]
+
+
+@sn.func
+def link_beside(around: Template, leaf: Any, at: Any) -> Any:
+    """Of a voxel that is at most 8 outside the leaf, counted from its corner."""
+    x, y, z = at >> 3
+    return around[leaf, x * 9 + y * 3 + z + 13]
 
 
 @sn.func
 def beside(values: Template, palette: Template, around: Template, leaf: Any, n: Any, step: Template) -> Any:
     """The value so many voxels from voxel n of a leaf. `step` is an axis and a distance."""
     axis, distance = sn.static(step)
-    stride, link = sn.static(8 ** (2 - axis)), around[leaf, 2 * axis + (distance > 0)]
+    stride, link = (
+        sn.static(8 ** (2 - axis)),
+        around[leaf, 13 + 3 ** (2 - axis) * (1 if distance > 0 else -1)],
+    )
     found = palette[max(-link, 0)]
     if 0 <= from_corner(n)[axis] + distance < 8:
         found = values[leaf, n + distance * stride]

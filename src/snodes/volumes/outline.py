@@ -79,7 +79,7 @@ def _hash_table(keys: Host) -> tuple[Host, Host]:
 def refuse_too_many(leaves: float) -> None:
     if not leaves <= MOST_LEAVES:
         raise ArgumentError(
-            f"this volume would have {leaves:.3g} leaves of 8^3 voxels, and the most is 2^24; use larger voxels"
+            f"this would take {leaves:.3g} leaves of 8^3 voxels, and the most is 2^24; use larger voxels"
         )
 
 

@@ -66,12 +66,13 @@ def _measure(
         least = grid.palette[0]
         for k in range(27):
             cell = (grid.leaves[leaf] >> bits) + steps[k]
+            rows = cells.rows(cell)  # Here it is the same for a whole leaf, and so is the loop over it.
             point = sn.cast(grid.leaves[leaf] - (cell << bits) + from_corner(n), sn.f32)
             if (
-                max(-point, point - (1 << bits), 0).norm_sqr() < (least + largest) ** 2
+                sn.max(-point, point - (1 << bits), 0).norm_sqr() < (least + largest) ** 2
                 and least > -grid.palette[0]
             ):
-                least = _nearest(balls, cells.rows(cell), point, least, largest, are_alike)
+                least = _nearest(balls, rows, point, least, largest, are_alike)
         grid.values[leaf, n] = least
 
 

@@ -1,6 +1,7 @@
 """Answers about a grid, for Python's arrays or for one point in a kernel."""
 
 import contextvars
+import math
 from typing import Any
 
 import numpy as np
@@ -77,18 +78,16 @@ def sample(grid: Grid, field: Any, transform: Transform, given: Any, how: tuple[
     if how[2] and transform.frustum is not None:
         raise ArgumentError("a frustum has no gradients here; `resample` this volume first")
     if building():
-        found = reading.sample(grid.arrays, field, transforms.moved(to_index, given), *how)
+        found = reading.sample(grid.arrays, (grid.around, field), transforms.moved(to_index, given), *how)
         return sn.cast(found @ to_index.linear, _real(given)) if how[2] else found
     points, dtype = points_of("points", given, may_be_single=True), grid.arrays.values.dtype.computed
     inner = grid.palette.shape[1:] + (3,) * how[2]
     dtype = dtype if dtype.is_float or how[0] == 0 else sn.f64
-    element = (
-        sn.types.matrix(*inner, dtype) if inner[1:] else sn.types.vector(*inner, dtype) if inner else dtype
-    )
+    found = np.empty(points.shape[:-1] + inner, dtype.numpy)
     reading.sample_all(
-        grid.arrays, to_index, points.reshape(-1, 3), how, out := sn.ndarray(element, points.size // 3)
+        grid.arrays, grid.around, to_index, points.reshape(-1, 3), how, found.reshape(-1, math.prod(inner))
     )
-    return out.to_numpy().reshape(points.shape[:-1] + inner)[()]
+    return found[()]
 
 
 def _box(grid: Grid) -> list[list[float]]:
@@ -114,7 +113,9 @@ def cast(grid: Grid, field: Any, transform: Transform, origins: Any, directions:
     if building():
         box = reading.BOX(_EVERYWHERE if field is not None else contextvars.Context().run(_box, grid))
         start, way = transforms.moved(to_index, origins), to_index.linear @ DVEC3(directions).normalized()
-        return sn.cast(reading.cast(grid.arrays, field, box, start, way, surface), _real(origins))
+        return sn.cast(
+            reading.cast(grid.arrays, (grid.around, field), box, start, way, surface), _real(origins)
+        )
     given = [
         points_of(*pair, may_be_single=True) for pair in (("origins", origins), ("directions", directions))
     ]
@@ -124,5 +125,5 @@ def cast(grid: Grid, field: Any, transform: Transform, origins: Any, directions:
         raise ArgumentError(f"{given[0].shape} origins do not go with {given[1].shape} directions") from None
     rows = [(x if x.size == 3 else np.broadcast_to(x, shape)).reshape(-1, 3) for x in given]
     found = np.empty(shape[:-1])
-    reading.cast_all(grid.arrays, to_index, _box(grid), *rows, *surface, found.reshape(-1))
+    reading.cast_all(grid.arrays, grid.around, to_index, _box(grid), *rows, *surface, found.reshape(-1))
     return found[()]

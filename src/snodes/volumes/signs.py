@@ -1,18 +1,30 @@
 """Finds what is inside a closed band, by going up each column of leaves along z."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 import snodes as sn
-from snodes.volumes.grids import INSIDE, Array, Grid, Voxels, Whole, slot_place
+from snodes.volumes.grids import (
+    INSIDE,
+    IVEC3,
+    Array,
+    Grid,
+    Voxels,
+    Whole,
+    each_slot,
+    slot_of,
+)
 from snodes.volumes.outline import Host, Tiles
 
 _MOST_ROOT_TILES = 4096
+Corner = Annotated[Any, IVEC3]
 
 
 def room_inside(leaves: Host) -> Tiles:
     """A large body may hold slots of the root that have no leaves."""
+    if not len(leaves):
+        return Tiles()
     low, high = (leaves.min(axis=0) >> 12) + 1, leaves.max(axis=0) >> 12
     if np.prod(np.maximum(high - low, 0), dtype=float) > _MOST_ROOT_TILES or (high <= low).any():
         return Tiles()
@@ -67,10 +79,10 @@ def _is_before(a: Any, b: Any) -> Any:
 
 
 @sn.kernel
-def _fill_tiles(grid: Voxels, order: Array) -> None:
-    for slot in grid.links:
-        place, span = slot_place(grid, slot)
-        if grid.links[slot] <= 0 and span:
+def _fill_tiles(grid: Voxels, order: Array, low_corner: Corner, high_corner: Corner) -> None:
+    for row, column in each_slot(grid):
+        slot, place, span, _ = slot_of(grid, row, column)
+        if span and (low_corner < place).all() and (place < high_corner).all() and grid.links[slot] <= 0:
             low, high = sn.i32(0), order.shape[0]
             while low < high:
                 middle = low + high >> 1
@@ -86,4 +98,5 @@ def _fill_tiles(grid: Voxels, order: Array) -> None:
 
 def fill_tiles(grid: Grid) -> None:
     """Likewise a tile, by the leaves below it and above it."""
-    _fill_tiles(grid.arrays, grid.columns[0])
+    if len(grid.leaves):
+        _fill_tiles(grid.arrays, grid.columns[0], grid.leaves.min(axis=0) - 1, grid.leaves.max(axis=0) + 1)

@@ -66,11 +66,9 @@ class Transform:
         return bool(is_tame and abs(np.linalg.det(self.linear)) > 1e-200)
 
     def is_like(self, other: Transform) -> bool:
-        tolerance = 1e-6 * self.voxel_size.min()
-        pairs = (self.linear * 1000, other.linear * 1000), (self.shift, other.shift)
-        return np.array_equal(self.frustum, other.frustum) and all(
-            abs(a - b).max() < 1e2 * tolerance for a, b in pairs
-        )  # type: ignore[arg-type]
+        """Whether they agree to a thousandth of a voxel, within a thousand voxels of the origin."""
+        probes = np.vstack([np.zeros(3), 1000 * np.eye(3)])
+        return bool(abs(self.to_index(other.to_world(probes)) - probes).max() < 1e-3)
 
     @cached_property
     def voxel_size(self) -> Host:

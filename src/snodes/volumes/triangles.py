@@ -64,7 +64,7 @@ def _closure(corners: Host) -> Closure:
 
 
 def _shortened(corners: Host) -> Host:
-    """Halves longest edges until none is long. The triangles on both sides of one cut it at the same points."""
+    """Halves longest edges until none is long. The triangles on both its sides cut an edge alike."""
     done = []
     while len(corners):
         edges = corners[:, [1, 2, 0]] - corners
@@ -167,17 +167,16 @@ def _distances(corners: Any, width: float) -> Grid:
     return grid
 
 
-def level_set(corners: Host, width: float, size: float, closure: Closure | None = None) -> Grid:
+def level_set(corners: Host, width: float, size: float) -> Grid:
     """The corners, of shape (n, 3, 3), and the width are in voxels, of this size."""
     low, high = (each(corners.reshape(-1, 3).T.copy(), axis=1) for each in (np.min, np.max))
     if (extent := (high - low).max()) > _WIDEST or max(-low.min(), high.max()) > 2**30:
         raise ArgumentError(
             "a mesh may be 2^20 voxels across, and 2^30 from the origin; use larger voxels, or move it"
         )
-    if closure is None:
-        sides = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
-        refuse_too_many(min(np.linalg.norm(sides, axis=1).sum() / 128, np.prod((high - low) / 8 + 1)))
-        closure = _closure(corners)
+    sides = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
+    refuse_too_many(min(np.linalg.norm(sides, axis=1).sum() / 128, np.prod((high - low) / 8 + 1)))
+    closure = _closure(corners)
     if closure is Closure.open and extent:  # Seams may repeat a vertex with other last digits.
         snapped = np.round((corners - low) * (2**22 / extent)) * (extent / 2**22) + low
         corners = corners if (closure := _closure(snapped)) is Closure.open else snapped

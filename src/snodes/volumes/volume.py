@@ -17,7 +17,7 @@ from snodes.errors import ArgumentError
 from snodes.frontend.lookups import attribute
 from snodes.io.meshes import read_triangles
 from snodes.ir.builder import building
-from snodes.volumes import bands, booleans, fields, fog, meshing, particles, queries, triangles
+from snodes.volumes import bands, booleans, fields, meshing, particles, queries, resampling, triangles
 from snodes.volumes.checks import numbers, points_of, positive
 from snodes.volumes.formats import statistics
 from snodes.volumes.formats.contents import FOG, KINDS, LEVEL_SET, STAGGERED, UNKNOWN
@@ -125,7 +125,7 @@ class Volume:
     def from_particles(
         cls, points: Any, radius: Any, voxel_size: float, half_width: float = 3, *, name: str = ""
     ) -> Volume:
-        """A level set of balls, with one radius or one each. A value is the least of the distances to them."""
+        """A level set of balls, with one radius or one each. A value is the least distance to any."""
         size, width = positive("voxel_size", voxel_size), positive("half_width", half_width, _WIDEST_BAND)
         centres, radii = points_of("points", points).reshape(-1, 3), numbers("radius", radius).ravel()
         if radii.size not in (1, len(centres)) or not ((radii > 0) & (radii < math.inf)).all():
@@ -232,7 +232,8 @@ class Volume:
     ) -> tuple[Any, Any]:
         """Vertices in the world, and triangles that face the background's side of the level.
 
-        With `active_only` it leaves holes where voxels are inactive, as a scan needs. `device` gives ndarrays.
+        With `active_only` it leaves holes where voxels are inactive, as a scan needs.
+        `device` gives ndarrays.
         """
         found = meshing.mesh(self._grid, level, self._sign("`to_mesh`", level), self._transform, active_only)
         if device and not active_only:
@@ -294,7 +295,7 @@ class Volume:
             if self.kind == LEVEL_SET:
                 grid = bands.redistanced(grid, self._size("`smooth`"), self._width("`smooth`"), 0, blurs=True)
             else:
-                grid = fog.smoothed(grid)
+                grid = resampling.smoothed(grid)
         return self._like(grid)
 
     def redistance(self, half_width: float | None = None, level: float = 0) -> Volume:
@@ -311,14 +312,11 @@ class Volume:
         if not is_volume and source.frustum is None:
             target = Transform(source.linear / source.voxel_size * target.voxel_size, source.shift)
         if self.kind != LEVEL_SET or not target.has_cubes:
-            return self._like(fog.resampled(self._grid, source, target, self._is_staggered), transform=target)
+            return self._like(
+                resampling.resampled(self._grid, source, target, self._is_staggered), transform=target
+            )
         width = (voxel_size if is_volume and voxel_size.kind == LEVEL_SET else self)._width("`resample`")
-        vertices, faces = self.to_mesh()
-        size, closed = float(target.voxel_size[0]), triangles.Closure.oriented
-        grid = (
-            triangles.level_set(target.to_index(vertices)[faces], width, size, closed) if len(faces) else None
-        )
-        return self._like(grid or Grid.level_set(NOWHERE, width * size), transform=target)
+        return self._like(resampling.resampled_level_set(self._grid, source, target, width), transform=target)
 
 
 def _corners(vertices: Any, faces: Any) -> Host:

@@ -1,7 +1,7 @@
 """Winding numbers of meshes with holes: the solid angle that the triangles fill, over that of a sphere.
 
-A far group of triangles counts as one small patch, as in Barill and others, "Fast winding numbers for soups and
-clouds" (2018). The groups are a binary heap over the triangles in Z-order.
+A far group of triangles counts as one small patch, as in Barill and others, "Fast winding numbers for soups
+and clouds" (2018). The groups are a binary heap, in which each is halved along its longest side.
 """
 
 import math
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import snodes as sn
-from snodes.volumes.bands import crossed_leaves
+from snodes.volumes.bands import crossed_leaves, sides_of
 from snodes.volumes.grids import (
     DVEC3,
     INSIDE,
@@ -19,26 +19,30 @@ from snodes.volumes.grids import (
     Grid,
     Template,
     Voxels,
+    each_slot,
     find,
     from_corner,
     on_device,
-    slot_place,
+    slot_of,
     voxel,
 )
 from snodes.volumes.outline import LEAF, Host
 from snodes.volumes.signs import negated, room_inside
 
-_BUNCH, _FAR, _MOST_ROUNDS = 4, 2.5, 8
+_BUNCH, _FAR, _MOST_ROUNDS = 2, 2.2, 8
 
 
 def _groups(corners: Host) -> tuple[Host, Host, Host]:
     """The triangles in order; each group's centre and the sum of its areas' vectors; and its radius."""
-    middles = corners.mean(axis=1)
-    cells = ((middles - middles.min(axis=0)) / (np.ptp(middles, axis=0).max() or 1) * 65535).astype(np.int64)
-    codes = sum((cells[:, axis] >> bit & 1) << 3 * bit + axis for bit in range(16) for axis in range(3))
     depth = ((len(corners) - 1) // _BUNCH).bit_length()
-    corners = corners[np.argsort(codes)]
-    corners = np.concatenate([corners, np.full(((_BUNCH << depth) - len(corners), 3, 3), corners[-1, 0])])
+    blanks = corners[np.linspace(0, len(corners) - 1, (_BUNCH << depth) - len(corners)).astype(int), :1]
+    corners = np.concatenate([corners, blanks.repeat(3, axis=1)])
+    middles, order = corners.mean(axis=1).T, np.arange(len(corners))[None]
+    for _ in range(depth):
+        places, half = middles[:, order], order.shape[1] // 2
+        along = places[np.ptp(places, axis=2).argmax(axis=0), np.arange(len(order))]
+        order = np.take_along_axis(order, along.argpartition(half), axis=1).reshape(-1, half)
+    corners = corners[order.ravel()]
     areas = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]) / 2
     weights = np.linalg.norm(areas, axis=1, keepdims=True) + 1e-30
     sums = np.hstack([corners.mean(axis=1) * weights, weights, areas]).reshape(-1, _BUNCH, 7).sum(axis=1)
@@ -99,9 +103,9 @@ def _sign(corners: Array, patches: Array, radii: Array, old: Voxels, is_first: b
             )
             found = negated(found) if is_inside else abs(found)
         grid.values[leaf, n] = found
-    for slot in grid.links:
-        place, span = slot_place(grid, slot)
-        if grid.links[slot] <= 0 and span:
+    for row, column in each_slot(grid):
+        slot, place, span, _ = slot_of(grid, row, column)
+        if span and grid.links[slot] <= 0:
             link, old_span = find(old, place)
             if is_first or old_span > span:
                 centre = DVEC3(place) + sn.cast(span - 1, sn.f64) / 2
@@ -122,5 +126,5 @@ def signed(grid: Grid, corners: Host, width: float) -> Grid:
         if turn and len(grid.leaves) == len(old.leaves):
             return old
         _sign(*tree, old.arrays, turn == 0, grid.arrays)
-        leaves = np.concatenate([grid.leaves, crossed_leaves(grid, 1)])
+        leaves = np.concatenate([grid.leaves, crossed_leaves(grid, sides_of(grid), 1)])
     return grid

@@ -38,15 +38,16 @@ DESCRIPTION = np.dtype([
     ("nodes", "3u4"), ("roots", "u4"), ("tiles", "3u4"), ("codec", "u2"), ("", "u2"), ("version", "u4"),
 ])  # fmt: skip
 GRID = np.dtype([
-    ("magic", "S8"), ("checksum", "2u4"), ("version", "u4"), ("flags", "u4"), ("number", "u4"), ("grids", "u4"),
-    ("size", "u8"), ("name", "S256"), ("singles", "22f4"), ("doubles", "22f8"), ("world", "f8", (2, 3)),
-    ("voxel_size", "3f8"), ("kind", "u4"), ("type", "u4"), ("blind_at", "i8"), ("blinds", "u4"), ("", "V20"),
-    ("offsets", "4i8"), *_COUNTS,
+    ("magic", "S8"), ("checksum", "2u4"), ("version", "u4"), ("flags", "u4"), ("number", "u4"),
+    ("grids", "u4"), ("size", "u8"), ("name", "S256"), ("singles", "22f4"), ("doubles", "22f8"),
+    ("world", "f8", (2, 3)), ("voxel_size", "3f8"), ("kind", "u4"), ("type", "u4"), ("blind_at", "i8"),
+    ("blinds", "u4"), ("", "V20"), ("offsets", "4i8"), *_COUNTS,
 ])  # fmt: skip
 """The grid's header and then the tree's. Offsets and counts go from the leaves up."""
 TREE_AT = 672
 BLIND = np.dtype([
-    ("at", "i8"), ("count", "u8"), ("size", "u4"), ("meaning", "u4"), ("kind", "u4"), ("type", "u4"), ("name", "S256"),
+    ("at", "i8"), ("count", "u8"), ("size", "u4"), ("meaning", "u4"), ("kind", "u4"), ("type", "u4"),
+    ("name", "S256"),
 ])  # fmt: skip
 
 

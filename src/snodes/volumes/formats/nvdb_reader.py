@@ -1,4 +1,4 @@
-"""Reads .nvdb files of version 32. A grid is one *block* of memory, whose nodes hold offsets to their children."""
+"""Reads .nvdb files of version 32. A grid is one *block* of memory, with offsets in place of pointers."""
 
 from __future__ import annotations
 

@@ -40,6 +40,10 @@ def _leaf_facts(tree: Tree) -> _Facts:
     return _Facts(has_any, np.stack([lows, highs], axis=1), *(tree.values[rows, each] for each in ends))
 
 
+def _places(origins: Host, depth: int, nodes: Host, slots: Host) -> Host:
+    return slot_places(origins[nodes], slots, depth)
+
+
 def _gathered(tree: Tree, links: Host, places: Callable[..., Host], span: int, children: _Facts) -> _Facts:
     """Of the nodes that have these rows of links, to tiles of this span."""
     node, slot = np.nonzero((links < 0) & tree.palette_active[np.maximum(-links, 0)])
@@ -96,9 +100,7 @@ def _tree(tree: Tree, number: int, head: Any) -> list[Host]:
     for depth in (1, 0):
         links, origins = outline.nodes(depth), outline.origins[depth]
         nodes, tiles, is_child = np.zeros(len(links), kinds[depth]), np.maximum(-links, 0), links > 0
-        facts = _gathered(
-            tree, links, lambda n, slot: slot_places(origins[n], slot, depth), SPANS[depth + 1], facts
-        )
+        facts = _gathered(tree, links, functools.partial(_places, origins, depth), SPANS[depth + 1], facts)
         nodes["box"] = np.where(
             facts.has_any[:, None, None], facts.box, np.stack([origins, origins - 1], axis=1)
         )

@@ -25,7 +25,7 @@ def boxes(leaves: Host, active: Host) -> tuple[Host, Host, Host]:
     by_x, by_y = np.bitwise_or.reduce(words, axis=2), np.bitwise_or.reduce(words, axis=1)
     planes = np.stack([by_x != 0, by_y != 0, np.bitwise_or.reduce(by_x, axis=1)[:, None].view(bool)], axis=1)
     return (
-        planes[:, 0].any(axis=1),
+        np.asarray(planes[:, 0].any(axis=1)),
         leaves + planes.argmax(axis=2),
         leaves + 7 - planes[..., ::-1].argmax(axis=2),
     )

@@ -1,7 +1,7 @@
 """Reads .vdb files of versions 222 to 225.
 
-A grid is its metadata, its transform, its nodes depth first, and then its leaves' values. A node's values are a
-*block*: a code that says what the inactive ones are, and then a compressed array of the others.
+A grid is its metadata, its transform, its nodes depth first, and then its leaves' values. A node's values
+are a *block*: a code that says what the inactive ones are, and then a compressed array of the others.
 """
 
 from __future__ import annotations

@@ -45,10 +45,14 @@ class _TreeWriter:
             is_same = (is_same.all(axis=2) if is_vector else is_same) & left
             picks.append((values[rows, first].tobytes(), is_same.any(axis=1).tolist()))
             left &= ~is_same
-        is_whole = left.any(axis=1)
+        is_whole = np.asarray(left.any(axis=1))
         kept = active | is_whole[:, None]
-        data = memoryview(
-            values[kept].astype("f2" if self._is_half else values.dtype, copy=False).reshape(-1).view("u1")
+        data = (
+            values[kept]
+            .astype("f2" if self._is_half else values.dtype, copy=False)
+            .reshape(-1)
+            .view("u1")
+            .data
         )
         ends = np.cumsum(np.count_nonzero(kept, axis=1)) * (
             2 * self._background.size if self._is_half else size
@@ -78,7 +82,7 @@ class _TreeWriter:
         for links in self._tree.outline.nodes(depth)[:, None]:
             tiles, is_child = np.maximum(-links, 0), links > 0
             (block,) = self._blocks(self._tree.palette[tiles], self._tree.palette_active[tiles], is_child)
-            yield masks_of(is_child).tobytes() + block, np.count_nonzero(is_child)
+            yield masks_of(is_child).tobytes() + block, int(is_child.sum())
 
     def topology(self) -> Iterator[Bytes]:
         tree, (places, links) = self._tree, self._tree.outline.root()

@@ -210,6 +210,21 @@ STEADY_EXAMPLES = """
 DRAWING = Case("a million lit particles at 1280 x 720", "lit_particles", {"count": 1_000_000})
 DRAWING_MOST_SECONDS = 0.01
 
+VOLUME_TARGETS = {
+    **dict.fromkeys(["from_mesh", "from_particles", "smooth", "offset", "resample", "cast", "sample"], 3),
+    **dict.fromkeys(["union", "intersection", "difference", "read", "write"], 0.5),
+    "to_mesh": 2,
+}
+"""OpenVDB's time over ours, or for sampling Warp's."""
+VOLUME_MOST_SECONDS = {
+    "mesh to level set": 0.1,
+    "meshing": 0.02,
+    "meshing, with the copy to the host": 0.02,
+    "1920 x 1080 rays": 0.003,
+    "fusing a depth frame": 0.0005,
+}
+VOLUME_GROWTH, POISSON_MOST_ITERATIONS = 13, 20
+
 SOLVERS = [
     (Case("MPM, elastic", "falling_cube", {"side": (40, 100), "repeat": (1, 20)}), 2000),
     (Case("MPM, elastic, very large", "falling_cube", {"side": (80, 293)}), None),

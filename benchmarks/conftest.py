@@ -20,6 +20,12 @@ def pytest_addoption(parser):
         default=Path(__file__).parents[2] / "shared" / "workloads" / "idioms.py",
         help="a file of ordinary programs, which are skipped if it is missing",
     )
+    parser.addoption(
+        "--mesh",
+        type=Path,
+        default=Path(__file__).parents[2] / "shared" / "data" / "spot.obj",
+        help="the mesh for the volumes' tools, which are skipped if it is missing",
+    )
     parser.addoption("--write-docs", action="store_true", help="put the tables and the chart into docs/")
 
 

@@ -1,4 +1,4 @@
-// Times OpenVDB's tools on all cores. `openvdb_peer FOLDER VOXEL` reads the inputs that test_volumes.py left there,
+// Times OpenVDB's tools on all cores. `openvdb_peer FOLDER VOXEL` reads the inputs that test_volume_tools.py left there,
 // and prints a line for each tool: its name, its best time in seconds, and its answer.
 #include <openvdb/openvdb.h>
 #include <openvdb/tools/Composite.h>

@@ -116,6 +116,26 @@ def test_a_ray_crosses_empty_space_in_few_steps_and_a_bad_one_ends():
     assert far[:, 0].tolist() == [2e6, 2e6 + 1] and far[0, 2] == 6e6 and not any(map(len, nothing))
 
 
+def test_a_ray_with_no_reach_ends_under_a_hash_and_finds_far_cells():
+    sn.root.hash(sn.ij).bitmasked(sn.ij, 8).place(x := sn.field(int))
+    x.from_coo([[3, 0], [2**25, 0], [2**25 + 1, 0], [2**29, 0], [2**26, 9]], [1, 2, 4, 8, 16])
+
+    @sn.kernel
+    def total(way: float) -> int:
+        found = 0
+        for cell, _, _ in sn.ray(x, [0.5, 0.5], [way, 0]):
+            found += x[cell]
+        return found
+
+    assert [total(1), total(-1)] == [15, 0]
+
+
+def test_a_cell_with_no_weight_has_no_say_and_the_edge_is_no_error(init):
+    init(debug=True, non_finite="ignore")
+    (x := sn.field(float, 4, background=math.inf)).fill(2)
+    assert sn.sample(x, [3, 3.5, 9]).tolist() == [2, math.inf, math.inf] and sn.sample(x, 0, 2) == 2
+
+
 @every_grid
 def test_summaries_cover_the_active_cells_and_numpy_the_box(grid):
     (node := grid()).place(x := sn.field(sn.f32, background=-1), pairs := sn.Vector.field(2, sn.i32))

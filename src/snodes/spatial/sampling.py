@@ -15,8 +15,10 @@ from snodes.fields.field import Field
 from snodes.frontend.arrays import flat_key
 from snodes.frontend.assignment import assign, load
 from snodes.frontend.compound import MatrixType, StructType, leaves
+from snodes.frontend.context import compilation
 from snodes.frontend.loops import static
 from snodes.frontend.matrix import Matrix, Vector
+from snodes.frontend.ops import select
 from snodes.ir.builder import building
 from snodes.ir.types import Defaults, f64, i32
 from snodes.ir.values import Value, apply, cast, real, value
@@ -71,7 +73,18 @@ def _is_whole(element: Any) -> bool:
 
 
 def _weighed(terms: Sequence[Any], weights: Sequence[Any]) -> Any:
-    return functools.reduce(operator.add, map(operator.mul, terms, weights))
+    """A cell with no weight has no say, even if it is infinite."""
+    parts = (select(weight == 0, 0, term) * weight for term, weight in zip(terms, weights, strict=True))
+    return functools.reduce(operator.add, parts)
+
+
+def _unchecked(x: Field, at: list[Value]) -> Any:
+    """Past the edge is the background, even in a run that checks reads."""
+    debug, compilation().debug = compilation().debug, False
+    try:
+        return load(x[tuple(at)])
+    finally:
+        compilation().debug = debug
 
 
 def _sample(x: Field, point: Any, order: int, is_gradient: bool) -> Any:
@@ -80,7 +93,7 @@ def _sample(x: Field, point: Any, order: int, is_gradient: bool) -> Any:
     if not 1 <= (rank := len(x._places()[0].shift)) <= 3:
         raise ArgumentError(f"a field that is sampled has 1 to 3 axes, not {rank}")
     if building():
-        return interpolate(lambda at: x[tuple(at)], point, order, is_gradient)
+        return interpolate(functools.partial(_unchecked, x), point, order, is_gradient)
     points = clean(list(point) if isinstance(point, Matrix) else point, f64)
     points = points[..., None] if rank == 1 and points.shape[-1:] != (1,) else points
     if points.shape[-1:] != (rank,):

@@ -82,6 +82,16 @@ def test_poisson_with_holes_walls_fixed_values_and_a_shift(init, shape, is_walle
     assert fields["x"].to_numpy() == pytest.approx(arrays["x"], abs=1e-7)
 
 
+@pytest.mark.large
+def test_each_droplet_loses_its_own_mean():
+    x, b, where = (sn.field(sn.f64, (60, 60)) for _ in range(3))
+    cells = np.indices((60, 60))
+    where.from_numpy(is_wet := (cells % 20 < 17).all(axis=0))
+    b.from_numpy(cells[1] // 20 + (cells[0] % 20 == 0) - 1.0 * (cells[0] % 20 == 16))
+    assert linalg.Poisson(x, b, where=where, walls=True).solve().converged
+    assert np.diff(x.to_numpy(), axis=0)[is_wet[1:] & is_wet[:-1]] == pytest.approx(1, abs=1e-3)
+
+
 def shell(cells, inner):
     x, b = sn.field(sn.f64), sn.field(sn.f64)
     sn.root.hash(sn.ijk).bitmasked(sn.ijk, 8).place(x, b)
@@ -105,7 +115,7 @@ def test_multigrid_takes_few_iterations_and_a_guess_fewer(inner, walls):
     assert first.converged and first.residual <= 1e-6 and second.iterations < 5 < first.iterations <= 20
 
 
-def test_poisson_says_when_there_is_no_solution_and_minds_no_scale():
+def test_poisson_balances_a_sealed_pocket_and_minds_no_scale():
     x, b, walls = (sn.field(sn.f64, 9) for _ in range(3))
     solver = linalg.Poisson(x, b, walls=walls)
     assert solver.solve() == (True, 0, 0)
@@ -114,8 +124,14 @@ def test_poisson_says_when_there_is_no_solution_and_minds_no_scale():
         x.fill(0)
         assert solver.solve().converged and x[0] == pytest.approx(-4.5 * scale, rel=1e-4)
     walls[2] = walls[6] = 1
-    with pytest.warns(UserWarning, match="walls seal off"):
-        assert not solver.solve(max_iterations=20).converged
+    b.from_numpy([1, 1, 0, 4, 1, 1, 0, 2, 2])
+    x.fill(0)
+    assert solver.solve(1e-9).converged
+    found = x.to_numpy()
+    assert [*found[:2], *np.diff(found[3:6]), *found[7:]] == pytest.approx([-2, -3, 2, 1, -6, -4])
+    x.fill(0)
+    with pytest.warns(UserWarning, match="still 1 after 0 iterations"):
+        assert not solver.solve(max_iterations=0).converged
     b[0] = np.nan
     with pytest.raises(sn.ArgumentError, match="finite"):
         solver.solve()

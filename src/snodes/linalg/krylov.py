@@ -2,6 +2,7 @@
 
 import copy
 import math
+import warnings
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -114,6 +115,11 @@ def _solve(
             if not kept >= tol or done >= maxiter:
                 break
     is_solved = size < tol or kept < tol
+    if is_solved and size > 10 * tol:
+        warnings.warn(
+            f"rounding leaves a true residual of {size:.2g}, above `tol`; use f64 or a larger `tol`",
+            stacklevel=3,
+        )
     if not quiet:
         print(
             f"{name}: {'converged' if is_solved else 'did not converge'}, with a true residual of {size:.3e}"

@@ -4,12 +4,19 @@ Inside, each equation is multiplied by minus the spacing squared, so that its ma
 """
 
 import math
+import numbers
 import warnings
 from typing import Annotated, Any, NamedTuple
 
+import numpy as np
+
 import snodes as sn
 from snodes.errors import ArgumentError
+from snodes.linalg import pockets
 from snodes.linalg.multigrid import Double, Level, Template
+
+_RUNAWAY = 1e4
+"""Of the squared residual, over the least that it has been."""
 
 
 class Progress(NamedTuple):
@@ -42,16 +49,23 @@ class Poisson:
     def __init__(
         self, x: Any, b: Any, *, spacing: float = 1, where: Any = None, walls: Any = None, shift: Any = None
     ) -> None:
-        given = [
-            x,
-            b,
-            *(each for each in (where, walls, shift) if each is not None and not isinstance(each, bool)),
-        ]
-        if not all(isinstance(each, sn.ScalarField) for each in given) or not x.dtype.is_float:
-            raise ArgumentError("`Poisson` takes fields of single numbers, and `x` must hold floats")
-        ranks = {len(each.snode._shift) for each in given}
-        if len(ranks) > 1 or not ranks <= {1, 2, 3} or not 0 < spacing < math.inf:
-            raise ArgumentError("the fields must all have 1, 2 or 3 axes, and the spacing must be above 0")
+        given = {
+            "x": x,
+            "b": b,
+            "where": where,
+            "walls": None if isinstance(walls, bool) else walls,
+            "shift": shift,
+        }
+        for name, each in given.items():
+            if not (isinstance(each, sn.ScalarField) or (each is None and name not in ("x", "b"))):
+                raise ArgumentError(f"`{name}` must be a field of single numbers, not {each!r}")
+        ranks = {len(each.snode._shift) for each in given.values() if each is not None}
+        if len(ranks) > 1 or not ranks <= {1, 2, 3} or not x.dtype.is_float:
+            raise ArgumentError("the fields must all have 1, 2 or 3 axes, and `x` must hold floats")
+        if x.shape and b.shape and any(np.less(x.shape, b.shape)):
+            raise ArgumentError(f"`x`, of shape {x.shape}, has no room for the cells of `b`, {b.shape}")
+        if not (isinstance(spacing, numbers.Real) and 0 < float(spacing) < math.inf):
+            raise ArgumentError(f"the spacing is one number above 0, not {spacing!r}")
         self._x, self._b, self._where, self._shift, self._area = x, b, where, shift, float(spacing) ** 2
         self._walls: Any = None if isinstance(walls, bool) else walls
         self._is_walled = walls is True
@@ -156,35 +170,49 @@ class Poisson:
             if self._top.diagonal[at] > 0:
                 self._x[at] = scale * self._solution[at]
 
-    def solve(self, tolerance: float = 1e-6, max_iterations: int = 200) -> Progress:
-        """Improves the guess in `x`, from the fields as they are now. It warns if it does not converge.
-
-        Where no value is fixed anywhere, `b` first loses its mean, since otherwise there is no solution.
-        """
-        (top := self._top).clear()
-        count, held, least, total = self._assemble(self._area)
-        floating = 0 if held or not count else 1 / count
-        square, whole = self._measure(total * floating)
-        if least < 0 or not math.isfinite(square + whole):
-            raise ArgumentError("`x`, `b` and `shift` must be finite, and `shift` not negative")
-        if not whole:
-            self._finish(0)
-            return Progress(True, 0, 0.0)
-        top.coarsen(count)
-        done, before, enough = 0, math.inf, tolerance**2 * whole
-        while square > enough and done < max_iterations:
+    def _iterate(self, enough: float, most: int, mean: float, floating: float) -> int:
+        """Gives the number of iterations. It stops early if the residual is running away."""
+        square = least = self._measure(mean)[0]
+        done, before = 0, math.inf
+        while enough < square <= _RUNAWAY * least and done < most:
             self._hand_down(1 / (size := math.sqrt(square)))
-            top.cycle()
+            self._top.cycle()
             overlap, drift = self._overlap()
             curvature = self._turn(size, drift * floating, overlap * size / before)
             if not min(curvature, overlap) > 0:
                 break
             square, before, done = self._advance(overlap * size / curvature), overlap * size, done + 1
             if square <= enough:
-                square, before = self._measure(total * floating)[0], math.inf
-        residual = math.sqrt((square if square <= enough else self._measure(total * floating)[0]) / whole)
-        self._finish(1)
-        if not residual <= tolerance:
-            advice = "Does a part that walls seal off have a `b` that does not sum to 0?"
-            warnings.warn(f"the residual is {residual:.2g} after {done} iterations. {advice}", stacklevel=2)
+                square, before = self._measure(mean)[0], math.inf
+            least = min(least, square)
+        return done
+
+    def solve(self, tolerance: float = 1e-6, max_iterations: int = 200) -> Progress:
+        """Improves the guess in `x`, from the fields as they are now. It warns if it does not converge.
+
+        In a region that walls seal off, `b` first loses its mean, since otherwise there is no solution.
+        """
+        done = 0
+        for balances_pockets in (False, True):  # Finding them is slow, and seldom needed.
+            (top := self._top).clear()
+            count, held, least, total = self._assemble(self._area)
+            floating = 0 if held or not count else 1 / count
+            mean = 0 if balances_pockets else total * floating
+            if balances_pockets:
+                pockets.balance(top, self._direction, self._wanted, count)
+            first, whole = self._measure(mean)
+            if least < 0 or not math.isfinite(first + whole):
+                raise ArgumentError("`x`, `b` and `shift` must be finite, and `shift` not negative")
+            if not whole:
+                self._finish(0)
+                return Progress(True, done, 0.0)
+            top.coarsen(count)
+            done += self._iterate(tolerance**2 * whole, max_iterations, mean, floating)
+            square = self._measure(mean)[0]
+            if square <= tolerance**2 * whole or (self._walls is None and not self._is_walled):
+                break
+        if square <= first:
+            self._finish(1)
+        if (residual := math.sqrt(min(first, square) / whole)) > tolerance:
+            warnings.warn(f"the residual is still {residual:.2g} after {done} iterations", stacklevel=2)
         return Progress(residual <= tolerance, done, residual)

@@ -319,6 +319,27 @@ def test_a_kernel_reads_a_volume_and_sees_what_is_written_to_its_field():
     assert look()[3] == pytest.approx(8, abs=0.01)
 
 
+@large
+@pytest.mark.filterwarnings("error")
+def test_the_default_types_change_nothing(init):
+    def run():
+        shape = (Volume.from_mesh(TURNED, 1) - ball(5, (8, 0, 0))).offset(1).smooth().resample(1.5)
+        fog = Volume.from_field(shape.field, kind="unknown").smooth().resample(2)
+        holed = Volume.from_mesh(TURNED[1:], 1)
+        return [enclosed(shape), shape.cast((-30, 0, 0), (1, 0, 0)), fog.sum(), holed.active_count()]
+
+    usual, _ = run(), init(default_ip=sn.i64, default_fp=sn.f64, debug=True)
+    assert run() == pytest.approx(usual, rel=1e-3)
+
+
+@large
+def test_a_level_set_whose_background_is_zero_is_outside_there():
+    (x := sn.field(sn.f32, (24,) * 3, offset=-12)).from_numpy(from_ball(6)(lattice(-12, 12)))
+    (boxed := Volume.from_field(x)).kind = "level set"
+    assert enclosed(ball(5, (30, 0, 0)) - boxed) == pytest.approx(enclosed(ball(5)), rel=0.01)
+    assert math.isnan(boxed.sample([math.nan, 0, 0]))
+
+
 MISTAKES = {
     "`voxel_size` must be": lambda: Volume.from_mesh(TURNED, 0),
     "use larger voxels": lambda: Volume.from_mesh(TURNED, 1e-4),

@@ -8,7 +8,7 @@ from typing import Any
 from snodes.errors import KernelSyntaxError, KernelTypeError, OutOfRangeError
 from snodes.frontend.context import compilation, report
 from snodes.frontend.races import Uses, check_store, picking_entry
-from snodes.frontend.warn import warn, warn_if_wrapped
+from snodes.frontend.warn import is_our_own_widening, warn, warn_if_wrapped
 from snodes.ir.builder import current
 from snodes.ir.nodes import Op
 from snodes.ir.small import Small
@@ -94,7 +94,11 @@ class Local(Variable, Reference):
             loses = not self.dtype.is_float or source.dtype.bits > self.dtype.bits
         else:
             loses = not self.dtype.is_float and source.dtype.bits > self.dtype.bits
-        if loses and (source.known is None or self.dtype.wrap(source.known) != source.known):
+        if (
+            loses
+            and not is_our_own_widening()
+            and (source.known is None or self.dtype.wrap(source.known) != source.known)
+        ):
             warn(f"this local keeps its first type, {self.dtype}, so an {source.dtype} may lose precision")
 
     def set(self, new: Scalar) -> None:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import inspect
 import warnings
 from collections import defaultdict
+from pathlib import Path
 from typing import Any
 
 from snodes.errors import Span
 from snodes.ir.builder import building, current
-from snodes.ir.types import DType
+from snodes.ir.types import Defaults, DType, f32, i32
 
 _shown: defaultdict[str, dict[Any, Any]] = defaultdict(dict)
 """Python's record for each file, so that a line that a static loop repeats is shown once."""
@@ -29,3 +30,9 @@ def warn(text: str, span: Span | None = None) -> None:
         while frame and frame.f_globals.get("__name__", "").startswith("snodes."):
             frame, level = frame.f_back, level + 1
         warnings.warn(text, stacklevel=level)
+
+
+def is_our_own_widening() -> bool:
+    """Whether the line is the library's, whose literals are wider than it meant only by a user's choice."""
+    span, is_usual = current().span, (Defaults.real, Defaults.integer) == (f32, i32)
+    return not is_usual and span is not None and Path(__file__).parents[1] in Path(span.file).parents

@@ -91,7 +91,7 @@ def _find_crossings(sides: Annotated[Any, Sides], around: Array, planes: Array) 
 def _note_crossings(grid: Voxels, planes: Array, tiles: Array, reach: Whole, cells: Template) -> None:
     for leaf in planes:
         if planes[leaf]:
-            bits = planes[leaf] >> IVEC3(0, 8, 16) & 255
+            bits = IVEC3(planes[leaf] >> IVEC3(0, 8, 16) & 255)
             low, high = 31 - sn.math.clz(bits & -bits), 31 - sn.math.clz(bits)
             cells.note_box(grid.leaves[leaf] + low - reach, grid.leaves[leaf] + high + reach)
     for row, column in each_slot(grid):

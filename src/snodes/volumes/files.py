@@ -71,7 +71,7 @@ def write(path: str | os.PathLike[str], *volumes: Volume) -> None:
     for each in volumes:
         if not (isinstance(each, Volume) and isinstance(each.name, str) and each.kind in KINDS):
             raise ArgumentError(
-                f"expected volumes with a name and one of the kinds {KINDS}, not {each!r:.80}"
+                f"expected volumes, each an argument, with a name and a kind from {KINDS}, not {each!r:.80}"
             )
         if (grid := each._grid) not in trees:
             trees[grid] = _on_host(grid, each._is_mask)

@@ -45,7 +45,7 @@ def _case(rows: Template, leaf: Any, line: Any, z: Any) -> Any:
 
 @sn.func
 def _lowest(bits: Any) -> Any:
-    return sn.cast(31 - sn.math.clz(bits & -bits), sn.i32)
+    return sn.cast(31 - sn.math.clz(sn.i32(bits & -bits)), sn.i32)
 
 
 @sn.kernel

@@ -85,7 +85,8 @@ def _real_for(grid: Any) -> Any:
 def sample_once(grid: Template, extra: Template, at: Any, order: Template, is_gradient: Template) -> Any:
     base = sn.floor(at)
     real = sn.static(_real_for(grid))
-    offset = sn.math.clamp(sn.cast(at - base, real), 0, 1 - 2.0**-24 if sn.static(real is sn.f32) else 1)
+    offset = sn.cast(at - base, real)
+    offset = sn.select(offset == 1, sn.cast(1 - 2.0**-24, real), offset)
     return _between(grid, extra, sn.cast(base, sn.i32), offset, order, is_gradient)
 
 

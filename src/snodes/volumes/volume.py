@@ -262,6 +262,12 @@ class Volume:
     def _combined(self, other: Any, signs: tuple[int, int]) -> Volume:
         if not isinstance(other, Volume):
             return NotImplemented  # type: ignore[no-any-return]
+        if not all(
+            0 < each._made.palette[0] / each._transform.voxel_size.min() <= _WIDEST_BAND
+            for each in (self, other)
+            if each._width("a boolean")
+        ):
+            return self.redistance()._combined(other.redistance(), signs)  # As Blender's, it has no band.
         width = min(each._width("a boolean") * each._transform.voxel_size.min() for each in (self, other))
         if not other._transform.is_like(self._transform):
             other, width = other.resample(self), self._width("a boolean") * self._transform.voxel_size.min()

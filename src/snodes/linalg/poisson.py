@@ -4,7 +4,6 @@ Inside, each equation is multiplied by minus the spacing squared, so that its ma
 """
 
 import math
-import numbers
 import warnings
 from typing import Annotated, Any, NamedTuple
 
@@ -49,7 +48,7 @@ class Poisson:
     def __init__(
         self, x: Any, b: Any, *, spacing: float = 1, where: Any = None, walls: Any = None, shift: Any = None
     ) -> None:
-        given = {
+        given: dict[str, Any] = {
             "x": x,
             "b": b,
             "where": where,
@@ -64,7 +63,7 @@ class Poisson:
             raise ArgumentError("the fields must all have 1, 2 or 3 axes, and `x` must hold floats")
         if x.shape and b.shape and any(np.less(x.shape, b.shape)):
             raise ArgumentError(f"`x`, of shape {x.shape}, has no room for the cells of `b`, {b.shape}")
-        if not (isinstance(spacing, numbers.Real) and 0 < float(spacing) < math.inf):
+        if not (isinstance(spacing, float | int | np.number) and 0 < float(spacing) < math.inf):
             raise ArgumentError(f"the spacing is one number above 0, not {spacing!r}")
         self._x, self._b, self._where, self._shift, self._area = x, b, where, shift, float(spacing) ** 2
         self._walls: Any = None if isinstance(walls, bool) else walls

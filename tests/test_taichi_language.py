@@ -192,6 +192,37 @@ def test_a_real_func_changes_a_reference_and_may_not_call_itself():
         run(True)
 
 
+def test_a_func_may_call_itself_with_another_template_argument():
+    class Tree:
+        def __init__(self, weight, *children):
+            self.weight, self.children = weight, children
+
+        @sn.func
+        def total(self, x):
+            result = self.weight * x
+            for child in sn.static(self.children):
+                result += child.total(x + 1)
+            return result
+
+    @sn.func
+    def power(x, n: sn.template()):
+        if sn.static(n == 0):
+            return 1
+        else:
+            return x * power(x, n - 1)
+
+    @sn.kernel
+    def run(x: int, n: sn.template()) -> int:
+        return tree.total(x) + power(x, n)
+
+    tree = Tree(1, Tree(10, Tree(100)), Tree(1000))
+    assert run(2, 5) == 2 + 30 + 400 + 3000 + 32
+    tree.children[0].children[0].weight = 0
+    assert run(2, 5) == 2 + 30 + 3000 + 32
+    with pytest.raises(sn.CompilationError, match="deep"):
+        run(2, -1)
+
+
 @pytest.mark.parametrize("count", [1, 2, 65, 129, 1000, pytest.param(64**3 + 77, marks=pytest.mark.large)])
 def test_sorting_and_running_totals(count):
     numbers = np.random.default_rng(count).integers(-50, 50, count)

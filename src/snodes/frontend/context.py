@@ -29,7 +29,8 @@ class Compilation(Builder):
         self.passive: list[Level] = []
         """The levels that `no_activate` named."""
         self.serialize_next = False
-        self.calls: list[Callable[..., Any]] = []
+        self.calls: list[tuple[int, ...]] = []
+        """Of each `func` under way, its identity and those of its template arguments."""
         self.subroutines: dict[Hashable, Any] = {}
         """For each `real_func` and form of its arguments, what it was compiled to."""
         self.view_of: Callable[[Any], Any] | None = None

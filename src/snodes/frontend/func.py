@@ -62,8 +62,6 @@ class Func:
             )
         builder = compilation()
         builder.effects += 1
-        if self in builder.calls:
-            raise KernelSyntaxError(f"`{source.name}` calls itself, which no `func` can; use a loop")
         names, copied = {}, []
         for position, (name, given) in enumerate(source.bind(ordered, named).items()):
             annotation = source.annotation(name)
@@ -73,9 +71,15 @@ class Func:
             names[name] = given if by_reference else _converted(annotation, load(given))
             copied += [name] * (not by_reference)
 
+        call = (id(self), *(id(given) for name, given in names.items() if name not in copied))
+        if call in builder.calls:
+            raise KernelSyntaxError(
+                f"`{source.name}` calls itself, which needs another `self` or template argument; use a loop"
+            )
+
         def run(names: dict[str, Any]) -> Any:
             names = names | {name: declare(names[name]) for name in copied}
-            compilation().calls.append(self)
+            compilation().calls.append(call)
             result = Interpreter(source, names).run(may_return_early=True)
             compilation().calls.pop()
             return result if result is None else _converted(source.annotation("return"), result)

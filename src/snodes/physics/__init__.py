@@ -2,8 +2,27 @@
 
 from snodes.physics.materials import Elastic, Material, Sand, Snow, Water
 from snodes.physics.mpm import MPM
+from snodes.physics.polygons import Polygon
 from snodes.physics.recording import record
-from snodes.physics.shapes import Box, Plane, Sphere
+from snodes.physics.regions import Shape
+from snodes.physics.shapes import Box, Cylinder, Plane, Sphere
+from snodes.physics.solids import Solid
 from snodes.physics.sph import SPH
 
-__all__ = ["MPM", "SPH", "Box", "Elastic", "Material", "Plane", "Sand", "Snow", "Sphere", "Water", "record"]
+__all__ = [
+    "MPM",
+    "SPH",
+    "Box",
+    "Cylinder",
+    "Elastic",
+    "Material",
+    "Plane",
+    "Polygon",
+    "Sand",
+    "Shape",
+    "Snow",
+    "Solid",
+    "Sphere",
+    "Water",
+    "record",
+]

@@ -9,8 +9,7 @@ from snodes.io import Mesh
 from snodes.physics.checks import Array, Vector
 from snodes.physics.linings import lined
 from snodes.physics.origins import Origin
-from snodes.physics.shapes import Plane
-from snodes.physics.surfaces import Convex, Meshed
+from snodes.physics.surfaces import surface_of
 
 
 class Collider:
@@ -18,7 +17,7 @@ class Collider:
 
     def __init__(self, shape: Any, dx: float, friction: float, sticky: bool, velocity: Vector) -> None:
         self.shape, self.velocity = shape, velocity
-        self.surface = Meshed(shape, dx) if isinstance(shape, Mesh) else Convex(shape, dx)
+        self.surface = surface_of(shape, dx)
         self._slack, self._friction, self._sticky = 1e-3 * dx, friction, sticky
         self._drawn: Array | None = None
         # In a thin shape the nearest face may be the far one, whose normal would hold back what leaves.
@@ -28,8 +27,8 @@ class Collider:
         self.surface.place(origin.since * np.array(self.velocity) - origin.at)
 
     def points(self, spacing: float, time: float) -> Array:
-        """To draw. A plane would hide the scene."""
-        if isinstance(self.shape, Plane):
+        """To draw. An endless shape would hide the scene."""
+        if not isinstance(self.shape, Mesh) and not self.shape._is_bounded():
             return np.empty((0, len(self.velocity)))
         if self._drawn is None:
             self._drawn = lined(self.shape, spacing)

@@ -1,5 +1,6 @@
 """A description of each part of a scene, which a checkpoint keeps so that a load can say what has changed."""
 
+import dataclasses
 import inspect
 import numbers
 import zlib
@@ -11,7 +12,8 @@ import numpy as np
 from snodes.io import Mesh
 from snodes.physics.materials import Material
 from snodes.physics.origins import extent
-from snodes.physics.shapes import Box, Plane, Sphere
+from snodes.physics.regions import Shape
+from snodes.volumes import Volume
 
 Part = dict[str, str]
 _MOST_OF_A_KIND = 1000
@@ -57,12 +59,17 @@ def _function(given: Any) -> str:
 
 
 def _text(given: Any) -> str:
-    if given is None or isinstance(given, bool):
+    if given is None or isinstance(given, bool | str):
         return str(given)
     if isinstance(given, Mesh):
         return f"a Mesh with {_numbers(given.triangles.reshape(-1, 3))}"
-    if isinstance(given, Box | Sphere | Plane):
-        return f"{type(given).__name__}({', '.join(map(_numbers, vars(given).values()))})"
+    if isinstance(given, Volume):
+        return f"a Volume of {given.active_count()} voxels within {given.bounds()}"
+    if isinstance(given, Shape) and dataclasses.is_dataclass(given):
+        facts = (getattr(given, each.name) for each in dataclasses.fields(given) if each.repr)
+        return f"{type(given).__name__}({', '.join(map(_text, facts))})"
+    if isinstance(given, tuple) and given and isinstance(given[0], Shape):
+        return ", ".join(map(_text, given))
     return _function(given) if callable(given) else _numbers(given)
 
 

@@ -7,19 +7,22 @@ import numpy as np
 from snodes.io import Mesh
 from snodes.physics.checks import Array
 from snodes.physics.facets import halved
-from snodes.physics.shapes import Box, Solid
+from snodes.physics.regions import Shape
+from snodes.physics.shapes import Box, Sphere
 
 _NUDGE = np.array([2**0.5, 3**0.5, 5**0.5]) * 1e-5
 """Keeps the lattice's lines off the edges of meshes whose corners are round numbers."""
 
 
-def lined(shape: Solid, spacing: float) -> Array:
+def lined(shape: Shape | Mesh, spacing: float) -> Array:
     """A shape that is smaller than the spacing every way gets no more than it holds."""
     if isinstance(shape, Box) and np.subtract(shape.high, shape.low).max() >= spacing:
         low, high = np.array(shape.low), np.array(shape.high)
         layer = np.floor((low + high) / 2 / spacing) * spacing
         is_thin = high - low < spacing
         return Box(np.where(is_thin, layer, low), np.where(is_thin, layer + spacing, high)).fill(spacing)
+    if not isinstance(shape, Box | Sphere | Mesh):
+        return shape._points(spacing, lines=True)
     points = shape.fill(spacing)
     if isinstance(shape, Mesh) and np.ptp(shape.bounds, axis=0).max() >= spacing:
         inside = np.floor(points / spacing).astype(np.int64)

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 import snodes as sn
-from snodes.io import Mesh
 from snodes.physics import checks, shapes
 from snodes.physics.checks import Array, Calls
 from snodes.physics.clocks import EMPTY, Pace
 from snodes.physics.colliders import Collider
 from snodes.physics.emitters import Emitter
 from snodes.physics.materials import Material
-from snodes.physics.shapes import Box, Plane, Sphere
+from snodes.physics.regions import Shape
+from snodes.physics.shapes import Box, Plane
 from snodes.physics.solver import Solver
 from snodes.physics.transfers import Transfers
 
@@ -40,7 +40,7 @@ class MPM(Solver):
         *,
         gravity: Any = None,
         cfl: float = 0.4,
-        within: Box | Sphere | None = None,
+        within: Shape | None = None,
     ) -> None:
         self._dx = checks.number("cell_size", cell_size)
         super().__init__(self._dx / 2, dimensions, gravity, cfl, within)
@@ -51,7 +51,7 @@ class MPM(Solver):
         self._particles = self._transfers.particles
 
     def add_body(self, shape: Any, material: Material, velocity: Any = None) -> range:
-        """Fills a `Box`, a `Sphere` or a `Mesh`, or takes an array of points. Gives the particles' ids.
+        """Fills a shape, a `Mesh` or a `Volume`, or takes an array of points. Gives the particles' ids.
 
         `velocity` is one vector, one for each particle, or a function from their positions to those.
         """
@@ -103,11 +103,11 @@ class MPM(Solver):
     def add_collider(
         self, shape: Any, *, friction: float = 0.0, sticky: bool = False, velocity: Any = None
     ) -> None:
-        """A `Plane`, `Box`, `Sphere` or `Mesh` that is slippery, has Coulomb `friction`, or is `sticky`.
+        """A shape, `Mesh` or `Volume` that is slippery, has Coulomb `friction`, or is `sticky`.
 
         With a `velocity`, the shape is where the collider is at time 0.
         """
-        shape = shapes.checked("shape", shape, (Plane, Box, Sphere, Mesh), self.dimensions)
+        shape = shapes.checked("shape", shape, shapes.ANY, self.dimensions)
         friction, still = checks.number("friction", friction, closed=True), (0,) * self.dimensions
         velocity = checks.vector("velocity", still if velocity is None else velocity, self.dimensions)
         collider = Collider(shape, self._dx, friction, bool(sticky), velocity)

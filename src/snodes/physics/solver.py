@@ -15,6 +15,7 @@ from snodes.physics.gravity import Gravity
 from snodes.physics.inventory import Inventory
 from snodes.physics.origins import Origin, extent, joined
 from snodes.physics.particles import Particles
+from snodes.physics.regions import Shape
 from snodes.physics.stepping import Replayer, Stepper, make
 
 _GRAVITY = 9.81
@@ -41,11 +42,11 @@ class Solver:
         gravity = (0, -_GRAVITY, 0)[:dimensions] if gravity is None else gravity
         self._gravity = Gravity(checks.vector("gravity", gravity, dimensions))
         self._cfl = checks.number("cfl", cfl)
-        kinds = shapes.Box, shapes.Sphere
-        self._within: Any = None if within is None else shapes.checked("within", within, kinds, dimensions)
+        within = None if within is None else shapes.checked("within", within, (Shape,), dimensions)
+        self._within: Any = within and within._ready(spacing)
         self._origin = Origin(spacing, self.dimensions)
         self._inventory = Inventory()
-        self._inventory.add("solver", cfl=self._cfl, within=self._within)
+        self._inventory.add("solver", cfl=self._cfl, within=within)
         self._vector = sn.types.vector(self.dimensions, float)
         self._side = 4 if self.dimensions == 3 else 8
         """Of a block, in cells."""

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 import snodes as sn
-from snodes.io import Mesh
 from snodes.physics import checks, shapes
 from snodes.physics.checks import Array, ArrayArgument, Calls, Vector
 from snodes.physics.clocks import EMPTY, Pace, Reading
@@ -17,7 +16,8 @@ from snodes.physics.overlaps import are_covered
 from snodes.physics.particles import Particles
 from snodes.physics.probes import Probes
 from snodes.physics.rates import NEAR_SURFACE, Rates
-from snodes.physics.shapes import Box, Sphere
+from snodes.physics.regions import Shape
+from snodes.physics.shapes import Box
 from snodes.physics.smoothing import Smoothing
 from snodes.physics.solver import Solver
 from snodes.physics.walls import Walls
@@ -48,7 +48,7 @@ class SPH(Solver):
         periodic: Any = None,
         gravity: Any = None,
         cfl: float = 0.3,
-        within: Box | Sphere | None = None,
+        within: Shape | None = None,
     ) -> None:
         super().__init__(checks.number("spacing", spacing), dimensions, gravity, cfl, within)
         self._sound, self._density = (
@@ -107,7 +107,7 @@ class SPH(Solver):
         return points
 
     def add_fluid(self, shape: Any, velocity: Any = None, pressure: Any = None) -> range:
-        """Fills a `Box`, a `Sphere` or a `Mesh`, or takes an array of points. Gives the particles' ids.
+        """Fills a shape, a `Mesh` or a `Volume`, or takes an array of points. Gives the particles' ids.
 
         `velocity` and `pressure` are each one value, one for each particle, or a function from their
         positions to those. By default the pressure is hydrostatic below the shape's top. Points inside a
@@ -158,8 +158,8 @@ class SPH(Solver):
         A wall that `slides` stays where it is, as a belt does. Any liquid inside a wall is removed.
         """
         points = shape
-        if isinstance(shape, shapes.Solid):
-            points = lined(shapes.checked("shape", shape, (Box, Sphere, Mesh), self.dimensions), self.spacing)
+        if isinstance(shape, shapes.ANY):
+            points = lined(shapes.checked("shape", shape, shapes.ANY, self.dimensions), self.spacing)
         self._add_wall(shape, self._points(points), velocity, bool(slides), is_drawn=True)
 
     def _add_wall(self, shape: Any, points: Array, velocity: Any, slides: bool, is_drawn: bool) -> None:

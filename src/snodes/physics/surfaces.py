@@ -15,13 +15,16 @@ import snodes as sn
 from snodes.io import Mesh
 from snodes.physics.checks import Array, ArrayArgument
 from snodes.physics.facets import SKIN, Facets, corners_of, halved, on_cells, to_triangle
-from snodes.physics.shapes import Box, Plane, Sphere
+from snodes.physics.regions import Shape
+from snodes.physics.shapes import Plane
 
 _THICK = 4
 """With this many cells, two layers of nodes lie nearer to each face than to the opposite one."""
 _BAND = 4
 """How many cells either side of a mesh its distance is known for."""
 _LONGEST_EDGE = 8
+_MOST_STEPS = 300
+"""Of half a skin each, they reach from a particle to its farthest node."""
 _FAR = 512
 """A plane that is given by a point this many cells away would be rounded too coarsely."""
 _PATHS, _NODES = 1.0, 1.55
@@ -30,11 +33,11 @@ middle is in the cell. The second covers a particle's nodes, if the middle one i
 
 
 class Convex:
-    """A plane, a box or a sphere. Each lies wholly behind the tangent plane that `_surface` gives."""
+    """A shape that lies wholly behind the tangent plane that `_surface` gives."""
 
-    def __init__(self, shape: Plane | Box | Sphere, dx: float) -> None:
-        self._given, self._dx, self._skin = shape, dx, SKIN * dx
-        self.is_thin = shape._thickness() < (_THICK - 1e-6) * dx
+    def __init__(self, shape: Shape, dx: float) -> None:
+        self._given, self._dx, self._skin = shape._ready(dx / 2), dx, SKIN * dx
+        self.is_thin = (shape._thickness() or 0) < (_THICK - 1e-6) * dx
 
     def place(self, offset: Array) -> None:
         is_far = isinstance(self._given, Plane) and np.abs(self._given.point).max() > _FAR * self._dx
@@ -71,6 +74,40 @@ class Convex:
                 break
             a += (height - self._skin) / fall * (b - a)
         return depth, normal
+
+
+class Traced(Convex):
+    """Any shape with a distance. It counts as thin, since its parts may be.
+
+    That also gives the right normal where two parts meet: it is taken outside, where a path comes from.
+    """
+
+    @sn.func
+    def crossing(self, a: Any, b: Any) -> Any:
+        """Walks the path in steps that the distance says are free."""
+        depth, normal, gone, length = 0.0, a * 0, 0.0, (b - a).norm(1e-30)
+        for _ in range(_MOST_STEPS):
+            x = a + gone / length * (b - a)
+            height, outward = self._shape._surface(x)
+            if height <= 1.5 * self._skin:
+                normal = outward.normalized(1e-30)
+                least = sn.select(height < 0 and gone == 0, height, self._skin)
+                short = least - height + normal.dot(x - b)
+                # Over a flush cut the distance falls to zero although nothing is there.
+                is_solid = self._shape._surface(x - (sn.max(height, 0) + self._skin / 20) * normal)[0] < 0
+                if short > 0 and (is_solid or height < 0):
+                    depth = short
+                    break
+            if gone >= length or height > length - gone + self._skin:
+                break
+            gone = sn.min(gone + sn.max(abs(height) - self._skin, self._skin / 2), length)
+        return depth, normal
+
+
+def surface_of(shape: Shape | Mesh, dx: float) -> "Convex | Meshed":
+    if isinstance(shape, Mesh):
+        return Meshed(shape, dx)
+    return Convex(shape, dx) if shape._thickness() else Traced(shape, dx)
 
 
 class Meshed:

@@ -8,4 +8,6 @@ __all__ = ["LinearOperator", "MatrixFreeBICGSTAB", "MatrixFreeCG", "Poisson", "P
 
 
 def __getattr__(name: str) -> object:
+    if name in ("ti", "sqrt", "TaichiRuntimeError", "TaichiTypeError"):
+        raise NotOfferedError(f"`linalg.{name}` is only an import of Taichi's; take it from the top module")
     raise NotOfferedError.for_name("the module `snodes.linalg`", name)

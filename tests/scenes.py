@@ -3,7 +3,7 @@
 import numpy as np
 
 import snodes as sn
-from snodes.physics import MPM, SPH, Box, Elastic, Sand, Water
+from snodes.physics import MPM, SPH, Box, Driven, Elastic, Free, Sand, Sphere, Water
 
 
 def mpm():
@@ -41,7 +41,28 @@ def sph():
     return solver, later, ("position", "velocity", "pressure", "id")
 
 
-SCENES = {"mpm": mpm, "sph": sph}
+@sn.func
+def _rocking(time):
+    return 20 * sn.sin(9 * time)
+
+
+def bodies():
+    """Free bodies meet the liquid, each other and the floor."""
+    solver = SPH(0.02, 2, sound_speed=25, scheme="smooth", within=Box((-1, -1), (2, 0.595)))
+    solver.add_tank(Box((0, 0), (1.1, 1)))
+    flap = solver.add_wall(Box((0, 0), (0.06, 0.3)), motion=Driven(turn=_rocking, pivot=(0, 0)))
+    box = solver.add_wall(Box((0.32, 0), (0.42, 0.08)), motion=Free(300))
+    ball = solver.add_wall(Sphere((0.39, 0.16), 0.06), motion=Free(500))
+    solver.add_fluid(Box((0, 0), (0.3, 0.14)), velocity=(2, 0))
+    solver.watched = flap, box, ball
+
+    def later():
+        solver.add_fluid(Box((0.36, 0.3), (1.0, 0.6)), velocity=lambda x: np.outer(x[:, 1] - 0.45, (12, 8)))
+
+    return solver, later, ("position", "velocity", "pressure", "id")
+
+
+SCENES = {"mpm": mpm, "sph": sph, "bodies": bodies}
 
 
 def first_act(name):
@@ -70,6 +91,8 @@ def second_act(scene):
             probe.__name__: probe(points)
             for probe in (solver.pressure_at, solver.velocity_at, solver.depth_at)
         }
+    for name in ("force", "position", "angle") if hasattr(solver, "watched") else ():
+        found[f"bodies' {name}"] = np.array([getattr(body, name) for body in solver.watched])
     return found | {"tally": np.array([solver.count, solver.steps])}
 
 

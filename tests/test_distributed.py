@@ -1,6 +1,7 @@
 """Starts real MPI jobs on this machine. The scripts that the ranks run are in `ranks/`."""
 
 import importlib.util
+import itertools
 import os
 import re
 import shutil
@@ -50,8 +51,7 @@ def script(folder, text):
     return path
 
 
-@pytest.mark.parametrize("ranks", [1, 2, 3, 4])
-@pytest.mark.parametrize("name", scenes.SCENES)
+@pytest.mark.parametrize(("name", "ranks"), [*itertools.product(["mpm", "sph"], [1, 2, 3, 4]), ("bodies", 2)])
 def test_a_solver_on_several_ranks_matches_one_process(arch, init, tmp_path, name, ranks):
     init(default_fp=sn.f64)
     scene = scenes.first_act(name)

@@ -1,6 +1,8 @@
 """MPM and SPH solvers, written with the public API alone."""
 
+from snodes.physics.bodies import Body
 from snodes.physics.materials import Elastic, Material, Sand, Snow, Water
+from snodes.physics.motions import Driven, Free
 from snodes.physics.mpm import MPM
 from snodes.physics.polygons import Polygon
 from snodes.physics.recording import record
@@ -12,9 +14,12 @@ from snodes.physics.sph import SPH
 __all__ = [
     "MPM",
     "SPH",
+    "Body",
     "Box",
     "Cylinder",
+    "Driven",
     "Elastic",
+    "Free",
     "Material",
     "Plane",
     "Polygon",

@@ -57,39 +57,46 @@ class Barriers:
     def _mark(self, particles: Template, collider: Template, marks: Template, clock: Template) -> None:
         n = sn.static(self._dimensions)
         for p in range(particles.bins.count):
-            x, moved = particles.field.position[p], collider.moved(clock.step.start[None])
+            x, time = particles.field.position[p], clock.step.start[None]
             corner = sn.floor(x / self._dx - 0.5, int)
-            is_near, view = collider.surface.look(x - moved, corner * self._dx - moved)
+            seen = collider.seen(x, time, False)
+            is_near, view = collider.surface.look(seen, collider.seen(corner * self._dx, time, False))
             if is_near:
                 for offset in sn.grouped(sn.ndrange(*[3] * n)):
                     node = corner + offset
-                    normal = collider.surface.hiding(view, x - moved, node * self._dx - moved, offset)
+                    normal = collider.surface.hiding(
+                        view, seen, collider.seen(node * self._dx, time, False), offset
+                    )
                     if normal.any():
                         is_along = normal.dot(sn.Vector(_ASKEW[:n])) > 0
                         marks[node] += sn.Vector([is_along, not is_along], float).outer_product(normal)
 
     @sn.func
-    def respond(self, node: Any, v: Any) -> Any:
+    def respond(self, node: Any, mass: Any, v: Any) -> Any:
         for collider, marks in sn.static(self._thin):
             normals = marks[node]
             for side in sn.static(range(2)):
                 if normals[side, :].norm_sqr() > 0:
-                    v = collider.touch(v, normals[side, :])
+                    v = collider.touch(node * self._dx, mass, v, normals[side, :])
         return v
 
     @sn.func
-    def carry(self, x: Any, v: Any, time: Any, dt: Any) -> Any:
+    def carry(self, x: Any, mass: Any, v: Any, time: Any, dt: Any) -> Any:
         """A particle's next position and velocity. In a corner it stays, once sliding has led nowhere."""
         end = x + dt * v
         if sn.static(len(self._all) > 0):
             for attempt in range(_TRIES):
                 has_hit = False
                 for collider in sn.static(self._all):
-                    start, moved = x - collider.moved(time), collider.moved(time + dt)
-                    depth, normal = collider.surface.crossing(start, end - moved)
+                    start = collider.seen(x, time, False)
+                    depth, normal = collider.surface.crossing(start, collider.seen(end, time + dt, True))
                     if depth > SKIN / 10 * self._dx:
-                        end = sn.select(attempt < _TRIES - 1, end + depth * normal, start + moved)
-                        v, has_hit = collider.touch(v, normal), True
+                        slid, stayed = (
+                            end + depth * collider.turned(normal),
+                            collider.unseen(start, time + dt),
+                        )
+                        end = sn.select(attempt < _TRIES - 1, slid, stayed)
+                        v, has_hit = collider.touch(end, mass, v, normal), True
                 if not has_hit:
                     break
         return end, v

@@ -110,6 +110,22 @@ class Clock:
     def note_fastest(self, speed: Any) -> None:
         self.step.fastest[None] = sn.min(sn.cast(speed, sn.f64), NEVER)
 
+    @sn.func
+    def note_speed(self, speed: Any) -> None:
+        """Of something else, after `note_fastest`."""
+        sn.atomic_max(self.step.fastest[None], sn.select(speed < NEVER, speed, NEVER))
+
+    @sn.func
+    def span(self) -> Any:
+        """When the step under way begins, and its length, in double precision."""
+        return self._state.time[None], self._state.dt[None]
+
+    @sn.func
+    def longest_next(self) -> Any:
+        """How long the next step may be, by the speeds that have been noted."""
+        now = self._state[None]
+        return now.length / sn.max(self.step.fastest[None] + now.sound, now.least)
+
     def agree(self, partition: Partition) -> None:
         self.step.fastest[None] = partition.reduce(self.step.fastest[None], "max")
 

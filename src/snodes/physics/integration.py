@@ -18,11 +18,11 @@ class Integrator:
     rates: Rates
     clock: Clock
 
-    def moves(self) -> Calls:
+    def moves(self, loading: Calls) -> Calls:
         walls = self.walls.particles
         calls: Calls = [(self.walls.feel, self.fluid, False)] if walls.count else []
         calls.append((self.rates.find, self.fluid, walls, self.clock))
-        return [*calls, *self.walls.moves(self.clock), (self._integrate,)]
+        return [*calls, *loading, *self.walls.moves(self.clock), (self._integrate,)]
 
     @sn.kernel
     def _integrate(self) -> None:
@@ -37,6 +37,8 @@ class Integrator:
             pressure = (
                 data.pressure[p] + last / 2 * (rates.pressure - data.pressure_rate[p]) + dt * rates.pressure
             )
+            if sn.static(self.rates.is_smooth):
+                pressure = sn.max(pressure, 0)
             x = data.position[p] + dt * (v + dt / 2 * rates.acceleration + rates.shift)
             v += dt * rates.acceleration
             data.position[p], data.pressure[p] = self.rates.kernel.wrapped(x), pressure

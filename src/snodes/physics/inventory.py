@@ -65,7 +65,7 @@ def _text(given: Any) -> str:
         return f"a Mesh with {_numbers(given.triangles.reshape(-1, 3))}"
     if isinstance(given, Volume):
         return f"a Volume of {given.active_count()} voxels within {given.bounds()}"
-    if isinstance(given, Shape) and dataclasses.is_dataclass(given):
+    if dataclasses.is_dataclass(given) and not callable(given):
         facts = (getattr(given, each.name) for each in dataclasses.fields(given) if each.repr)
         return f"{type(given).__name__}({', '.join(map(_text, facts))})"
     if isinstance(given, tuple) and given and isinstance(given[0], Shape):

@@ -31,6 +31,15 @@ def lined(shape: Shape | Mesh, spacing: float) -> Array:
     return points
 
 
+def lined_evenly(shape: Shape | Mesh, spacing: float) -> Array:
+    """On a lattice that is centred on the shape, so that a floating body's points do not lie to one side."""
+    low, high = shape.bounds if isinstance(shape, Mesh) else shape._bounds()
+    corner = (low + high) / 2 - np.maximum(np.round((high - low) / spacing), 1) * spacing / 2
+    shift = np.round(corner / spacing) * spacing - corner
+    moved = Mesh(shape.triangles + shift) if isinstance(shape, Mesh) else shape._moved(shift)
+    return np.asarray(lined(moved, spacing) - shift)
+
+
 def _are_among(cells: Array, others: Array) -> Array:
     def rows(x: Array) -> Any:
         return np.ascontiguousarray(x).view("V24").ravel()

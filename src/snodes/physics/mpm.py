@@ -7,12 +7,15 @@ import numpy as np
 
 import snodes as sn
 from snodes.physics import checks, shapes
+from snodes.physics.bodies import Body
 from snodes.physics.checks import Array, Calls
 from snodes.physics.clocks import EMPTY, Pace
-from snodes.physics.colliders import Collider
+from snodes.physics.colliders import Collider, MovingCollider
 from snodes.physics.emitters import Emitter
 from snodes.physics.materials import Material
+from snodes.physics.motions import Driven, Free
 from snodes.physics.regions import Shape
+from snodes.physics.rigids import Rigid
 from snodes.physics.shapes import Box, Plane
 from snodes.physics.solver import Solver
 from snodes.physics.transfers import Transfers
@@ -101,22 +104,30 @@ class MPM(Solver):
         self._inventory.add("emitter", **facts, material=self._transfers.materials.index(material) + 1)
 
     def add_collider(
-        self, shape: Any, *, friction: float = 0.0, sticky: bool = False, velocity: Any = None
-    ) -> None:
+        self,
+        shape: Any,
+        *,
+        friction: float = 0.0,
+        sticky: bool = False,
+        velocity: Any = None,
+        motion: Driven | Free | None = None,
+    ) -> Body:
         """A shape, `Mesh` or `Volume` that is slippery, has Coulomb `friction`, or is `sticky`.
 
-        With a `velocity`, the shape is where the collider is at time 0.
+        With a steady `velocity`, the shape is where the collider is at time 0. Any other is a `motion`.
         """
         shape = shapes.checked("shape", shape, shapes.ANY, self.dimensions)
         friction, still = checks.number("friction", friction, closed=True), (0,) * self.dimensions
         velocity = checks.vector("velocity", still if velocity is None else velocity, self.dimensions)
-        collider = Collider(shape, self._dx, friction, bool(sticky), velocity)
+        rigid = Rigid(shape, motion, velocity, self.spacing, 0)
+        collider = (MovingCollider if motion else Collider)(shape, rigid, self._dx, friction, bool(sticky))
         collider.place(self._origin)
+        body = self._bodies.add(rigid)
         self._transfers.add_collider(collider)
-        self._inventory.add(
-            "collider", shape=shape, friction=friction, sticky=bool(sticky), velocity=velocity
-        )
-        self._expect(np.array(velocity))
+        facts = {"friction": friction, "sticky": bool(sticky), "velocity": velocity, "motion": motion}
+        self._inventory.add("collider", shape=shape, **facts)
+        self._expect(np.array([self._bodies.fastest()] if motion else velocity))
+        return body
 
     def add_tank(self, box: Box, *, friction: float = 0.0, sticky: bool = False) -> None:
         """The box's floor and sides, as planes."""
@@ -174,7 +185,9 @@ class MPM(Solver):
         return Pace(self._cfl * self._dx, 0, least, _RUNAWAY * self._given_speed, strongest)
 
     def _moves(self) -> Calls:
-        return self._transfers.moves()
+        for collider in self._transfers.colliders:
+            collider.follow(self._bodies.dynamics)
+        return [*self._bodies.moving(), *self._transfers.moves(), *self._bodies.answering(self._partition)]
 
     def _epoch(self) -> float:
         return self._origin.since
@@ -218,5 +231,6 @@ class MPM(Solver):
         )
 
     def _scenery(self) -> Array:
+        self._bodies.read()
         parts = (each.points(self.spacing, self.time) for each in self._transfers.colliders)
         return np.concatenate([np.empty((0, self.dimensions)), *parts])

@@ -79,7 +79,9 @@ class Probes:
                 r = bins.separation(x, data.position[q])
                 weight = self._smoothing.value(r.norm_sqr())
                 wet += weight
-                sums += weight * sn.Vector([data.pressure[q], *r, *data.velocity[q]])
+                sums += weight * sn.Vector(
+                    [self._walls.rates.felt(data.pressure[q], data.pressure_rate[q]), *r, *data.velocity[q]]
+                )
             mean = sums / wet
             if sn.static(self._walls.grips):  # The mirrored flow continues the profile into the wall.
                 walls = sn.static(self._walls.particles)

@@ -5,6 +5,9 @@ shifting from Michel and others (2022), and the treatment of tension from Sun an
 
 A particle keeps `pressure` = c^2 (rho - rho0), which stands for P rho0^2 / rho^2. In that variable the
 symmetric equations need no division, and the true pressure P stiffens with density as a liquid's does.
+
+The smooth scheme adds the bulk viscosity of Sun and others (2023), which damps sound and not the flow, and
+lets the liquid part under tension. Every force then acts equally on both particles of a pair.
 """
 
 import math
@@ -20,6 +23,8 @@ INSIDE, NEAR_SURFACE, ON_SURFACE = 0.0, 1.0, 2.0
 """A particle's `exposure`."""
 _DIFFUSION, _DAMPING, _SHIFTING = 0.1, 0.02, 0.5
 """Delta of the density diffusion, the least alpha of viscosity, and the gain of the shifting."""
+_BULK = 0.5
+"""The smooth scheme's bulk viscosity, over rho c h."""
 _SURFACE = 0.8
 """A particle is on the free surface if the divergence of position is below this share of its full value."""
 _CONTACT = 0.9
@@ -35,6 +40,7 @@ class Rates:
     viscosity: float
     gravity: Gravity
     cfl: float
+    is_smooth: bool
 
     def __post_init__(self) -> None:
         n = self.gravity.dimensions
@@ -66,7 +72,20 @@ class Rates:
             from_liquid = sums.away
             if sn.static(walls.count > 0):
                 self._sum_over_walls(walls, own, cell, sums)
-            self.found[p] = self._conclude(own.pressure, sums, from_liquid)
+            self.found[p] = self._conclude(self.felt(own.pressure, own.pressure_rate), sums, from_liquid)
+
+    @sn.func
+    def felt(self, pressure: Any, rate: Any) -> Any:
+        """The pressure that pushes."""
+        if sn.static(self.is_smooth):
+            return sn.max(pressure + _BULK * self.kernel.h / self.sound * rate, 0)
+        else:
+            return pressure
+
+    @sn.func
+    def _least(self, own: Any) -> Any:
+        """Of a wall's pressure. Where air gets in, a wall cannot suck."""
+        return sn.select(own.exposure == INSIDE and not self.is_smooth, -math.inf, 0.0)
 
     @sn.func
     def _sum_over_liquid(self, fluid: Template, own: Any, cell: Any, sums: Template) -> None:
@@ -77,7 +96,8 @@ class Rates:
             if square < kernel.support**2:
                 (slope, inverse), relative = kernel.slope(square), own.velocity - data.velocity[q]
                 opening = relative.dot(r)
-                sums.push += slope * (own.pressure + pressure - self._damping * opening * inverse**2) * r
+                felt = self.felt(own.pressure, own.pressure_rate) + self.felt(pressure, data.pressure_rate[q])
+                sums.push += slope * (felt - self._damping * opening * inverse**2) * r
                 sums.drag += slope * relative
                 sums.away += slope * r
                 sums.parting += slope * opening
@@ -89,13 +109,13 @@ class Rates:
     @sn.func
     def _sum_over_walls(self, walls: Template, own: Any, cell: Any, sums: Template) -> None:
         kernel, data = sn.static(self.kernel, walls.field)
-        least = sn.select(own.exposure == INSIDE, -math.inf, 0.0)  # Where air gets in, a wall cannot suck.
+        least, felt = self._least(own), self.felt(own.pressure, own.pressure_rate)
         for w in walls.bins.near(cell, kernel.reach):
             r = walls.bins.separation(own.position, data.position[w])
             square, pressure = r.norm_sqr(), data.pressure[w]
             if square < kernel.support**2:
                 slope, inverse = kernel.slope(square)
-                sums.push += slope * (own.pressure + sn.max(pressure, least)) * r
+                sums.push += slope * (felt + sn.max(pressure, least)) * r
                 sums.drag += slope * (own.velocity - data.mirrored[w])
                 sums.away += slope * r
                 sums.contact += sn.max(_CONTACT * self.spacing * inverse - 1, 0) * r
@@ -103,6 +123,16 @@ class Rates:
                 sums.spread += slope * square
                 if not data.is_wet[w]:
                     data.is_wet[w] = 1
+
+    @sn.func
+    def from_wall(self, own: Any, exposure: Any, wall: Any, r: Any) -> Any:
+        """One wall particle's share of the acceleration that `find` gave a particle, with this `exposure`."""
+        kernel, (slope, inverse) = sn.static(self.kernel), self.kernel.slope(r.norm_sqr())
+        ours = self.felt(own.pressure, own.pressure_rate)
+        ours, theirs = sn.select(exposure == INSIDE, abs(ours), ours), sn.max(wall.pressure, self._least(own))
+        smooth = (ours + theirs) / self.density * r - 2 * self.viscosity * (own.velocity - wall.mirrored)
+        contact = (self.sound / kernel.h) ** 2 * sn.max(_CONTACT * self.spacing * inverse - 1, 0)
+        return kernel.steepness * slope * smooth + contact * r
 
     @sn.func
     def _conclude(self, pressure: Any, sums: Any, from_liquid: Any) -> Any:

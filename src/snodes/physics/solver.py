@@ -9,6 +9,7 @@ import numpy as np
 import snodes as sn
 from snodes.distributed import Partition
 from snodes.physics import checks, restarts, shapes
+from snodes.physics.bodies import Bodies
 from snodes.physics.checks import Array, Calls, Vector
 from snodes.physics.clocks import EMPTY, NEVER, Clock, Orders, Pace, Reading, has_ended
 from snodes.physics.gravity import Gravity
@@ -55,6 +56,7 @@ class Solver:
         self.time, self.steps = 0.0, 0
         self._fastest = self._last_step = 0.0
         self._clock = Clock()
+        self._bodies = Bodies(spacing, self._gravity, self._clock, self._origin)
         self._stepper, self._replay = Stepper(self._clock, self._partition, self._within), Replayer()
 
     @property
@@ -83,21 +85,31 @@ class Solver:
     def step(self) -> float:
         """Takes one step, as long as the CFL condition allows. Gives its length in seconds."""
         self._prepare()
-        if (pace := self._pace()) is EMPTY:
+        if (pace := self._pace_of_all()) is EMPTY:
             raise sn.ArgumentError("there is nothing to simulate yet")
+        self._bodies.forget_loads()
         self._take(1, NEVER, pace)
         return self._last_step
 
     def run(self, seconds: float) -> None:
         """Advances the time by exactly this much."""
         end = self.time + checks.number("seconds", seconds, closed=True)
+        if not has_ended(self.time, end):
+            self._bodies.forget_loads()
         while not has_ended(self.time, end):
             self._prepare()
-            longest = (pace := self._pace()).longest_step(self._fastest)
+            longest = (pace := self._pace_of_all()).longest_step(self._fastest)
             if (steps := (end - self.time) / longest) > _MOST_STEPS:
                 raise sn.ArgumentError(f"that would take {steps:.1g} steps; check the units")
             self._take(self._batch(min(steps, (self._next_arrival() - self.time) / longest)), end, pace)
-        self.time = end
+        self.time = self._bodies.time = end
+
+    def _pace_of_all(self) -> Pace:
+        """With no material to set the step, bodies that move take a tenth of a spacing at most."""
+        if (pace := self._pace()) is not EMPTY or not any(each.motion for each in self._bodies.all):
+            return pace
+        least = max(math.sqrt(self.spacing * self._gravity.strength), self.spacing)
+        return Pace(self.spacing / 10, 0, least, NEVER, 0)
 
     def _batch(self, expected: float) -> int:
         """How many steps to send. They may grow longer, so it is a few less than are expected."""
@@ -126,6 +138,7 @@ class Solver:
         state = {"time": self.time, "steps": self.steps, "parts": dict(self._inventory.parts)}
         state |= {"origin": self._origin.at.tolist(), "origin_since": self._origin.since}
         state |= {"gravity": list(self.gravity), "strongest_gravity": self._gravity.strongest}
+        state |= {"bodies": self._bodies.saved()}
         restarts.save(self._partition, path, self._scene(), state | self._state(), self._sets(), notes)
 
     def load(self, path: str | os.PathLike[str]) -> Any:
@@ -138,6 +151,7 @@ class Solver:
         changes = self._restore_gravity(state)
         self._origin.at = np.array(state.get("origin", [0.0] * self.dimensions))
         self._origin.since = state.get("origin_since", 0.0)
+        self._bodies.restore(self.time, state.get("bodies", []))
         self._restore(state)
         self._place()
         self._survey()
@@ -181,6 +195,7 @@ class Solver:
 
     def _place(self) -> None:
         """Puts the rest of the scene into local coordinates."""
+        self._bodies.drop()
         self._stepper.within = self._within
         if self._within and self._origin.at.any():
             self._stepper.within = self._within._moved(-self._origin.at)
@@ -196,6 +211,7 @@ class Solver:
         """What a checkpoint does not bring back, and so must match."""
         precision = self._particles.field.position.dtype.numpy.name
         common = {"dimensions": self.dimensions, "spacing": self.spacing}
+        common |= {"free bodies": len(self._bodies.free) or None}
         return common | {"gravity": list(self._gravity.first), "precision": precision}
 
     def _sets(self) -> dict[str, Particles]:
@@ -210,6 +226,7 @@ class Solver:
     def _take(self, steps: int, end: float, pace: Pace) -> None:
         """Takes at least one step and at most so many, and then does what only Python can."""
         self._gravity.strongest = max(self._gravity.strongest, self._gravity.strength)
+        self._bodies.ready()
         calls = self._stepper.calls(self._moves(), self._particles)
         pause = min(max(self._next_arrival(), math.nextafter(self.time, math.inf)), NEVER)
         reading = Reading(self.time, self.steps, self._fastest, self._last_step, self._particles.total, 0)
@@ -240,6 +257,7 @@ class Solver:
 
     def _catch_up(self, reading: Reading) -> None:
         self.time, self.steps = reading.time, int(reading.steps)
+        self._bodies.time = self.time
         self._fastest, self._last_step = reading.fastest, reading.last_step
         self._particles.catch_up(self._particles.total - int(reading.particles))
         if reading.has_failed:
@@ -247,6 +265,8 @@ class Solver:
 
     def _explain_failure(self) -> str:
         speeds, advice = self._diagnose()
+        if not (speed := self._bodies.fastest()) <= np.max(speeds, initial=0) and np.isfinite(speeds).all():
+            return f"the run blew up in step {self.steps + 1}: a body reached {speed:.3g} m/s. {advice}"
         worst = int(np.argmax(np.where(np.isfinite(speeds), speeds, np.inf)))
         place = ", ".join(f"{x:.{10 if self._origin.at.any() else 4}g}" for x in self.get("position")[worst])
         fault = f"reached {speeds[worst]:.3g} m/s" if np.isfinite(speeds[worst]) else "is no longer finite"

@@ -8,18 +8,23 @@ import numpy as np
 
 import snodes as sn
 from snodes.physics import checks, shapes
+from snodes.physics.bodies import Body
 from snodes.physics.checks import Array, ArrayArgument, Calls, Vector
 from snodes.physics.clocks import EMPTY, Pace, Reading
+from snodes.physics.hulls import Hulls
 from snodes.physics.integration import Integrator
-from snodes.physics.linings import lined
+from snodes.physics.linings import lined, lined_evenly
+from snodes.physics.motions import Driven, Free
 from snodes.physics.overlaps import are_covered
 from snodes.physics.particles import Particles
 from snodes.physics.probes import Probes
 from snodes.physics.rates import NEAR_SURFACE, Rates
-from snodes.physics.regions import Shape
+from snodes.physics.regions import Combined, Shape
+from snodes.physics.rigids import Rigid
 from snodes.physics.shapes import Box
 from snodes.physics.smoothing import Smoothing
 from snodes.physics.solver import Solver
+from snodes.physics.stepping import make
 from snodes.physics.walls import Walls
 
 _SLOW_TO_FAST = np.array([[28, 80, 190], [50, 150, 235], [130, 215, 245], [250, 250, 255]])
@@ -30,7 +35,7 @@ class SPH(Solver):
 
     `viscosity` is kinematic; with any, the liquid sticks to walls. `smoothing` is h over the spacing.
     `periodic` gives each axis None, or a length from 0 at which it wraps. `gravity` is by default 9.81
-    along -y. A particle that leaves the shape `within` is removed.
+    along -y. A particle that leaves the shape `within` is removed. The "smooth" `scheme` damps sound, and bears no tension.
     """
 
     _QUANTITIES = ("position", "velocity", "id", "mass", "pressure", "density")
@@ -49,8 +54,12 @@ class SPH(Solver):
         gravity: Any = None,
         cfl: float = 0.3,
         within: Shape | None = None,
+        scheme: str = "classic",
     ) -> None:
         super().__init__(checks.number("spacing", spacing), dimensions, gravity, cfl, within)
+        if scheme not in ("classic", "smooth"):
+            raise sn.ArgumentError(f'`scheme` must be "classic" or "smooth", not {scheme!r}')
+        self._inventory.parts["solver"][0]["scheme"] = scheme
         self._sound, self._density = (
             checks.number("sound_speed", sound_speed),
             checks.number("density", density),
@@ -80,13 +89,15 @@ class SPH(Solver):
             self._viscosity,
             self._gravity,
             self._cfl,
+            scheme == "smooth",
         )
         self._is_new = True
         """Whether liquid or walls have been added since the last step."""
-        self._walls = Walls(self._smoothing, self._gravity, self._density, grips=self._viscosity > 0)
+        self._walls = Walls(self._rates)
         self._probes = Probes(self._smoothing, self._particles, self._walls, self._partition)
         self._particles.on_rebalance = functools.partial(self._walls.agree, self._partition)
         self._integrator = Integrator(self._particles, self._walls, self._rates, self._clock)
+        self._hulls = Hulls(self._particles, self._walls.particles, self._rates, self._clock)
 
     def _periods(self, given: Any) -> tuple[float | None, ...]:
         lengths = [None] * self.dimensions if given is None else given
@@ -152,24 +163,44 @@ class SPH(Solver):
     def _are_covered(self, points: Array, wall: Array) -> Array:
         return are_covered(points, wall, self.spacing, self._smoothing.periods)
 
-    def add_wall(self, shape: Any, velocity: Any = None, *, slides: bool = False) -> None:
+    def add_wall(
+        self, shape: Any, velocity: Any = None, *, slides: bool = False, motion: Driven | Free | None = None
+    ) -> Body:
         """A solid, best `support` thick or more. `velocity` is a vector, or a `func` of position and time.
 
-        A wall that `slides` stays where it is, as a belt does. Any liquid inside a wall is removed.
+        A wall that `slides` stays where it is, as a belt does. One with a `motion` moves as a rigid body.
+        Any liquid inside a wall is removed.
         """
-        points = shape
-        if isinstance(shape, shapes.ANY):
-            points = lined(shapes.checked("shape", shape, shapes.ANY, self.dimensions), self.spacing)
-        self._add_wall(shape, self._points(points), velocity, bool(slides), is_drawn=True)
+        if motion is not None and velocity is not None:
+            raise sn.ArgumentError("give a `velocity` or a `motion`, not both")
+        solid = (
+            shapes.checked("shape", shape, shapes.ANY, self.dimensions)
+            if isinstance(shape, shapes.ANY)
+            else None
+        )
+        is_even = isinstance(motion, Free) and (not isinstance(solid, Shape) or solid._is_bounded())
+        line = lined_evenly if is_even else lined
+        points = self._points(shape if solid is None else line(solid, self.spacing))
+        return self._add_wall(shape, solid, points, velocity, bool(slides), motion, is_drawn=True)
 
-    def _add_wall(self, shape: Any, points: Array, velocity: Any, slides: bool, is_drawn: bool) -> None:
+    def _add_wall(
+        self, shape: Any, solid: Any, points: Array, velocity: Any, slides: bool, motion: Any, is_drawn: bool
+    ) -> Body:
         if velocity is not None and not callable(velocity):
             velocity = checks.vector("velocity", velocity, self.dimensions)
+        deforms = callable(velocity) and not slides
+        steady = velocity if isinstance(velocity, tuple) and not slides else (0.0,) * self.dimensions
+        rigid = Rigid(points if solid is None or deforms else solid, motion, steady, self.spacing, self.time)
         self._make_room(points)
-        self._inventory.add("wall", shape=shape, velocity=velocity, slides=slides)
-        self._walls.add(self._origin.local(points), velocity, slides, is_drawn)
-        self._particles.remove(lambda liquid: self._are_covered(liquid + self._origin.at, points))
-        self._is_new = True
+        body = self._bodies.add(rigid)
+        placed = rigid.to_world(points - rigid.centre) if motion else points
+        self._inventory.add("wall", shape=shape, velocity=velocity, slides=slides, motion=motion)
+        self._hulls.add(
+            rigid, self._walls.add(self._origin.local(placed), velocity, slides, is_drawn), points
+        )
+        self._particles.remove(lambda liquid: self._are_covered(liquid + self._origin.at, placed))
+        self._fastest, self._is_new = max(self._fastest, self._bodies.fastest() if motion else 0), True
+        return body
 
     def add_tank(self, box: Box, velocity: Any = None) -> None:
         """A floor and sides around the box, except across a periodic axis. `velocity` is as for a wall."""
@@ -185,7 +216,9 @@ class SPH(Solver):
         if not parts:
             raise sn.ArgumentError("every axis is periodic, so a tank has no walls")
         points = self._points(np.concatenate([part.fill(self.spacing) for part in parts]))
-        self._add_wall(box, points, velocity, slides=False, is_drawn=self.dimensions == 2)
+        self._add_wall(
+            box, Combined("|", tuple(parts)), points, velocity, False, None, is_drawn=self.dimensions == 2
+        )
 
     @property
     def support(self) -> float:
@@ -211,6 +244,7 @@ class SPH(Solver):
         return self._origin.local(checks.points("points", points, self.dimensions).astype(float))
 
     def _true(self, pressure: Array) -> Array:
+        pressure = np.maximum(pressure, 0) if self._rates.is_smooth else pressure
         return np.asarray(pressure * (1 + pressure / (self._density * self._sound**2)) ** 2)
 
     def _prepare(self) -> None:
@@ -218,6 +252,8 @@ class SPH(Solver):
             self._walls.particles.sort()
         if self._is_new:
             self._walls.start(self.time, self._smoothing.h / self._sound)
+            self._bodies.ready()
+            make(self._hulls.placing(self._bodies.dynamics))
         super()._prepare()
 
     def _place(self) -> None:
@@ -271,7 +307,9 @@ class SPH(Solver):
             self._walls.feel(self._particles, True)
         self._is_new = False
         self._rates.make_room(self._particles)
-        return self._integrator.moves()
+        bodies, hulls = self._bodies, self._hulls
+        calls = self._integrator.moves(hulls.loading(bodies.dynamics))
+        return [*calls, *bodies.answering(self._partition), *bodies.moving(), *hulls.placing(bodies.dynamics)]
 
     def _catch_up(self, reading: Reading) -> None:
         self._walls.particles.catch_up()

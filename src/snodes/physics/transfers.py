@@ -112,8 +112,8 @@ class Transfers:
                 dt, time = self._clock.step.dt[None], self._clock.step.stop[None]
                 v = self._momentum[node] / self._mass[node] + dt * self._gravity.vector()
                 for collider in sn.static(self.colliders):
-                    v = collider.respond(node * self._dx, v, time)
-                self._momentum[node] = self._barriers.respond(node, v)
+                    v = collider.respond(node * self._dx, self._mass[node], v, time)
+                self._momentum[node] = self._barriers.respond(node, self._mass[node], v)
 
     @sn.kernel
     def _from_grid(self) -> None:
@@ -132,7 +132,7 @@ class Transfers:
                 moment += share.outer_product(node - f)
             gradient = 4 / self._dx * moment
             speed = v.norm() + self._deform(p, gradient, dt)
-            x, v = self._barriers.carry(x, v, time, dt)
+            x, v = self._barriers.carry(x, data.mass[p], v, time, dt)
             data.position[p], data.velocity[p], data.velocity_gradient[p] = x, v, gradient
             sn.atomic_max(fastest, sn.select(speed < math.inf, speed, math.inf))
         self._clock.note_fastest(fastest)

@@ -8,9 +8,8 @@ import snodes as sn
 from snodes.distributed import Partition
 from snodes.physics.checks import Array, Calls, Template
 from snodes.physics.clocks import Clock
-from snodes.physics.gravity import Gravity
 from snodes.physics.particles import Particles
-from snodes.physics.smoothing import Smoothing
+from snodes.physics.rates import Rates
 
 
 class _Motion:
@@ -29,8 +28,10 @@ class _Motion:
 
 
 class Walls:
-    def __init__(self, smoothing: Smoothing, gravity: Gravity, density: float, grips: bool) -> None:
-        self._smoothing, self._gravity, self._density, self.grips = smoothing, gravity, density, grips
+    def __init__(self, rates: Rates) -> None:
+        smoothing, gravity, self.rates = rates.kernel, rates.gravity, rates
+        self._smoothing, self._gravity, self._density = smoothing, gravity, rates.density
+        self.grips = rates.viscosity > 0
         self._vector = vector = sn.types.vector(gravity.dimensions, float)
         self.motions: tuple[_Motion, ...] = ()
         self._origin: tuple[float, ...] = ()
@@ -44,11 +45,12 @@ class Walls:
             smoothing.bins,
         )
 
-    def add(self, points: Array, velocity: Any, slides: bool, is_drawn: bool) -> None:
+    def add(self, points: Array, velocity: Any, slides: bool, is_drawn: bool) -> range:
         """A particle's `motion` is 0 if it is at rest, and otherwise counts from 1."""
         moves = velocity is not None
-        self.particles.add(points, motion=(len(self.motions) + 1) * moves, is_drawn=is_drawn)
+        ids = self.particles.add(points, motion=(len(self.motions) + 1) * moves, is_drawn=is_drawn)
         self.motions += (_Motion(velocity, slides, self._origin),) * moves
+        return ids
 
     def place(self, origin: Array) -> None:
         """For after the origin has moved."""
@@ -118,7 +120,7 @@ class Walls:
                 r = fluid.bins.separation(x, theirs.position[q])
                 weight = self._smoothing.value(r.norm_sqr())
                 total += weight
-                pressure += weight * theirs.pressure[q]
+                pressure += weight * self.rates.felt(theirs.pressure[q], theirs.pressure_rate[q])
                 arm += weight * r
                 if sn.static(self.grips):
                     velocity += weight * theirs.velocity[q]

@@ -36,6 +36,8 @@ NOT_MADE_BY_USERS = (
     "Gui",
     "ProjectionMode",
     "Volume",
+    "Body",
+    "Shape",
 )
 ILLUSTRATED = {"tutorial": "tutorial"} | dict.fromkeys(
     ["windows", "index-spaces", "moving-domain", "finding-a-nan", "slow-kernel"], "pictures"

@@ -113,6 +113,15 @@ class Comparisons:
         lead = np.interp(times, *front) / np.interp(times, *experiment) - 1
         return f"for 1 < T < 3 the front leads by {lead.min():.1%} to {lead.max():.1%}"
 
+    def floating(self, figure):
+        axes, report = figure.subplots(subplot_kw={"xlabel": "t, s", "ylabel": "draught, m"}), []
+        for density in (500, 800):
+            (times, draughts, _), _ = self._example("floating", "motion.csv", "--density", str(density))
+            axes.plot(times, draughts, label=f"{density} kg/m^3")
+            axes.axhline(density / 1e4, color="k", linestyle=":")
+            report.append(f"{draughts[times >= 3].mean() * 1e4 / density - 1:+.1%} at {density} kg/m^3")
+        return f"the draught is off by {', and '.join(report)}"
+
     def spheric(self, figure):
         (times, *found), _ = self._example("dam_break_3d", "gauges.csv", "--resolution", "50")
         measured_at, *measured = table(self._data / "spheric2_heights.csv")

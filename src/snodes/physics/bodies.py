@@ -26,7 +26,8 @@ class Bodies:
         self.all: list[Rigid] = []
         self.dynamics: Any = None
         self._contacts: Contacts | None = None
-        self.time, self._is_stale = 0.0, False
+        self.time, self._is_stale, self._is_sent = 0.0, False, False
+        """Whether the device knows more than each one's `state`, and whether it knows as much."""
 
     @property
     def free(self) -> list[Rigid]:
@@ -42,7 +43,7 @@ class Bodies:
                 for number, b in enumerate(self.all, 1):
                     if a is not b and rigid in (a, b) and a.is_inside(b):
                         raise sn.ArgumentError(
-                            f"a free body, number {self.all.index(a) + 1} of the scene's colliders and walls, "
+                            f"a free body, number {self.all.index(a) + 1} of the colliders and walls, "
                             f"would start inside number {number}; move one of them"
                         )
         except BaseException:
@@ -53,11 +54,9 @@ class Bodies:
 
     def drop(self) -> None:
         """For before the origin, the time or the bodies change other than by steps."""
-        if self.dynamics and self._is_stale:
+        if self._is_stale:
             self.dynamics.read()
-        self.dynamics, self._contacts, self._is_stale = None, None, False
-        for each in self.all:
-            each.slot = -1
+        self._is_stale = self._is_sent = False
 
     def ready(self) -> None:
         free = self.free
@@ -67,11 +66,14 @@ class Bodies:
         if (wanted := (*free, *rest)) != (self.dynamics.rigids if self.dynamics else ()):
             self.drop()
             for each in self.all:
+                each.slot = wanted.index(each) if each in wanted else -1
+            self.dynamics = Dynamics(wanted, self._gravity, self._clock) if wanted else None
+            self._contacts = None
+        if wanted and not self._is_sent:
+            for each in wanted:
                 each.catch_up(self.time)
-            if wanted:
-                dynamics = Dynamics(wanted, self._gravity, self._clock, self._origin.at)
-                dynamics.start(self.time)
-                self.dynamics, self._is_stale = dynamics, True
+            self.dynamics.write(self._origin.at, self.time)
+            self._is_stale = self._is_sent = True
 
     def read(self) -> None:
         """Brings each one's `state` up to date."""
@@ -106,7 +108,8 @@ class Bodies:
         return max((float(norm(x["velocity"]) + x["reach"] * norm(x["spin"])) for x in moving), default=0)
 
     def saved(self) -> list[dict[str, Any]]:
-        self.read()
+        if self.free:
+            self.read()
         return [{name: each.state[name].tolist() for name in _SAVED} for each in self.free]
 
     def restore(self, time: float, saved: list[dict[str, Any]]) -> None:

@@ -31,7 +31,7 @@ class Collider:
 
     def follow(self, dynamics: Any) -> None:
         """For before steps."""
-        self._dynamics = dynamics if self.rigid.slot >= 0 else None
+        self._dynamics: Any = dynamics if self.rigid.slot >= 0 else None
         self._is_watched = self._dynamics is not None and self.rigid.is_watched()
 
     def place(self, origin: Origin) -> None:

@@ -78,7 +78,7 @@ class Contacts:
                 height, outward = self._surface(a, near)
                 near -= height * outward
             nearer, facing = self._surface(b, near)
-            if nearer < gap and abs(self._surface(a, near)[0]) < 0.01 * self._spacing:
+            if nearer < gap - 1e-6 * self._spacing and abs(self._surface(a, near)[0]) < 0.01 * self._spacing:
                 x, gap, normal = near, nearer, facing
             self._found.at[row], self._found.normal[row], self._found.gap[row] = (
                 x,

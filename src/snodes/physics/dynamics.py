@@ -49,9 +49,9 @@ def inertia_of(body: Any, more: Any) -> Any:
 
 
 class Dynamics:
-    """`state` has a row for each of `rigids`. `poses` has what the material's kernels need, in their terms."""
+    """`state` has a row for each of `rigids`. `poses` has what the material's kernels need of each."""
 
-    def __init__(self, rigids: tuple[Rigid, ...], gravity: Gravity, clock: Clock, origin: Array) -> None:
+    def __init__(self, rigids: tuple[Rigid, ...], gravity: Gravity, clock: Clock) -> None:
         self.rigids, self._gravity, self._clock = rigids, gravity, clock
         self._n = n = gravity.dimensions
         self._driven = tuple(each for each in rigids if isinstance(each.motion, Driven))
@@ -68,13 +68,15 @@ class Dynamics:
         now = dict.fromkeys(("velocity", "spin", "acceleration", "spin_rate"), triple)
         pose = sn.types.struct(at=vector, turn=matrix, was_at=vector, was_turned=matrix, **now)
         self.poses: Any = pose.field(shape=len(rigids))
+
+    def write(self, origin: Array, time: float) -> None:
         self._origin[None] = padded(origin)
         rows = self.state.to_numpy()
-        for slot, rigid in enumerate(rigids):
-            rigid.slot = slot
+        for slot, rigid in enumerate(self.rigids):
             for name, value in (rigid.state | {"reach": rigid.reach()}).items():
                 rows[name][slot] = value
         self.state.from_numpy(rows)
+        self._start(time)
 
     def read(self) -> None:
         rows = self.state.to_numpy()
@@ -82,7 +84,7 @@ class Dynamics:
             rigid.state = {name: column[slot] for name, column in rows.items()}
 
     @sn.kernel
-    def start(self, time: sn.f64) -> None:  # type: ignore[valid-type]
+    def _start(self, time: sn.f64) -> None:  # type: ignore[valid-type]
         for b in range(len(self.rigids)):
             body = self.state[b]
             for rigid in sn.static(self._driven):

@@ -12,6 +12,9 @@ from snodes.physics.particles import Particles
 from snodes.physics.rates import Rates
 from snodes.physics.rigids import Rigid
 
+_BURDEN = 4
+"""With this, a wet wall's burden is a layer of liquid that is about h thick."""
+
 
 class Hull:
     """A body's particles have the serials from `first` to `last`. `arms` lead from its centre to them."""
@@ -67,12 +70,12 @@ class Hulls:
                         arm = dynamics.poses.turn[slot] @ hull.arms[int(wall.serial - hull.first)]
             if slot < 0 or not self._clock.step.is_live[None]:
                 continue
-            total, moment, is_touched = arm * 0, VECTOR(0), False
+            total, moment, wet = arm * 0, VECTOR(0), 0.0
             for q in fluid.bins.near(cell, rates.kernel.reach):
                 r = -fluid.bins.separation(wall.position, fluid.field.position[q])
                 if r.norm_sqr() < rates.kernel.support**2 and fluid.is_own(q):
                     felt = rates.from_wall(fluid.field[q], rates.found.exposure[q], wall, r)
-                    total, moment, is_touched = total - felt, moment - widened(r).cross(widened(felt)), True
-            if is_touched:
-                scale = mass * self._clock.step.dt[None]
-                dynamics.load(slot, scale * total, scale * moment, arm, mass)
+                    total, moment = total - felt, moment - widened(r).cross(widened(felt))
+                    wet += rates.kernel.value(r.norm_sqr())
+            scale = mass * self._clock.step.dt[None]
+            dynamics.load(slot, scale * total, scale * moment, arm, _BURDEN * wet * mass)

@@ -34,6 +34,7 @@ class MPM(Solver):
         *("position", "velocity", "id", "mass", "material"),
         *("stress", "deformation", "velocity_gradient", "memory"),
     )
+    _SETTABLE = ("position", "velocity", "mass", "deformation", "velocity_gradient", "memory")
     _RECORDED = ("velocity", "id", "material", "stress")
 
     def __init__(
@@ -207,6 +208,13 @@ class MPM(Solver):
             f"Lower `cfl`, which is {self._cfl:g}. For a material of your own, check its law and that its "
             "`wave_speed` is not too low. Check also that no collider crushes a body.",
         )
+
+    def _accept(self, name: str, given: Array) -> Array:
+        if name == "mass" and not (given > 0).all():
+            raise sn.ArgumentError("each `mass` must be above 0")
+        if name == "velocity":
+            self._expect(given)
+        return given
 
     def _quantity(self, name: str) -> Array:
         found = self._particles.get(name)

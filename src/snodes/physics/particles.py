@@ -58,6 +58,10 @@ class _Batch(NamedTuple):
     def positions(self) -> Array:
         return self.members["position"][: self.size]
 
+    def shifted(self, offset: Array) -> "_Batch":
+        rows = self.members["position"]
+        return self._replace(members=self.members | {"position": (rows + offset).astype(rows.dtype)})
+
     def without(self, gone: Array) -> "_Batch":
         """The rest keep their serials."""
         if not gone.any():
@@ -65,6 +69,12 @@ class _Batch(NamedTuple):
         members = {"serial": self.first_serial + np.arange(self.size)[:, None]} | self.members
         kept = {name: rows if len(rows) == 1 else rows[~gone] for name, rows in members.items()}
         return _Batch(int((~gone).sum()), 0, kept)
+
+
+class Start(NamedTuple):
+    batches: tuple[_Batch, ...]
+    total: int
+    arrivals: int
 
 
 class Particles:
@@ -91,6 +101,8 @@ class Particles:
         self._kind = sn.types.struct(**{name: kind for group in self._groups for name, kind in group.items()})
         self._make_bins = make_bins
         self._waiting: list[_Batch] = []
+        self._added: list[_Batch] | None = []
+        """The batches that have been admitted, until the particles change."""
         self._order: Array | None = None
         self.count = self.total = self.arrivals = self._sorts = 0
         self.to_sort: Any = sn.field(sn.i32, shape=())
@@ -144,9 +156,21 @@ class Particles:
 
     def restore(self, members: dict[str, Array], total: int, arrivals: int) -> None:
         """Replaces the particles with these, which need not be in this rank's cells."""
-        self._waiting, self.count, self._sorts = [], 0, 0
+        self._waiting, self._added, self.count, self._sorts = [], None, 0, 0
         self.total, self.arrivals = total, arrivals
         self._queue(len(members["serial"]), 0, slice(None), members)
+
+    def start(self) -> Start:
+        """All that `restart` needs. Before the first step that is little more than their positions."""
+        if self._added is None:
+            members = {name: self.own(name) for name in self.names}
+            rows = {name: x.reshape(len(x), math.prod(x.shape[1:])) for name, x in members.items()}
+            return Start((_Batch(len(rows["serial"]), 0, rows),), self.total, self.arrivals)
+        return Start((*self._added, *self._waiting), self.total, self.arrivals)
+
+    def restart(self, start: Start) -> None:
+        self._waiting, self._added, self.count, self._sorts = list(start.batches), None, 0, 0
+        self.total, self.arrivals, self.is_sorted = start.total, start.arrivals, False
 
     def _admitted(self, name: str) -> Array:
         """Ghosts too."""
@@ -168,8 +192,8 @@ class Particles:
 
     def shift(self, offset: Array) -> None:
         """Moves them all. The sums are in double precision, so they are rounded only once."""
-        for batch in self._waiting:
-            batch.members["position"] += offset
+        self._waiting = [batch.shifted(offset) for batch in self._waiting]
+        self._added = self._added and [batch.shifted(offset) for batch in self._added]
         if self.count:
             self.field.position.from_numpy(self._admitted("position") + offset, lo=(0,))
         self.is_sorted, self._sorts = False, 0
@@ -186,6 +210,7 @@ class Particles:
             waiting, admitted = self._partition.reduce([waiting, admitted]).tolist()
         self.total -= waiting + admitted
         if admitted:
+            self._added = None
             self.sort(removing=True)
 
     def _admit(self) -> None:
@@ -198,7 +223,9 @@ class Particles:
             for name, rows in members.items():
                 _store(getattr(self.field, name), self.count, size, rows)
             self.count += size
-            del self._waiting[0]
+            batch = self._waiting.pop(0)
+            if self._added is not None:
+                self._added.append(batch)
 
     def _spread(self, partition: Partition) -> None:
         if self._sorts % _SORTS_A_CHECK == 0:
@@ -228,7 +255,7 @@ class Particles:
 
     def catch_up(self, removed: int = 0) -> None:
         """For after steps, which may have reordered the particles, and marked some of this rank's to go."""
-        self._order = None
+        self._order = self._added = None
         if self._partition:
             self.total -= self._partition.reduce(removed)
         else:
@@ -264,3 +291,4 @@ class Particles:
         """The reverse of `get`."""
         rows = np.searchsorted(self.get("serial"), self._admitted("serial"))
         getattr(self.field, name).from_numpy(values[rows], lo=(0,))
+        self._added = None

@@ -165,7 +165,7 @@ class Placed(Shape):
         """A corner at infinity counts only along the axes that it turns onto."""
         corners = np.array([*itertools.product(*self.shape._bounds().T)])[:, None]
         terms = np.where(np.equal(self.turn, 0), 0, corners) * np.array(self.turn)
-        return np.stack([terms.min(axis=0).sum(axis=1), terms.max(axis=0).sum(axis=1)]) + self.offset
+        return np.asarray(np.stack([terms.min(axis=0), terms.max(axis=0)]).sum(axis=2) + self.offset)
 
     def _thickness(self) -> float | None:
         return self.shape._thickness()

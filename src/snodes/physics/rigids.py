@@ -44,7 +44,7 @@ class Rigid:
         self.slot, self.centre = -1, self._middle()
         self._reader: Callable[[], Any] = type(None)
         self.state: dict[str, Any] = {"turn": np.eye(3), "velocity": padded(velocity)}
-        if self.is_free:
+        if isinstance(motion, Free):
             self.state |= motion._start(self._n) | self._weigh(motion)
         self.state["position"], self.rest = padded(self.centre), plain(padded(self.centre))
 

@@ -71,7 +71,7 @@ class Sphere(Shape):
         return 2 * self.radius
 
     def _bounds(self) -> Array:
-        return np.add.outer([-self.radius, self.radius], self.centre)
+        return np.asarray(np.add.outer([-self.radius, self.radius], self.centre))
 
     def _placed(self, turn: Array, offset: Array) -> Shape:
         return Sphere(turn @ self.centre + offset, self.radius)

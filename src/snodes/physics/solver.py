@@ -15,7 +15,7 @@ from snodes.physics.clocks import EMPTY, NEVER, Clock, Orders, Pace, Reading, ha
 from snodes.physics.gravity import Gravity
 from snodes.physics.inventory import Inventory
 from snodes.physics.origins import Origin, extent, joined
-from snodes.physics.particles import Particles
+from snodes.physics.particles import Particles, Start
 from snodes.physics.regions import Shape
 from snodes.physics.stepping import Replayer, Stepper, make
 
@@ -33,6 +33,7 @@ class Solver:
 
     _particles: Particles
     _QUANTITIES: tuple[str, ...]
+    _SETTABLE: tuple[str, ...]
     _RECORDED: tuple[str, ...]
     """The quantities that go into a recording."""
 
@@ -53,6 +54,8 @@ class Solver:
         """Of a block, in cells."""
         self._partition = Partition(self.dimensions, self._side)
         self._failure = ""
+        self._start: tuple[dict[str, Any], dict[str, Start]] | None = None
+        """How things stood before the first step."""
         self.time, self.steps = 0.0, 0
         self._fastest = self._last_step = 0.0
         self._clock = Clock()
@@ -132,13 +135,66 @@ class Solver:
             return self._origin.world(self._particles.get(name))
         return self._particles.get("serial") - 1 if name == "id" else self._quantity(name)
 
+    def set(self, name: str, values: Any, ids: Any = None) -> None:
+        """The reverse of `get`. `values` is one, one a row, or a function from the positions to those."""
+        if name not in self._SETTABLE:
+            raise sn.ArgumentError(f"`set` takes {', '.join(self._SETTABLE)}, not {name!r}")
+        where, present = self.get("position", ids), self.get("id")
+        rows = np.searchsorted(present, present if ids is None else self.get("id", ids))
+        given = checks.at_each(name, values, where, self._particles.get(name).shape[1:])
+        if not len(rows):
+            return
+        if name == "position":
+            self._make_room(given := given.reshape(-1, self.dimensions))
+        kept = self._origin.local(given) if name == "position" else self._accept(name, given)
+        column = self._particles.get(name)
+        column[rows] = kept
+        self._particles.put(name, column)
+        self._particles.is_sorted = False
+
+    def reset(self) -> None:
+        """Puts the clock, the particles and the bodies back as they were before the first step.
+
+        It compiles nothing again. Particles that were added later go, and `gravity` stays as it is now.
+        """
+        if self._start is None:
+            return
+        state, sets = self._start
+        if state["fixtures"] != self._fixtures():
+            raise sn.ArgumentError(
+                "a collider, wall or emitter was added after the first step; make a new solver"
+            )
+        for label, particles in self._sets().items():
+            particles.restart(sets[label])
+        self._gravity.first, self._gravity.strongest = self.gravity, 0.0
+        self._go_to(state)
+
+    def _as_it_stands(self) -> tuple[dict[str, Any], dict[str, Start]]:
+        sets = {label: particles.start() for label, particles in self._sets().items()}
+        return self._common_state() | self._state() | {"fixtures": self._fixtures()}, sets
+
+    def _fixtures(self) -> tuple[int, int]:
+        return len(self._bodies.all), len(self._sources())
+
+    def _common_state(self) -> dict[str, Any]:
+        state = {"time": self.time, "steps": self.steps, "bodies": self._bodies.saved()}
+        return state | {"origin": self._origin.at.tolist(), "origin_since": self._origin.since}
+
+    def _go_to(self, state: dict[str, Any]) -> None:
+        """For after the particles have been restored."""
+        self.time, self.steps, self._failure = state["time"], state["steps"], ""
+        self._origin.at = np.array(state.get("origin", [0.0] * self.dimensions))
+        self._origin.since = state.get("origin_since", 0.0)
+        self._bodies.restore(self.time, state.get("bodies", []))
+        self._restore(state)
+        self._place()
+        self._survey()
+
     def save(self, path: str | os.PathLike[str], notes: Any = None) -> None:
         """Writes a checkpoint. `notes` are plain values of your own, for `load` to return."""
         self._prepare()
-        state = {"time": self.time, "steps": self.steps, "parts": dict(self._inventory.parts)}
-        state |= {"origin": self._origin.at.tolist(), "origin_since": self._origin.since}
+        state = self._common_state() | {"parts": dict(self._inventory.parts)}
         state |= {"gravity": list(self.gravity), "strongest_gravity": self._gravity.strongest}
-        state |= {"bodies": self._bodies.saved()}
         restarts.save(self._partition, path, self._scene(), state | self._state(), self._sets(), notes)
 
     def load(self, path: str | os.PathLike[str]) -> Any:
@@ -146,15 +202,10 @@ class Solver:
 
         It warns of each part that differs, and refuses a scene that the particles cannot go on in.
         """
+        start = self._start or self._as_it_stands()
         state, notes = restarts.load(self._partition, path, self._scene(), self.gravity, self._sets())
-        self.time, self.steps, self._failure = state["time"], state["steps"], ""
-        changes = self._restore_gravity(state)
-        self._origin.at = np.array(state.get("origin", [0.0] * self.dimensions))
-        self._origin.since = state.get("origin_since", 0.0)
-        self._bodies.restore(self.time, state.get("bodies", []))
-        self._restore(state)
-        self._place()
-        self._survey()
+        self._start, changes = start, self._restore_gravity(state)
+        self._go_to(state)
         if changes := changes + (self._inventory.changes(state["parts"]) if "parts" in state else []):
             more = f"; and {len(changes) - _MOST_CHANGES} more" * (len(changes) > _MOST_CHANGES)
             checks.warn(f"{path} was saved from another scene: {'; '.join(changes[:_MOST_CHANGES])}{more}")
@@ -210,7 +261,7 @@ class Solver:
     def _scene(self) -> dict[str, Any]:
         """What a checkpoint does not bring back, and so must match."""
         precision = self._particles.field.position.dtype.numpy.name
-        common = {"dimensions": self.dimensions, "spacing": self.spacing}
+        common: dict[str, Any] = {"dimensions": self.dimensions, "spacing": self.spacing}
         common |= {"free bodies": len(self._bodies.free) or None}
         return common | {"gravity": list(self._gravity.first), "precision": precision}
 
@@ -225,6 +276,7 @@ class Solver:
 
     def _take(self, steps: int, end: float, pace: Pace) -> None:
         """Takes at least one step and at most so many, and then does what only Python can."""
+        self._start = self._start or self._as_it_stands()
         self._gravity.strongest = max(self._gravity.strongest, self._gravity.strength)
         self._bodies.ready()
         calls = self._stepper.calls(self._moves(), self._particles)
@@ -302,6 +354,10 @@ class Solver:
 
     def _diagnose(self) -> tuple[Array, str]:
         """Each particle's speed, or NaN where its state is not finite, and what the user might try."""
+        raise NotImplementedError
+
+    def _accept(self, name: str, given: Array) -> Array:
+        """Checks values for `set`, and gives them as particles keep them."""
         raise NotImplementedError
 
     def _quantity(self, name: str) -> Array:

@@ -35,10 +35,12 @@ class SPH(Solver):
 
     `viscosity` is kinematic; with any, the liquid sticks to walls. `smoothing` is h over the spacing.
     `periodic` gives each axis None, or a length from 0 at which it wraps. `gravity` is by default 9.81
-    along -y. A particle that leaves the shape `within` is removed. The "smooth" `scheme` damps sound, and bears no tension.
+    along -y. A particle that leaves the shape `within` is removed.
+    The "smooth" `scheme` damps sound, bears no tension, and conserves momentum.
     """
 
     _QUANTITIES = ("position", "velocity", "id", "mass", "pressure", "density")
+    _SETTABLE = ("position", "velocity", "pressure")
     _RECORDED = ("velocity", "id", "pressure")
 
     def __init__(
@@ -254,6 +256,7 @@ class SPH(Solver):
             self._walls.start(self.time, self._smoothing.h / self._sound)
             self._bodies.ready()
             make(self._hulls.placing(self._bodies.dynamics))
+            self._walls.particles.catch_up()
         super()._prepare()
 
     def _place(self) -> None:
@@ -323,6 +326,14 @@ class SPH(Solver):
             f"which is {self._cfl:g}. Check that no liquids overlap or are crushed, and use `within` "
             "to remove what spills.",
         )
+
+    def _accept(self, name: str, given: Array) -> Array:
+        if name == "pressure":
+            kept, self._at_rest = self._kept(given, 0), []
+            return kept
+        self._kept(np.zeros(0), fastest := float(np.linalg.norm(given, axis=-1).max()))
+        self._fastest = max(self._fastest, fastest)
+        return given
 
     def _quantity(self, name: str) -> Array:
         if name == "velocity":

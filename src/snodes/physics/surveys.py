@@ -38,7 +38,7 @@ class Survey:
         return lattice(lattice_sides(low - side, high + side, side))
 
     def moments(self) -> tuple[float, Array, Array]:
-        """The integrals of 1, x and x x^T. Cells that the surface cuts are halved, and at last count in part."""
+        """The integrals of 1, x and x x^T. Cells on the surface are halved, and at last count in part."""
         side = float(np.ptp(self.shape._bounds(), axis=0).max()) / _FIRST_CELLS
         n, cells = self.shape._dimensions(), self._cells(side)
         children = np.array([*itertools.product((-0.25, 0.25), repeat=n)])

@@ -63,7 +63,7 @@ def test_a_bad_declaration(make, cause):
     ("call", "cause"),
     [
         (lambda s: s.add_body(SQUARE, Water), "`material`"),
-        (lambda s: s.add_body(Plane((0, 0), (0, 1)), Water()), "must be a Box or Sphere or Mesh"),
+        (lambda s: s.add_body(Plane((0, 0), (0, 1)), Water()), "is endless"),
         (lambda s: s.add_body(Sphere((0, 0), 1e-3), Water()), "holds no particle"),
         (lambda s: s.add_body(Box((0, 0), (1e6, 1e6)), Water()), r"more than 2\*\*30"),
         (lambda s: s.add_body(np.zeros((2, 5)), Water()), r"\(n, 2\), not \(2, 5\)"),

@@ -169,6 +169,22 @@ def test_free_and_driven_walls_resume_from_a_checkpoint(tmp_path):
     assert first.get("position")[:, 0].min() > 9000.06 + 0.05 * math.sin(1)
 
 
+def test_a_checkpoint_knows_when_a_wall_set_off_and_which_particles_are_a_bodys(tmp_path):
+    def scene(seconds, width=0.4):
+        solver = SPH(0.1, 2, sound_speed=15)
+        solver.run(seconds)
+        wall = solver.add_wall(Box((0, 0), (width, 0.4)), velocity=(1, 0))
+        solver.add_wall(Box((5, 0), (5.2, 0.2)), motion=Driven(stroke))
+        return solver, wall
+
+    scene(3)[0].save(tmp_path / "saved")
+    solver, wall = scene(0)
+    solver.load(tmp_path / "saved")
+    assert wall.position == pytest.approx((0.2, 0.2))
+    with pytest.raises(sn.CheckpointError, match="rigid walls' particles"):
+        scene(0, width=0.6)[0].load(tmp_path / "saved")
+
+
 @pytest.mark.parametrize(
     ("make", "message"),
     [

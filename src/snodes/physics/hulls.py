@@ -37,6 +37,10 @@ class Hulls:
         self._all.append(hull := Hull(rigid, ids, np.asarray(points - rigid.centre)))
         self._moving += (hull,) * bool(rigid.motion)
 
+    def serials(self) -> list[list[int]] | None:
+        """Of those that move. A checkpoint's particles fit only hulls with the same ones."""
+        return [[each.first, each.last] for each in self._moving] or None
+
     def loading(self, dynamics: Any) -> Calls:
         """For after the rates have been found, and before anything moves."""
         self._watched = tuple(each for each in self._all if each.rigid.slot >= 0 and each.rigid.is_watched())

@@ -40,7 +40,7 @@ class Rigid:
             isinstance(motion, Free),
             isinstance(self.shape, Shape),
         )
-        self._velocity, self._since, self._spacing, self._n = velocity, since, spacing, len(velocity)
+        self._velocity, self.since, self._spacing, self._n = velocity, since, spacing, len(velocity)
         self.slot, self.centre = -1, self._middle()
         self._reader: Callable[[], Any] = type(None)
         self.state: dict[str, Any] = {"turn": np.eye(3), "velocity": padded(velocity)}
@@ -99,7 +99,7 @@ class Rigid:
 
     def catch_up(self, time: float) -> None:
         if not self.motion:
-            self.state["position"] = padded(self.centre + (time - self._since) * np.array(self._velocity))
+            self.state["position"] = padded(self.centre + (time - self.since) * np.array(self._velocity))
 
     def to_world(self, arms: Array) -> Array:
         return np.asarray(

@@ -284,19 +284,21 @@ class SPH(Solver):
     def _scene(self) -> dict[str, Any]:
         liquid = {"sound_speed": self._sound, "density": self._density, "viscosity": self._viscosity}
         rest = {"support": self.support, "periodic": list(self._smoothing.periods)}
-        return (
-            {"method": "SPH"} | super()._scene() | liquid | rest | {"moving walls": len(self._walls.motions)}
-        )
+        walls = {"moving walls": len(self._walls.motions), "rigid walls' particles": self._hulls.serials()}
+        return {"method": "SPH"} | super()._scene() | liquid | rest | walls
 
     def _sets(self) -> dict[str, Particles]:
         return super()._sets() | {"walls": self._walls.particles}
 
     def _state(self) -> dict[str, Any]:
         self._walls.agree(self._partition)
-        return {"fastest": self._fastest, "last_step": self._last_step, "is_new": self._is_new}
+        state = {"fastest": self._fastest, "last_step": self._last_step, "is_new": self._is_new}
+        return state | {"walls_since": [each.since for each in self._bodies.all]}
 
     def _restore(self, state: dict[str, Any]) -> None:
         self._fastest, self._last_step, self._is_new = state["fastest"], state["last_step"], state["is_new"]
+        for rigid, since in zip(self._bodies.all, state.get("walls_since", ()), strict=False):
+            rigid.since = since
         self._walls.particles.sort()
 
     def _pace(self) -> Pace:

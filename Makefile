@@ -5,13 +5,16 @@ AMD_TARGETS ?= gfx90a gfx942 gfx1100 gfx1201
 AMD_SEEDS ?= 1
 HOST_TESTS ?= $(patsubst %,tests/test_%.py,selftest layouts activity lists loops bins tiles checkpoints)
 
-.PHONY: demo test test-amd test-arm test-windows lint bench docs site
+.PHONY: demo test test-long test-amd test-arm test-windows lint bench docs site
 
 demo: .venv/examples.installed
 	$(BIN)/snodes example mpm
 
 test: .venv/dev.installed
-	$(BIN)/pytest -q -n auto --maxprocesses 8
+	$(BIN)/pytest -q -n auto --maxprocesses 8 -m "not long"
+
+test-long: .venv/dev.installed
+	$(BIN)/pytest -q -n auto --maxprocesses 8 -m long
 
 bench: .venv/bench.installed .venv/bench-volumes.installed .openvdb/peer $(if $(filter cuda hip,$(ARCH)),.venv/$(ARCH).installed)
 	$(BIN)/pytest -q benchmarks --bench-arch $(ARCH) --write-docs --benchmark-quiet

@@ -133,6 +133,7 @@ def test_a_thin_driven_paddle_sweeps_all_before_it():
 
 
 @large
+@pytest.mark.long
 def test_bodies_stack_slide_and_keep_to_their_locks():
     solver = MPM(0.04, 2)
     solver.add_collider(Box((-1, -0.001), (9, 0)))

@@ -51,7 +51,14 @@ def script(folder, text):
     return path
 
 
-@pytest.mark.parametrize(("name", "ranks"), [*itertools.product(["mpm", "sph"], [1, 2, 3, 4]), ("bodies", 2)])
+@pytest.mark.parametrize(
+    ("name", "ranks"),
+    [
+        *itertools.product(["mpm", "sph"], [1, 3]),
+        *(pytest.param(*case, marks=pytest.mark.long) for case in itertools.product(["mpm", "sph"], [2, 4])),
+        pytest.param("bodies", 2, marks=pytest.mark.long),
+    ],
+)
 def test_a_solver_on_several_ranks_matches_one_process(arch, init, tmp_path, name, ranks):
     init(default_fp=sn.f64)
     scene = scenes.first_act(name)

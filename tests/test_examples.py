@@ -85,6 +85,7 @@ def test_sand_comes_to_rest_where_bui_and_others_found(arch, tmp_path, capsys):
 @coarse
 @pytest.mark.large
 @pytest.mark.parametrize("width", [0.0572, 3])
+@pytest.mark.long
 def test_a_front_of_any_size_runs_a_little_ahead_of_martin_and_moyces(arch, tmp_path, width):
     run("dam_break", arch, tmp_path, "--resolution", 14, "--width", width)
     found = np.interp([1.219, 1.997, 2.547], *columns(tmp_path / "front.csv", "T,Z"))
@@ -93,6 +94,7 @@ def test_a_front_of_any_size_runs_a_little_ahead_of_martin_and_moyces(arch, tmp_
 
 @coarse
 @pytest.mark.large
+@pytest.mark.long
 def test_the_cavity_settles_to_the_profile_of_ghia_and_others(arch, tmp_path):
     run("cavity", arch, tmp_path, "--resolution", 24)
     found = np.interp([0.1719, 0.4531, 0.7344, 0.9531], *columns(tmp_path / "centreline.csv", "y,u"))
@@ -101,6 +103,7 @@ def test_the_cavity_settles_to_the_profile_of_ghia_and_others(arch, tmp_path):
 
 @coarse
 @pytest.mark.large
+@pytest.mark.long
 def test_the_3d_dam_break_drains_past_its_gauges_and_strikes_the_box(arch, tmp_path):
     run("dam_break_3d", arch, tmp_path, "--resolution", 16, "--seconds", 0.8, "--ply")
     t, h1, _, h3, h4, p1 = columns(tmp_path / "gauges.csv", "t,H1,H2,H3,H4,P1")

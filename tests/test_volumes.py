@@ -321,6 +321,7 @@ def test_a_kernel_reads_a_volume_and_sees_what_is_written_to_its_field():
 
 @large
 @pytest.mark.filterwarnings("error")
+@pytest.mark.long
 def test_the_default_types_change_nothing(init):
     def run():
         shape = (Volume.from_mesh(TURNED, 1) - ball(5, (8, 0, 0))).offset(1).smooth().resample(1.5)

@@ -223,8 +223,7 @@ def test_pytorch_shares_both_ways(arch):
     assert total(theirs.cpu()) == total(theirs.half()) == 92
     with pytest.raises(sn.ArgumentError, match="detach"):
         total(theirs.requires_grad_())
-    with pytest.raises(sn.ArgumentError, match="bfloat16"):
-        total(theirs.detach().bfloat16())
+    assert total(theirs.detach().bfloat16()) == 92
     if view.is_cuda:
         sn.init(arch=sn.cpu)
         assert total(theirs.detach()) == 92

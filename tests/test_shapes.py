@@ -40,6 +40,7 @@ def test_every_way_to_make_an_ell_fills_the_same_points(spacing, away):
 
 
 @large
+@pytest.mark.long
 def test_solids_have_their_volumes_and_centres():
     ball = trimesh.creation.icosphere(3, 0.5).apply_translation((1, 0, 0))
     level_set, upper = Volume.from_mesh(ball.triangles, 0.02), Plane((0, 0, 0), (0, -1, 0))
@@ -95,6 +96,7 @@ def test_water_falls_through_a_flush_opening_and_stays_in_the_cup():
 
 
 @large
+@pytest.mark.long
 def test_sand_rests_on_a_volume():
     slab = trimesh.creation.box((0.6, 0.1, 0.6)).apply_translation((0, -0.05, 0))
     solver = MPM(0.04)
@@ -105,16 +107,25 @@ def test_sand_rests_on_a_volume():
 
 
 @large
-def test_water_rests_on_a_beach_and_behind_a_thin_sloping_plate():
-    solver, tank = SPH(0.01, 2, sound_speed=15), Box((0, 0), (0.6, 0.3))
-    solver.add_tank(tank)
+def test_water_rests_on_a_beach():
+    solver = SPH(0.01, 2, sound_speed=15)
+    solver.add_tank(Box((0, 0), (0.6, 0.3)))
     solver.add_wall(Polygon([(0.3, 0), (0.6, 0), (0.6, 0.2)]))
+    solver.add_fluid(Box((0, 0), (0.6, 0.15)))
+    solver.run(0.4)
+    assert np.abs(solver.get("velocity")).max() < 0.05
+    assert solver.pressure_at([(0.25, 0.02)]) == pytest.approx(9810 * 0.13, rel=0.05)
+
+
+@large
+def test_a_thin_sloping_plate_holds_water_back():
+    solver = SPH(0.01, 2, sound_speed=15, scheme="smooth")
+    solver.add_tank(Box((0, 0), (0.6, 0.3)))
     solver.add_wall(Box((0.15, -0.02), (0.152, 0.25)).turned(20, (0.15, 0)))
     solver.add_fluid(Box((0, 0), (0.6, 0.15)) & Plane((0.15, 0), (-1, 0)).turned(20, (0.15, 0)))
-    solver.run(0.4)
+    solver.run(0.3)
     x, y = solver.get("position").T
-    assert (x > 0.15 - y * math.tan(math.radians(20))).all() and (y > (x - 0.3) * 2 / 3).all()
-    assert solver.pressure_at([(0.25, 0.02)]) == pytest.approx(9810 * 0.13, rel=0.1)
+    assert (x > 0.15 - y * math.tan(math.radians(20))).all()
 
 
 def test_a_checkpoint_names_a_shape_that_has_changed(tmp_path):

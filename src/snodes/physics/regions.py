@@ -98,6 +98,9 @@ class Shape:
     def _dimensions(self) -> int:
         return int(self._bounds().shape[1])
 
+    def _longest_side(self) -> float:
+        return float(np.ptp(self._bounds(), axis=0).max())
+
     def _is_bounded(self) -> bool:
         return bool(np.isfinite(self._bounds()).all())
 
@@ -108,6 +111,11 @@ class Shape:
     def _placed(self, turn: Array, offset: Array) -> "Shape":
         """With each point x at `turn @ x + offset`."""
         return Placed(self, tuple(map(plain, turn)), plain(offset))
+
+    def _placed_from_its_middle(self, turn: Array, offset: Array) -> "Shape":
+        """Turned as a whole, with its own coordinates kept small."""
+        middle = self._bounds().mean(axis=0)
+        return Shape._placed(self._moved(-middle), turn, turn @ middle + offset)
 
     def _moved(self, offset: Array) -> "Shape":
         return self._placed(np.eye(len(offset)), offset)
@@ -209,8 +217,7 @@ class Combined(Shape):
         if np.array_equal(turn, np.eye(len(turn))):
             return Combined(self.sign, tuple(part._moved(offset) for part in self.parts), self.overcut)
         if self._is_bounded():  # Planes that are turned would no longer bound it.
-            middle = self._bounds().mean(axis=0)
-            return Shape._placed(self._moved(-middle), turn, turn @ middle + offset)
+            return self._placed_from_its_middle(turn, offset)
         return Combined(self.sign, tuple(part._placed(turn, offset) for part in self.parts), self.overcut)
 
     def _ready(self, spacing: float) -> Shape:

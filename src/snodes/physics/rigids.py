@@ -78,12 +78,18 @@ class Rigid:
         """Of its shape, round its centre."""
         spacing = self._spacing
         if isinstance(self.shape, Solid) and isinstance(self.shape.source, Mesh):
-            spacing = min(spacing, float(np.ptp(self.shape._bounds(), axis=0).max()) / _ACROSS_A_MESH)
+            spacing = min(spacing, self.shape._longest_side() / _ACROSS_A_MESH)
         return Survey(self.shape._ready(spacing)._moved(-self.centre))
 
     @functools.cached_property
     def skin(self) -> Array:
         return self.survey.skin(self._spacing)
+
+    @functools.cached_property
+    def _samples(self) -> Array:
+        """Points on it and in it."""
+        inner = self.survey._cells(max(self._spacing, self.survey.shape._longest_side() / 64))
+        return np.concatenate([self.skin, inner[self.survey.at(inner)[0] < 0]])
 
     def reach(self) -> float:
         """How far from its centre a point of it may be. An endless shape has no farthest."""
@@ -110,8 +116,6 @@ class Rigid:
         """For a free body."""
         if not other.has_shape:
             return False
-        within = self.survey.shape._bounds()
-        inner = self.survey._cells(max(self._spacing, float(np.ptp(within, axis=0).max()) / 64))
-        points = self.to_world(np.concatenate([self.skin, inner[self.survey.at(inner)[0] < 0]]))
+        points = self.to_world(self._samples)
         arms = (points - other.state["position"][: self._n]) @ other.state["turn"][: self._n, : self._n]
         return bool((other.survey.at(arms)[0] < -_TOLERATED * self._spacing).any())

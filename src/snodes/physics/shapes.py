@@ -41,8 +41,7 @@ class Box(Shape):
     def _placed(self, turn: Array, offset: Array) -> Shape:
         if np.count_nonzero(turn) == len(turn):
             return Box(*np.sort(self._bounds() @ turn.T + offset, axis=0))
-        middle = self._bounds().mean(axis=0)
-        return Shape._placed(self._moved(-middle), turn, turn @ middle + offset)
+        return self._placed_from_its_middle(turn, offset)
 
     @sn.func
     def _surface(self, x: Any) -> Any:

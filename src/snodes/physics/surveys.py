@@ -39,7 +39,7 @@ class Survey:
 
     def moments(self) -> tuple[float, Array, Array]:
         """The integrals of 1, x and x x^T. Cells on the surface are halved, and at last count in part."""
-        side = float(np.ptp(self.shape._bounds(), axis=0).max()) / _FIRST_CELLS
+        side = self.shape._longest_side() / _FIRST_CELLS
         n, cells = self.shape._dimensions(), self._cells(side)
         children = np.array([*itertools.product((-0.25, 0.25), repeat=n)])
         sums: list[Any] = [0.0, 0.0, 0.0]
@@ -58,7 +58,7 @@ class Survey:
 
     def skin(self, spacing: float) -> Array:
         """Points on the surface, about so far apart. Those that start beyond a corner end on it."""
-        spacing = min(spacing, float(np.ptp(self.shape._bounds(), axis=0).max()) / 8)
+        spacing = min(spacing, self.shape._longest_side() / 8)
         points = self._cells(spacing)
         points = points[np.abs(self.at(points)[0] - spacing / 2) <= 0.501 * spacing]
         for _ in range(4):

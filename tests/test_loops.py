@@ -313,3 +313,24 @@ def test_lanes_divide_exactly_by_a_number_that_they_share():
     for by in (3, 7, 49, -49, 2**31 - 1, -(2**31), 2**30 - 1):
         divide(x := given.copy(), by)
         assert x.tolist() == [n // by for n in given.tolist()]
+
+
+def test_a_read_whose_index_wraps_does_not_move_the_reads_beside_it(arch):
+    """NVRTC takes one address as the base of the others, even if its index has wrapped."""
+    x, found = sn.Vector.field(5, sn.i32, shape=(8, 8, 12)), sn.field(sn.i32, shape=64)
+    x.from_numpy(np.arange(8 * 8 * 12 * 5).reshape(8, 8, 12, 5))
+    cells = np.indices((4, 4, 4)).reshape(3, -1).T.astype(np.int32) - 2
+
+    @sn.kernel
+    def read(cells: sn.types.ndarray(sn.math.ivec3)):
+        for n in found:
+            i, j, k = cells[n]
+            total = x[i + 1, j + 1, k + 1][0] + x[i + 1, j, k][0]
+            if total > 0:
+                total += x[i + 1, j + 2147483647, k + 2147483646][2]
+            found[n] = total + x[i - 1, j, k][0] + x[i, j + 1, k - 1][1]
+
+    read(cells)
+    padded = np.pad(x.to_numpy(), [(3, 0)] * 3 + [(0, 0)])
+    steps = [((1, 1, 1), 0), ((1, 0, 0), 0), ((-1, 0, 0), 0), ((0, 1, -1), 1)]
+    assert (found.to_numpy() == sum(padded[(*(cells + step + 3).T, part)] for step, part in steps)).all()

@@ -42,6 +42,7 @@ INLINE f32 reciprocal(f32 x) { return __builtin_amdgcn_rcpf(x); }
 INLINE f32 opaque(f32 x) { asm("" : "+v"(x)); return x; }
 INLINE u16 to_half(f32 x) { return bit_cast<u16>((_Float16)opaque(x)); }
 INLINE f32 from_half(u16 bits) { return opaque(bit_cast<_Float16>(bits)); }
+INLINE i32 may_have_wrapped(i32 x) { return x; }
 INLINE i32 saturate(f32 x) {
   return x >= 2147483648.0f ? 2147483647 : x <= -2147483648.0f ? -2147483647 - 1 : x == x ? (i32)x : 0;
 }
@@ -59,6 +60,7 @@ INLINE f32 quick_sqrt(f32 x) { asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x)); ret
 INLINE f32 reciprocal(f32 x) { asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
 INLINE u16 to_half(f32 x) { u16 bits; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); return bits; }
 INLINE f32 from_half(u16 bits) { f32 x; asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits)); return x; }
+INLINE i32 may_have_wrapped(i32 x) { asm("mov.b32 %0, %0;" : "+r"(x)); return x; }  // See wrapping.py.
 INLINE i32 saturate(f32 x) { return __float2int_rz(x); }
 #endif
 INLINE f32 quick_exp(f32 x) { return __expf(x); }

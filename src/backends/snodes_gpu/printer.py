@@ -26,6 +26,7 @@ from snodes.ir.nodes import (
 )
 from snodes.ir.optimisations import applies
 from snodes.ir.types import UNSIGNED, DType, Number, f32, i32, u32, u64
+from snodes_gpu.wrapping import far_indices
 
 _NATIVE_ATOMICS = {
     "add": "Add",
@@ -94,10 +95,12 @@ class _Printer:
         self._lines: list[str] = []
         self._depth = 0
         self._unrolled: set[Op] = set()
+        self._far: set[Op] = set()
 
     def function(self, function: Function) -> str:
         formals = [f"{each.type} {self._name(each)}" for each in function.arguments]
         formals += [f"{each.type} {self._slots[each]}" for each in parameters(function.body)]
+        self._far = far_indices(function.body)
         returns = function.result.type if function.result else "void"
         with self._braces(f"OUTLINE {returns} {self._symbols[function]}({', '.join(formals)})"):
             self._block(function.body)
@@ -115,7 +118,7 @@ class _Printer:
         return "\n".join(self._lines)
 
     def task(self, task: Task, symbol: str) -> str:
-        self._unrolled = _worth_unrolling(task.body)
+        self._unrolled, self._far = _worth_unrolling(task.body), far_indices(task.body)
         # Unless told that one team will do, the compiler spares registers and keeps few loads in flight.
         teams = _REGISTERS // (task.team * task.registers) if task.registers else int(bool(self._unrolled))
         bounds = f"RESIDENT({task.team}, {teams})" if teams else f"__launch_bounds__({task.team})"
@@ -177,6 +180,8 @@ class _Printer:
         return None
 
     def _expression(self, op: Op, args: list[str]) -> str:
+        if op in self._far:
+            args[-1] = f"may_have_wrapped({args[-1]})"
         match op.code:
             case "var" | "get":
                 return args[0]

@@ -25,7 +25,8 @@ class Scan:
         self.voxel, self.band = voxel, BAND * voxel
         self.distance, self.weight = sn.field(sn.f32, background=self.band), sn.field(sn.f32)
         self.blocks = sn.root.hash(sn.ijk)
-        self.blocks.bitmasked(sn.ijk, BLOCK).place(self.distance, self.weight)
+        self.blocks.dense(sn.ijk, BLOCK).place(self.weight)
+        self.blocks.bitmasked(sn.ijk, BLOCK).place(self.distance)  # Active only where a camera has seen.
 
     @sn.kernel
     def fuse(self, depths: sn.types.ndarray(sn.f32, 2), pose: Pose):
@@ -38,9 +39,8 @@ class Scan:
                 for n in range(-1, 2):
                     point = pose.eye + (depth + n * self.band) / FOCUS * way
                     sn.activate(self.blocks, sn.round(point / self.voxel, int) // BLOCK)
-        for block in sn.grouped(self.blocks):
-            for step in sn.grouped(sn.ndrange(BLOCK, BLOCK, BLOCK)):
-                self.update(block * BLOCK + step, depths, pose)
+        for at in sn.grouped(self.weight):
+            self.update(at, depths, pose)
 
     @sn.func
     def update(self, at, depths: sn.template(), pose):

@@ -148,15 +148,15 @@ def mesh(grid: Grid, level: float, sign: int, transform: Transform, active_only:
         sn.ndarray(_PAIR, count),
     )
     _count(grid.arrays, sides, around, table, active_only, rows, lines, totals)
-    counts = totals.to_numpy().astype(np.int64)
-    if (sizes := counts.sum(axis=0)).max() >= 2**31:
+    counts = totals.to_numpy().T.astype(np.int64, order="C")
+    if (sizes := counts.sum(axis=1)).max() >= 2**31:
         raise sn.OutOfMemoryError(f"a mesh of {sizes[1]:,} triangles is too large")
     owners, vertices, triangles = (
         sn.ndarray(_PAIR, sizes[0]),
         sn.ndarray(DVEC3, sizes[0]),
         sn.ndarray(IVEC3, sizes[1]),
     )
-    _list(rows, table, on_device(counts.cumsum(axis=0) - counts, _PAIR), lines, owners, triangles)
+    _list(rows, table, on_device((counts.cumsum(axis=1) - counts).T, _PAIR), lines, owners, triangles)
     _place(grid.arrays, around, near.arrays.leaves, owners, level, transform.mapping(), vertices)
     _join(table, near.around, lines, transform.mirrors, triangles)
     return vertices, triangles

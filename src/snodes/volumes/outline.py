@@ -43,7 +43,7 @@ class Tiles(NamedTuple):
 
 def _keys(places: Host) -> Host:
     """Never zero, and in the order of (x, y, z)."""
-    x, y, z = ((places >> 12) + (1 << KEY_BITS - 1)).T
+    x, y, z = ((places >> 12) + (1 << KEY_BITS - 1)).astype(np.int64).T
     return np.asarray(((1 << KEY_BITS | x) << KEY_BITS | y) << KEY_BITS | z)
 
 
@@ -56,6 +56,15 @@ def _slots(places: Host, depth: int) -> Host:
     side = SIDES[depth]
     x, y, z = (places >> (SPANS[depth] // side).bit_length() - 1 & side - 1).T
     return np.asarray((x * side + y) * side + z)
+
+
+def _distinct(slots: Host, count: int) -> tuple[Host, Host, Host]:
+    """As `np.unique` with the index and the inverse, for numbers below `count`. It needs no sort."""
+    (is_used := np.zeros(count, bool))[slots] = True
+    used, ranks = np.flatnonzero(is_used), np.empty(count, np.int32)
+    ranks[used] = np.arange(len(used))
+    np.minimum.at(firsts := np.full(len(used), len(slots)), inverse := ranks[slots], np.arange(len(slots)))
+    return used, firsts, inverse
 
 
 def slot_places(origins: Host, slots: Host, depth: int) -> Host:
@@ -93,18 +102,18 @@ class Outline:
     @classmethod
     def of(cls, leaves: Host, tiles: Tiles = Tiles()) -> tuple[Outline, Host]:  # noqa: B008
         """Also gives where each of its leaves came in `leaves`, which may repeat. The smaller thing wins."""
-        places = np.concatenate([tiles.origins, leaves]).astype(np.int64)
-        spans = np.concatenate([tiles.spans, np.ones(len(leaves), np.int64)])
-        numbers = np.concatenate([tiles.numbers, np.zeros(len(leaves), np.int64)])
-        keys, slots = np.unique(_keys(places), return_inverse=True)
-        table, rows = _hash_table(keys)
+        places = np.concatenate([tiles.origins, leaves]).astype(np.int32).T.copy().T
+        keys = np.unique((own := _keys(places))[np.flatnonzero(np.diff(own, prepend=0))])
+        (table, rows), slots = _hash_table(keys), np.searchsorted(keys, own)
         tables, origins, chosen = [np.zeros(len(table), np.int32)], [], np.arange(len(places))
         for depth, span in enumerate(SPANS):
-            is_tile = spans[chosen] == span
-            parents, firsts, nodes = np.unique(slots[~is_tile], return_index=True, return_inverse=True)
-            slots, parents = (rows[slots], rows[parents]) if depth == 0 else (slots, parents)
-            tables[-1][slots[is_tile]], chosen = -numbers[chosen[is_tile]], chosen[~is_tile]
-            origins.append(places[chosen[firsts]] & -span)
+            ending = np.flatnonzero(tiles.spans[chosen[: np.searchsorted(chosen, len(tiles.spans))]] == span)
+            if len(ending):
+                tables[-1][slots[ending] if depth else rows[slots[ending]]] = -tiles.numbers[chosen[ending]]
+                chosen, slots = np.delete(chosen, ending), np.delete(slots, ending)
+            parents, firsts, nodes = _distinct(slots, len(tables[-1]))
+            parents = parents if depth else rows[parents]
+            origins.append((places[chosen[firsts]] & -span).astype(np.int64, order="C"))
             if span == 8:
                 break
             start, size = sum(map(len, tables)), SIDES[depth] ** 3
@@ -112,7 +121,7 @@ class Outline:
                 raise ArgumentError("this volume is too scattered: its tree would take more than 4 GiB")
             tables.append(np.repeat(tables[-1][parents], size))
             tables[-2][parents] = start + np.arange(len(parents)) * size
-            slots = nodes * size + _slots(places[chosen], depth)
+            slots = nodes * size + _slots(places, depth)[chosen]
         refuse_too_many(len(parents))
         tables[-1][parents] = 1 + np.arange(len(parents))
         outline = cls(table, np.concatenate(tables), (origins[0], origins[1], origins[2]))

@@ -20,8 +20,8 @@ from snodes_gpu.printer import print_module
 SCHEDULE = Schedule(
     team=128, lockstep=False, scratch_bytes=44 << 10, estimates=True, enough_batches=256, scan_run=32
 )
-_THREADS_A_PROCESSOR = 8192
-"""Several times what fits at once, so that the hardware evens out groups of unequal cost."""
+_THREADS_A_PROCESSOR = 32768
+"""Many times what fits at once, so that the hardware evens out the groups, and few teams end alone."""
 _LONGEST_GRAPH = 256
 """A short step is repeated within one graph, up to this many launches, since each graph costs a start."""
 

@@ -1,4 +1,4 @@
-"""Point clouds as binary PLY, which surfacing tools read."""
+"""Point clouds and meshes as binary PLY."""
 
 import os
 from collections.abc import Mapping
@@ -21,8 +21,13 @@ TYPES = {
 }
 
 
-def write_ply(path: str | os.PathLike[str], points: Any, data: Mapping[str, Any] | None = None) -> None:
-    """A vector `v` becomes `v_x`, `v_y` and `v_z`. PLY has no 64-bit integers, so those become doubles."""
+def write_ply(
+    path: str | os.PathLike[str], points: Any, data: Mapping[str, Any] | None = None, triangles: Any = None
+) -> None:
+    """A vector `v` becomes `v_x`, `v_y` and `v_z`. PLY has no 64-bit integers, so those become doubles.
+
+    `triangles` makes it a mesh, with a row of three points' numbers for each.
+    """
     points = in_space(points)
     scalars = list(zip("xyz", points.T, strict=True))
     for name, array in columns(points, data).items():
@@ -38,7 +43,13 @@ def write_ply(path: str | os.PathLike[str], points: Any, data: Mapping[str, Any]
         "ply\nformat binary_little_endian 1.0",
         f"element vertex {len(points)}",
         *(f"property {TYPES.get(code, 'double')} {name}" for name, code in codes.items()),
-        "end_header\n",
     ]
+    faces = b""
+    if triangles is not None:
+        corners = np.asarray(triangles)
+        if corners.shape[1:] != (3,) or not np.isin(corners, np.arange(len(points))).all():
+            raise ArgumentError(f"`triangles` must be rows of three whole numbers below {len(points)}")
+        header += [f"element face {len(corners)}", "property list uchar int vertex_indices"]
+        faces = np.rec.fromarrays([np.full(len(corners), 3), *corners.T], "u1,<i4,<i4,<i4").tobytes()
     rows = np.rec.fromarrays([x for _, x in scalars], [(name, f"<{code}") for name, code in codes.items()])
-    files.replace(path, "\n".join(header).encode(), rows.tobytes())
+    files.replace(path, "\n".join([*header, "end_header\n"]).encode(), rows.tobytes(), faces)

@@ -21,5 +21,5 @@ nav:
   - Tools: [sampling-and-solving.md, volumes.md]
   - In and out: [windows.md, checkpoints.md, numba.md, tensors.md]
   - Machines: [gpu.md, distributed.md]
-  - Solvers: [physics.md, bodies.md, validation.md]
+  - Solvers: [physics.md, bodies.md, openings.md, validation.md]
   - Reference: [api.md, architecture.md, extending.md]

@@ -3,7 +3,7 @@
 import numpy as np
 
 import snodes as sn
-from snodes.physics import MPM, SPH, Box, Driven, Elastic, Free, Sand, Sphere, Water
+from snodes.physics import MPM, SPH, Box, Driven, Elastic, Free, Sand, Soil, Sphere, Water
 
 
 def mpm():
@@ -62,7 +62,48 @@ def bodies():
     return solver, later, ("position", "velocity", "pressure", "id")
 
 
-SCENES = {"mpm": mpm, "sph": sph, "bodies": bodies}
+@sn.kernel
+def _breeze(step: sn.template()):
+    for p in range(step.count):
+        step.velocity[p].x += step.dt * step.position(p).y
+
+
+def soil():
+    """A free wedge sinks into stressed soil, and a driven plate pushes it."""
+    solver = MPM(0.04, 2, within=Box((-1, -1), (2, 0.45)), anti_locking=True)
+    solver.add_tank(Box((0, 0), (1.1, 1)), friction=0.3)
+    plate = solver.add_collider(Box((-0.2, 0), (0.02, 0.3)), motion=Driven(turn=_rocking, pivot=(0, 0)))
+    ball = solver.add_collider(Sphere((0.14, 0.3), 0.1), motion=Free(3000, velocity=(1, -1)))
+    clay = Soil(1e5, 0.4, cohesion=300, friction_angle=20, dilation_angle=10)
+    solver.add_body(Box((0.04, 0.04), (0.3, 0.2)), clay, velocity=(2, 0), stress=-200 * np.eye(2))
+    solver.add_hook(_breeze)
+    solver.watched = plate, ball
+
+    def later():
+        solver.add_body(Box((0.4, 0.2), (1, 0.44)), clay, lambda x: np.outer(x[:, 1] - 0.3, (-12, 8)))
+
+    return solver, later, ("position", "velocity", "stress", "id")
+
+
+@sn.func
+def _gusts(x, time):
+    return 2 + 5 * x.y + 10 * time
+
+
+def openings():
+    solver = SPH(0.02, 2, sound_speed=30, scheme="smooth")
+    solver.add_tank(Box((0, 0), (1.1, 0.6)))
+    solver.add_inlet(Box((-0.1, 0.02), (0.12, 0.14)), (1, 0), _gusts)
+    solver.add_outlet(Box((1.1, 0), (1.2, 0.3)), (1, 0))
+    solver.add_absorber(Box((0.4, 0), (1, 1)), (1, 0), rate=3)
+
+    def later():
+        solver.add_fluid(Box((0.4, 0), (1.1, 0.2)), velocity=(2, 0))
+
+    return solver, later, ("position", "velocity", "pressure", "id")
+
+
+SCENES = {"mpm": mpm, "sph": sph, "bodies": bodies, "soil": soil, "openings": openings}
 
 
 def first_act(name):

@@ -56,7 +56,7 @@ def script(folder, text):
     [
         *itertools.product(["mpm", "sph"], [1, 3]),
         *(pytest.param(*case, marks=pytest.mark.long) for case in itertools.product(["mpm", "sph"], [2, 4])),
-        pytest.param("bodies", 2, marks=pytest.mark.long),
+        *(pytest.param(name, 2, marks=pytest.mark.long) for name in ("bodies", "soil", "openings")),
     ],
 )
 def test_a_solver_on_several_ranks_matches_one_process(arch, init, tmp_path, name, ranks):

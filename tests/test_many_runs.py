@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import snodes as sn
-from snodes.physics import MPM, SPH, Box, Elastic, Free, Sphere, Water
+from snodes.physics import MPM, SPH, Box, Elastic, Free, Plane, Soil, Sphere, Water
 
 pytestmark = pytest.mark.usefixtures("arch")
 
@@ -52,3 +52,54 @@ def test_a_run_after_reset_repeats_the_first(method):
     solver.add_tank(tank)
     with pytest.raises(sn.ArgumentError, match="after the first step"):
         solver.reset()
+
+
+@pytest.mark.large
+def test_parameters_change_with_no_compilation_and_as_in_a_fresh_solver(monkeypatch):
+    def scene(soil):
+        (solver := MPM(0.04, 2)).add_collider(Plane((0, 0), (0, 1)), sticky=True)
+        solver.add_body(Box((0, 0), (0.2, 0.2)), soil, stress=-500 * np.eye(2))
+        solver.run(0.05)
+        return solver
+
+    changed = {"young": 2e5, "poisson": 0.2, "density": 1200, "cohesion": 50, "friction_angle": 15}
+    fresh, solver = scene(Soil(**changed)), scene(soil := Soil(cohesion=900))
+    solver.reset()
+    solver.run(0.001)
+    monkeypatch.setattr("snodes.runtime.kernel.Compiled", None)
+    solver.reset()
+    for name, value in changed.items():
+        setattr(soil, name, value)
+    solver.run(0.05)
+    assert solver.steps == fresh.steps
+    for name in ("position", "mass", "stress"):
+        assert solver.get(name) == pytest.approx(
+            fresh.get(name), abs=2e-3 * float(abs(fresh.get(name)).max())
+        )
+    with pytest.raises(sn.ArgumentError, match="poisson"):
+        soil.poisson = 0.5
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("method", [MPM, SPH])
+def test_a_hook_runs_once_in_every_step(method):
+    tally = sn.Vector.field(3, sn.f64, shape=())
+
+    @sn.kernel
+    def push(step: sn.template(), rate: float):
+        tally[None] = [tally[None][0] + 1, tally[None][1] + step.dt, step.time]
+        for p in range(step.count):
+            if step.id(p) >= 0 and step.position(p).x > 5000:
+                step.velocity[p].y += rate * step.dt * step.mass(p)
+
+    if method is MPM:
+        (solver := MPM(0.1, 2, gravity=(0, 0))).add_body(Box((5000, 0), (5000.2, 0.2)), Elastic(), (3, 0))
+    else:
+        (solver := SPH(0.05, 2, sound_speed=20, gravity=(0, 0))).add_fluid(Box((5000, 0), (5000.2, 0.2)))
+    solver.add_hook(push, 4.0)
+    solver.run(0.2)
+    solver.run(0.1)
+    assert tally[None].to_list() == pytest.approx([solver.steps, 0.3, 0.3])
+    assert solver.get("velocity")[:, 1] == pytest.approx(4 * 0.3 * 2.5, rel=1e-4)
+    with pytest.raises(sn.ArgumentError, match="must be a `kernel`"):
+        solver.add_hook(print)

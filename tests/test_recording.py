@@ -1,11 +1,13 @@
 """The files are read back by other people's readers: VTK's, trimesh's and Pillow's."""
 
+import h5py
 import numpy as np
 import pytest
 import trimesh
 from PIL import Image
 
 import snodes as sn
+from snodes import volumes
 from snodes.io import Film, Series, write_ply
 from snodes.physics import MPM, SPH, Box, Elastic, Material, Plane, record
 
@@ -126,3 +128,22 @@ def test_a_flat_film_draws_each_point_in_its_place_and_colour(tmp_path):
     image = Image.open(tmp_path / "film.gif").convert("RGB")
     assert image.size == (200, 104) and min(image.getpixel((100, 52))) > 240
     assert (image.getpixel((52, 28)), image.getpixel((148, 76))) == ((255, 0, 0), (0, 0, 255))
+
+
+@pytest.mark.large
+def test_bodies_join_the_series_and_the_surface_is_a_mesh_and_a_volume(arch, tmp_path):
+    solver = SPH(0.02, sound_speed=20, gravity=(0, 0, 0))
+    solver.add_fluid(Box((0, 0, 0), (0.3, 0.2, 0.2)))
+    solver.add_wall(Box((1, 0, 0), (1.1, 0.1, 0.1)))
+    solver.add_wall(Box((2, 0, 0), (2.1, 0.1, 0.1)), velocity=(0, 1, 0))
+    record(
+        solver, tmp_path / "a", 0.01, Box((0, 0, 0), (1, 1, 1)), frames=2, formats=["vtkhdf", "mesh", "vdb"]
+    )
+    mesh = trimesh.load(tmp_path / "a-surface-00001.ply")
+    assert mesh.is_watertight and mesh.volume == pytest.approx(0.012, rel=0.04)
+    (volume,) = volumes.read(tmp_path / "a-surface-00001.vdb")
+    assert volume.sample([(0.15, 0.1, 0.21), (0.15, 0.19, 0.1)]) == pytest.approx([0.01, -0.01], abs=0.002)
+    with h5py.File(tmp_path / "a-bodies.vtkhdf") as file:
+        points, numbers = file["VTKHDF/Points"][250:], file["VTKHDF/PointData/body"][250:]
+    means = [points[numbers == number].mean(axis=0) for number in (1, 2)]
+    assert np.ravel(means) == pytest.approx([1.05, 0.05, 0.05, 2.05, 0.06, 0.05], abs=1e-5)

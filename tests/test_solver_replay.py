@@ -95,7 +95,7 @@ def test_a_wall_that_changes_before_every_step_is_followed_and_seldom_captured(m
     for step in range(100):
         belt.speed = step / 10
         way += belt.speed * solver.step()
-    assert solver._scenery()[0, 0] == pytest.approx(5 + way, abs=1e-4)
+    assert solver._scenery()[0][0, 0] == pytest.approx(5 + way, abs=1e-4)
     assert len(trials) < 20
 
 
@@ -109,7 +109,7 @@ def test_a_blow_up_within_a_batch_is_reported_as_by_single_steps():
         return str(caught.value).split(": particle")[0], solver.steps
 
     def one_by_one(solver):
-        solver._batch = lambda _: 1
+        solver._batch = lambda *_: 1
         solver.run(3)
 
     assert failure(lambda solver: solver.run(3)) == failure(one_by_one)

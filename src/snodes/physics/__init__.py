@@ -1,7 +1,8 @@
 """MPM and SPH solvers, written with the public API alone."""
 
 from snodes.physics.bodies import Body
-from snodes.physics.materials import Elastic, Material, Sand, Snow, Water
+from snodes.physics.hooks import Step
+from snodes.physics.materials import Elastic, Material, Sand, Snow, Soil, Water
 from snodes.physics.motions import Driven, Free
 from snodes.physics.mpm import MPM
 from snodes.physics.polygons import Polygon
@@ -26,8 +27,10 @@ __all__ = [
     "Sand",
     "Shape",
     "Snow",
+    "Soil",
     "Solid",
     "Sphere",
+    "Step",
     "Water",
     "record",
 ]

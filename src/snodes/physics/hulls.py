@@ -41,6 +41,10 @@ class Hulls:
         """Of those that move. A checkpoint's particles fit only hulls with the same ones."""
         return [[each.first, each.last] for each in self._moving] or None
 
+    def numbers(self, serials: Array) -> Array:
+        """Of the bodies that these particles belong to, from 1."""
+        return np.asarray(np.searchsorted([each.first for each in self._all], serials, side="right"))
+
     def loading(self, dynamics: Any) -> Calls:
         """For after the rates have been found, and before anything moves."""
         self._watched = tuple(each for each in self._all if each.rigid.slot >= 0 and each.rigid.is_watched())

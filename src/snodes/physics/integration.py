@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import snodes as sn
 from snodes.physics.checks import Calls
 from snodes.physics.clocks import Clock
+from snodes.physics.openings import Openings
 from snodes.physics.particles import Particles
 from snodes.physics.rates import Rates
 from snodes.physics.walls import Walls
@@ -17,12 +18,13 @@ class Integrator:
     walls: Walls
     rates: Rates
     clock: Clock
+    openings: Openings
 
     def moves(self, loading: Calls) -> Calls:
         walls = self.walls.particles
         calls: Calls = [(self.walls.feel, self.fluid, False)] if walls.count else []
         calls.append((self.rates.find, self.fluid, walls, self.clock))
-        return [*calls, *loading, *self.walls.moves(self.clock), (self._integrate,)]
+        return [*calls, *loading, *self.openings.moves(), *self.walls.moves(self.clock), (self._integrate,)]
 
     @sn.kernel
     def _integrate(self) -> None:
@@ -37,6 +39,9 @@ class Integrator:
             pressure = (
                 data.pressure[p] + last / 2 * (rates.pressure - data.pressure_rate[p]) + dt * rates.pressure
             )
+            if len(self.openings.inlets + self.openings.outlets) > 0 and rates.exposure < 0:
+                v, pressure = rates.shift, rates.pressure
+                rates.shift, rates.acceleration, rates.pressure = 0 * v, 0 * v, 0
             if sn.static(self.rates.is_smooth):
                 pressure = sn.max(pressure, 0)
             x = data.position[p] + dt * (v + dt / 2 * rates.acceleration + rates.shift)

@@ -81,11 +81,13 @@ class Inventory:
         if len(self.parts[kind]) < _MOST_OF_A_KIND:
             self.parts[kind].append({name: _text(x) for name, x in facts.items()})
 
-    def add_material(self, material: Material) -> None:
+    def describe_materials(self, materials: tuple[Material, ...]) -> None:
         """The source of a law of the library's own may differ between versions."""
-        is_ours = type(material) is not Material and type(material).__module__ == Material.__module__
-        facts = _constants(vars(material)) | ({} if is_ours else {"law": _function(material._law)})
-        self.parts["material"].append({name: x for name, x in facts.items() if name != "colour"})
+        self.parts["material"] = []
+        for material in materials:
+            facts = _constants(vars(material) | vars(material._constants()))
+            facts |= {"law": _function(material._law)} if hasattr(material, "_law") else {}
+            self.parts["material"].append({name: x for name, x in facts.items() if name != "colour"})
 
     def changes(self, saved: dict[str, list[Part]]) -> list[str]:
         """A run may have added particles as it went, so a scene that has fewer bodies is no news."""

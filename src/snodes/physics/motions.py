@@ -8,7 +8,7 @@ import numpy as np
 
 import snodes as sn
 from snodes.physics import checks
-from snodes.physics.checks import Array
+from snodes.physics.checks import Array, Vector
 
 _AXES = ("x", "y", "z", "rx", "ry", "rz")
 
@@ -34,6 +34,21 @@ class Driven:
         if not all(each is None or callable(each) for each in (self.path, self.turn)):
             raise sn.ArgumentError("`path` and `turn` must each be a `func` of the time")
         self.pivot = None if self.pivot is None else checks.vector("pivot", self.pivot)
+
+
+def piston(period: float, stroke: float, direction: Vector, start: float) -> Driven:
+    period, stroke = checks.number("period", period), checks.number("stroke", stroke, closed=True)
+    if not any(direction):
+        raise sn.ArgumentError("a `direction` cannot be zero")
+    farthest = tuple(stroke / 2 * x / math.hypot(*direction) for x in direction)
+
+    @sn.func
+    def swing(time: Any) -> Any:
+        turns = sn.max(time - start, 0) / period
+        grown = sn.sin(math.pi / 2 * sn.min(turns, 1)) ** 2
+        return grown * sn.sin(2 * math.pi * turns) * sn.Vector(farthest)
+
+    return Driven(swing)
 
 
 @dataclass

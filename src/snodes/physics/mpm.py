@@ -12,6 +12,7 @@ from snodes.physics.checks import Array, Calls
 from snodes.physics.clocks import EMPTY, Pace
 from snodes.physics.colliders import Collider, MovingCollider
 from snodes.physics.emitters import Emitter
+from snodes.physics.hooks import Hooks, Step
 from snodes.physics.materials import Material
 from snodes.physics.motions import Driven, Free
 from snodes.physics.regions import Shape
@@ -28,13 +29,14 @@ class MPM(Solver):
     """Solids, grains and liquids on an unbounded sparse grid, with two particles across each cell.
 
     `gravity` is by default 9.81 along -y. A particle that leaves the shape `within` is removed.
+    `anti_locking` keeps a nearly incompressible material from being too stiff, at some cost in time.
     """
 
     _QUANTITIES = (
         *("position", "velocity", "id", "mass", "material"),
         *("stress", "deformation", "velocity_gradient", "memory"),
     )
-    _SETTABLE = ("position", "velocity", "mass", "deformation", "velocity_gradient", "memory")
+    _SETTABLE = ("position", "velocity", "mass", "stress", "deformation", "velocity_gradient", "memory")
     _RECORDED = ("velocity", "id", "material", "stress")
 
     def __init__(
@@ -45,35 +47,44 @@ class MPM(Solver):
         gravity: Any = None,
         cfl: float = 0.4,
         within: Shape | None = None,
+        anti_locking: bool = False,
     ) -> None:
         self._dx = checks.number("cell_size", cell_size)
         super().__init__(self._dx / 2, dimensions, gravity, cfl, within)
         self._emitters: list[tuple[Emitter, Material]] = []
         self._given_speed = 0.0
         """The greatest of anything that the scene was given."""
-        self._transfers = Transfers(self._dx, self._side, self._gravity, self._clock, self._partition)
-        self._particles = self._transfers.particles
+        self._speeds = [0.0]
+        """The greatest that it was given while it had no material, one, two and so on."""
+        self._inventory.parts["solver"][0]["anti_locking"] = str(unlocks := bool(anti_locking))
+        self._transfers = Transfers(
+            self._dx, self._side, self._gravity, self._clock, self._partition, unlocks
+        )
+        self._particles, self._substances = self._transfers.particles, self._transfers.substances
+        self._hooks = Hooks(Step(self._particles, self._clock, self._origin, None))
 
-    def add_body(self, shape: Any, material: Material, velocity: Any = None) -> range:
+    def add_body(self, shape: Any, material: Material, velocity: Any = None, *, stress: Any = None) -> range:
         """Fills a shape, a `Mesh` or a `Volume`, or takes an array of points. Gives the particles' ids.
 
         `velocity` is one vector, one for each particle, or a function from their positions to those.
+        `stress` is likewise a matrix, in Pa with tension positive, that the body bears at the start.
         """
         self._check_material(material)
-        points, zero = shapes.points_of(shape, self.spacing, self.dimensions), np.zeros(self.dimensions)
-        velocity = checks.at_each("velocity", zero if velocity is None else velocity, points, zero.shape)
+        points, n = shapes.points_of(shape, self.spacing, self.dimensions), self.dimensions
+        velocity = checks.at_each("velocity", np.zeros(n) if velocity is None else velocity, points, (n,))
+        members = {}
+        if stress is not None:
+            stress = checks.at_each("stress", stress, points, (n, n)).reshape(-1, n, n)
+            members = self._substances.stressed(material, stress)
         self._make_room(points)
         self._inventory.add("body", shape=shape, velocity=velocity)
-        return self._add(points, material, velocity)
+        return self._add(points, material, velocity, **members)
 
-    def _add(self, points: Array, material: Material, velocity: Array) -> range:
-        ids = self._particles.add(
-            self._origin.local(points),
-            velocity=velocity,
-            mass=material._density * self.spacing**self.dimensions,
-            material=(*self._transfers.materials, material).index(material),
-            deformation=np.eye(self.dimensions),
-        )
+    def _add(self, points: Array, material: Material, velocity: Array, **members: Array) -> range:
+        self._feel_materials()
+        mass, number = material._density * self.spacing**self.dimensions, self._substances.number(material)
+        local = self._origin.local(points)
+        ids = self._particles.add(local, velocity=velocity, mass=mass, material=number, **members)
         self._expect(velocity, material)
         return ids
 
@@ -102,7 +113,7 @@ class MPM(Solver):
         self._emitters.append((emitter, material))
         self._expect(emitter.velocity, material)
         facts = {"centre": centre, "radius": radius, "velocity": velocity, "start": start, "stop": stop}
-        self._inventory.add("emitter", **facts, material=self._transfers.materials.index(material) + 1)
+        self._inventory.add("emitter", **facts, material=self._substances.number(material) + 1)
 
     def add_collider(
         self,
@@ -143,12 +154,56 @@ class MPM(Solver):
             raise sn.ArgumentError(f"`material` must be one such as `Elastic()`, not {material!r}")
 
     def _expect(self, velocity: Array, material: Material | None = None) -> None:
-        if material and material not in self._transfers.materials:
-            self._transfers.materials += (material,)
-            self._inventory.add_material(material)
-        waves = max((each._wave_speed for each in self._transfers.materials), default=0)
-        self._given_speed = max(self._given_speed, waves + float(np.linalg.norm(velocity, axis=-1).max()))
+        if material and material not in self._substances.all:
+            self._substances.add(material)
+            self._inventory.describe_materials(self._substances.all)
+            self._speeds.append(0.0)
+        self._speeds[-1] = max(self._speeds[-1], float(np.linalg.norm(velocity, axis=-1).max()))
+        self._given_speed = max(self._given_speed, self._expected_speed())
         self._fastest = max(self._fastest, self._given_speed)
+
+    def _expected_speed(self) -> float:
+        waves = [0.0, *(each._constants().wave_speed for each in self._substances.all)]
+        return float(max(np.maximum.accumulate(waves) + self._speeds))
+
+    def _feel_materials(self) -> None:
+        """After a parameter is set, particles keep their volume. Before a step they keep their stress too."""
+        substances, particles = self._substances, self._particles
+        if (wanted := substances.wanted()) == substances.felt:
+            return
+        if particles.total:
+            numbers, before = particles.get("material"), substances.densities()
+            stress = substances.unpacked(particles.get("stress")) * before[numbers, None, None]
+            ratios = (np.array([each["density"] for each in wanted]) / before)[numbers]
+            members = {
+                "mass": particles.get("mass") * ratios,
+                "stress": particles.get("stress") / ratios[:, None],
+            }
+            if not self.steps:
+                rows = np.flatnonzero(stress.any(axis=(1, 2)))
+                members |= self._stressed(rows, stress[rows], members["stress"])
+            for name, column in members.items():
+                particles.put(name, column)
+        substances.felt = wanted
+        self._inventory.describe_materials(substances.all)
+        self._given_speed = self._expected_speed()
+        self._fastest = max(self._fastest if self.steps else 0, self._given_speed)
+
+    def _stressed(self, rows: Array, stress: Array, kept: Array) -> dict[str, Array]:
+        """Whole columns, in which the particles of these rows bear the stress."""
+        columns = {name: self._particles.get(name) for name in ("displacement_gradient", "memory")} | {
+            "stress": kept
+        }
+        numbers = self._particles.get("material")[rows]
+        for number in np.unique(numbers):
+            found = self._substances.stressed(self._substances.all[number], stress[numbers == number])
+            for name, values in found.items():
+                columns[name][rows[numbers == number]] = values
+        return columns
+
+    def _prepare(self) -> None:
+        self._feel_materials()
+        super()._prepare()
 
     def _place(self) -> None:
         super()._place()
@@ -160,7 +215,8 @@ class MPM(Solver):
 
     def _scene(self) -> dict[str, Any]:
         materials = [
-            [type(each).__name__, each._density, each._wave_speed] for each in self._transfers.materials
+            [type(each).__name__, each._density, each._constants().wave_speed]
+            for each in self._substances.all
         ]
         parts = {
             "materials": materials,
@@ -171,24 +227,34 @@ class MPM(Solver):
 
     def _state(self) -> dict[str, Any]:
         layers = [emitter.layers for emitter, _ in self._emitters]
-        return {"fastest": self._fastest, "given_speed": self._given_speed, "layers": layers}
+        return {"fastest": self._fastest, "given_speed": self._given_speed, "layers": layers} | {
+            "speeds": list(self._speeds),
+            "parameters": list(self._substances.felt),
+        }
 
     def _restore(self, state: dict[str, Any]) -> None:
         self._fastest, self._given_speed = state["fastest"], state["given_speed"]
+        speeds, felt = state.get("speeds", []), state.get("parameters", [])
+        self._speeds = [*speeds, *[0.0] * (len(self._speeds) - len(speeds))]
+        self._substances.felt = [*felt, *self._substances.wanted()[len(felt) :]]
         for (emitter, _), layers in zip(self._emitters, state["layers"], strict=True):
             emitter.layers = layers
 
     def _pace(self) -> Pace:
-        if not self._transfers.materials:
+        if not self._substances.all:
             return EMPTY
         least = max(self._given_speed, math.sqrt(self._dx * self._gravity.strength))
         strongest = max(self._gravity.strongest, self._gravity.strength)
         return Pace(self._cfl * self._dx, 0, least, _RUNAWAY * self._given_speed, strongest)
 
     def _moves(self) -> Calls:
+        self._substances.send()
         for collider in self._transfers.colliders:
             collider.follow(self._bodies.dynamics)
         return [*self._bodies.moving(), *self._transfers.moves(), *self._bodies.answering(self._partition)]
+
+    def _waves(self) -> float:
+        return max((each.wave_speed for each in self._substances.all if self._hooks.calls), default=0.0)
 
     def _epoch(self) -> float:
         return self._origin.since
@@ -209,24 +275,30 @@ class MPM(Solver):
             "`wave_speed` is not too low. Check also that no collider crushes a body.",
         )
 
-    def _accept(self, name: str, given: Array) -> Array:
+    def _store(self, name: str, rows: Array, given: Array) -> None:
+        self._feel_materials()
         if name == "mass" and not (given > 0).all():
             raise sn.ArgumentError("each `mass` must be above 0")
         if name == "velocity":
             self._expect(given)
-        return given
+        if name == "deformation":
+            name, given = "displacement_gradient", given - np.eye(self.dimensions)
+        if name != "stress":
+            return super()._store(name, rows, given)
+        given = np.broadcast_to(given, (len(rows), self.dimensions, self.dimensions))
+        for member, column in self._stressed(rows, given, self._particles.get(name)).items():
+            self._particles.put(member, column)
 
     def _quantity(self, name: str) -> Array:
+        self._feel_materials()
+        if name == "deformation":
+            found = self._particles.get("displacement_gradient")
+            return np.asarray(found + np.eye(self.dimensions, dtype=found.dtype))
         found = self._particles.get(name)
         if name != "stress":
             return found
-        whole, (rows, columns) = (
-            np.empty((len(found), *[self.dimensions] * 2), found.dtype),
-            np.transpose(self._transfers.pairs),
-        )
-        densities = np.array([each._density for each in self._transfers.materials])[self.get("material")]
-        whole[:, rows, columns] = whole[:, columns, rows] = found * densities[:, None]
-        return whole
+        densities = self._substances.densities()[self.get("material")]
+        return self._substances.unpacked((found * densities[:, None]).astype(found.dtype))
 
     def _blocks(self) -> tuple[Array, Any]:
         self._prepare()
@@ -235,10 +307,11 @@ class MPM(Solver):
 
     def _colours(self) -> Array:
         return np.asarray(
-            np.reshape([each._colour for each in self._transfers.materials], (-1, 3))[self.get("material")]
+            np.reshape([each._colour for each in self._substances.all], (-1, 3))[self.get("material")]
         )
 
-    def _scenery(self) -> Array:
+    def _scenery(self) -> tuple[Array, Array]:
         self._bodies.read()
-        parts = (each.points(self.spacing, self.time) for each in self._transfers.colliders)
-        return np.concatenate([np.empty((0, self.dimensions)), *parts])
+        parts = [each.points(self.spacing, self.time) for each in self._transfers.colliders]
+        parts.insert(0, np.empty((0, self.dimensions)))
+        return np.concatenate(parts), np.repeat(np.arange(len(parts)), [len(each) for each in parts])

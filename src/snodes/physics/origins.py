@@ -41,6 +41,11 @@ class Origin:
         self._spacing, self._has_warned = spacing, False
         self._rounding = float(np.finfo(sn.field(float).dtype.numpy).eps)
 
+    @property
+    def place(self) -> tuple[float, ...]:
+        """`at`, as kernels take it."""
+        return tuple(self.at.tolist())
+
     def wrapped(self, points: Array) -> Array:
         """Kernels wrap positions too, but only after they have been rounded."""
         for axis, length in enumerate(self.periods):

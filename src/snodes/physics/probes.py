@@ -83,6 +83,9 @@ class Probes:
                     [self._walls.rates.felt(data.pressure[q], data.pressure_rate[q]), *r, *data.velocity[q]]
                 )
             mean = sums / wet
+            if sn.static(self._walls.rates.is_smooth):  # As on a sensor, air counts, at no pressure.
+                share = sn.min(wet / sn.max(1 - self._share(self._walls.particles, x), 1e-6), 1)
+                mean[: 1 + self._dimensions] *= share
             if sn.static(self._walls.grips):  # The mirrored flow continues the profile into the wall.
                 walls = sn.static(self._walls.particles)
                 total, flow = wet, sums[1 + self._dimensions :]

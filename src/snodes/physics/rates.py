@@ -23,8 +23,8 @@ INSIDE, NEAR_SURFACE, ON_SURFACE = 0.0, 1.0, 2.0
 """A particle's `exposure`."""
 _DIFFUSION, _DAMPING, _SHIFTING = 0.1, 0.02, 0.5
 """Delta of the density diffusion, the least alpha of viscosity, and the gain of the shifting."""
-_BULK = 0.5
-"""The smooth scheme's bulk viscosity, over rho c h."""
+_BULK = 1.0
+"""The smooth scheme's bulk viscosity, over rho c h. It acts one step late, and at 1.5 begins to ring."""
 _SURFACE = 0.8
 """A particle is on the free surface if the divergence of position is below this share of its full value."""
 _CONTACT = 0.9
@@ -81,6 +81,14 @@ class Rates:
             return sn.max(pressure + _BULK * self.kernel.h / self.sound * rate, 0)
         else:
             return pressure
+
+    @sn.func
+    def kept(self, pressure: Any) -> Any:
+        """What a particle keeps for this true pressure."""
+        found = pressure
+        for _ in sn.static(range(4)):
+            found = pressure / (1 + found / (self.density * self.sound**2)) ** 2
+        return found
 
     @sn.func
     def _least(self, own: Any) -> Any:

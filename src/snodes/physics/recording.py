@@ -19,7 +19,7 @@ from snodes.physics.frames import Frames
 from snodes.physics.shapes import Box
 from snodes.physics.solver import Solver
 
-_FORMATS = ("gif", "vtkhdf", "ply", "checkpoint")
+_FORMATS = ("gif", "vtkhdf", "ply", "mesh", "vdb", "checkpoint")
 _MOST_FRAMES = 1_000_000
 _PATIENCE = 20
 """The run goes on for this many times as long as the last checkpoint took."""

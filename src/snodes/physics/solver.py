@@ -13,6 +13,7 @@ from snodes.physics.bodies import Bodies
 from snodes.physics.checks import Array, Calls, Vector
 from snodes.physics.clocks import EMPTY, NEVER, Clock, Orders, Pace, Reading, has_ended
 from snodes.physics.gravity import Gravity
+from snodes.physics.hooks import Hooks
 from snodes.physics.inventory import Inventory
 from snodes.physics.origins import Origin, extent, joined
 from snodes.physics.particles import Particles, Start
@@ -32,6 +33,7 @@ class Solver:
     """`time` is in seconds, and `steps` counts those taken."""
 
     _particles: Particles
+    _hooks: Hooks
     _QUANTITIES: tuple[str, ...]
     _SETTABLE: tuple[str, ...]
     _RECORDED: tuple[str, ...]
@@ -104,7 +106,7 @@ class Solver:
             longest = (pace := self._pace_of_all()).longest_step(self._fastest)
             if (steps := (end - self.time) / longest) > _MOST_STEPS:
                 raise sn.ArgumentError(f"that would take {steps:.1g} steps; check the units")
-            self._take(self._batch(min(steps, (self._next_arrival() - self.time) / longest)), end, pace)
+            self._take(self._batch(min(end, self._next_arrival()) - self.time, pace), end, pace)
         self.time = self._bodies.time = end
 
     def _pace_of_all(self) -> Pace:
@@ -114,12 +116,24 @@ class Solver:
         least = max(math.sqrt(self.spacing * self._gravity.strength), self.spacing)
         return Pace(self.spacing / 10, 0, least, NEVER, 0)
 
-    def _batch(self, expected: float) -> int:
-        """How many steps to send. They may grow longer, so it is a few less than are expected."""
+    def _batch(self, seconds: float, pace: Pace) -> int:
+        """How many steps to send. They may grow longer, so it is a few less than are expected.
+
+        A hook must not run in an idle step, so with one it is as many as are needed at their longest.
+        """
         if self._partition.size > 1:
             return 1
-        steps = math.ceil(expected - 1e-9)
-        return max(min(steps - steps // 16, _LONGEST_BATCH, int(-self.steps - 1) % _STEPS_A_SURVEY + 1), 1)
+        steps = math.ceil(seconds / pace.longest_step(0 if self._hooks.calls else self._fastest) - 1e-9)
+        pauses = (int(-self.steps - 1) % period + 1 for period in self._periods_of_pauses())
+        return max(min(steps - steps // 16, _LONGEST_BATCH, *pauses), 1)
+
+    def _periods_of_pauses(self) -> list[int]:
+        """Python has work to do after every so many steps."""
+        return [_STEPS_A_SURVEY]
+
+    def add_hook(self, kernel: Any, *arguments: Any) -> None:
+        """Calls `kernel(step, *arguments)` at the end of every step. It takes the `Step` as a template."""
+        self._hooks.add(kernel, arguments)
 
     def get(self, name: str, ids: Any = None) -> Array:
         """One quantity of every particle, in the order in which they were added.
@@ -141,28 +155,34 @@ class Solver:
             raise sn.ArgumentError(f"`set` takes {', '.join(self._SETTABLE)}, not {name!r}")
         where, present = self.get("position", ids), self.get("id")
         rows = np.searchsorted(present, present if ids is None else self.get("id", ids))
-        given = checks.at_each(name, values, where, self._particles.get(name).shape[1:])
+        shape = self.get(name, []).shape[1:]
+        given = checks.at_each(name, values, where, shape)
         if not len(rows):
             return
         if name == "position":
             self._make_room(given := given.reshape(-1, self.dimensions))
-        kept = self._origin.local(given) if name == "position" else self._accept(name, given)
-        column = self._particles.get(name)
-        column[rows] = kept
-        self._particles.put(name, column)
+            given = self._origin.local(given)
+        self._store(name, rows, given)
         self._particles.is_sorted = False
+
+    def _store(self, name: str, rows: Array, given: Array) -> None:
+        """For `set`. A method checks the values, and turns them into what its particles keep."""
+        column = self._particles.get(name)
+        column[rows] = given
+        self._particles.put(name, column)
 
     def reset(self) -> None:
         """Puts the clock, the particles and the bodies back as they were before the first step.
 
-        It compiles nothing again. Particles that were added later go, and `gravity` stays as it is now.
+        It compiles nothing again. Particles that were added later go, and `gravity` and
+        the materials' parameters stay as they are now.
         """
         if self._start is None:
             return
         state, sets = self._start
         if state["fixtures"] != self._fixtures():
             raise sn.ArgumentError(
-                "a collider, wall or emitter was added after the first step; make a new solver"
+                "a collider, wall, emitter or opening was added after the first step; make a new solver"
             )
         for label, particles in self._sets().items():
             particles.restart(sets[label])
@@ -173,7 +193,7 @@ class Solver:
         sets = {label: particles.start() for label, particles in self._sets().items()}
         return self._common_state() | self._state() | {"fixtures": self._fixtures()}, sets
 
-    def _fixtures(self) -> tuple[int, int]:
+    def _fixtures(self) -> tuple[int, ...]:
         return len(self._bodies.all), len(self._sources())
 
     def _common_state(self) -> dict[str, Any]:
@@ -279,7 +299,7 @@ class Solver:
         self._start = self._start or self._as_it_stands()
         self._gravity.strongest = max(self._gravity.strongest, self._gravity.strength)
         self._bodies.ready()
-        calls = self._stepper.calls(self._moves(), self._particles)
+        calls = self._stepper.calls(self._moves() + self._hooks.moves(self._waves()), self._particles)
         pause = min(max(self._next_arrival(), math.nextafter(self.time, math.inf)), NEVER)
         reading = Reading(self.time, self.steps, self._fastest, self._last_step, self._particles.total, 0)
         self._clock.set(reading, Orders(end, pause, self._epoch(), min(self.count, 1), pace))
@@ -292,7 +312,7 @@ class Solver:
             raise sn.RunError(self._failure)
         self._add_arrivals()
         if self._partition.size > 1 or not self._particles.is_sorted:
-            self._particles.sort(removing=self._within is not None)
+            self._particles.sort(removing=self._stepper.removes)
         if self.steps % _STEPS_A_SURVEY == 0:
             self._survey()
 
@@ -303,7 +323,7 @@ class Solver:
             self._catch_up(self._clock.read())
         except BaseException as error:
             if isinstance(error, KeyboardInterrupt):  # A plain step may have stopped before its sort.
-                make(self._particles.sorting(self._within is not None))
+                make(self._particles.sorting(self._stepper.removes))
             self._catch_up(self._clock.read())
             raise
 
@@ -326,6 +346,10 @@ class Solver:
             f"the run blew up in step {self.steps + 1}, at t = {self.time:.5g} s: particle "
             f"{self._particles.get('serial')[worst] - 1} at ({place}) {fault}. {advice}"
         )
+
+    def _waves(self) -> float:
+        """What the clock's greatest speed holds beside a particle's own."""
+        return 0.0
 
     def _epoch(self) -> float:
         """The time that kernels count from."""
@@ -356,10 +380,6 @@ class Solver:
         """Each particle's speed, or NaN where its state is not finite, and what the user might try."""
         raise NotImplementedError
 
-    def _accept(self, name: str, given: Array) -> Array:
-        """Checks values for `set`, and gives them as particles keep them."""
-        raise NotImplementedError
-
     def _quantity(self, name: str) -> Array:
         raise NotImplementedError
 
@@ -370,6 +390,6 @@ class Solver:
     def _colours(self) -> Array:
         raise NotImplementedError
 
-    def _scenery(self) -> Array:
-        """Points of the obstacles, to draw."""
+    def _scenery(self) -> tuple[Array, Array]:
+        """Points of the obstacles, to draw, and the number of each one's body, from 1."""
         raise NotImplementedError

@@ -11,10 +11,13 @@ from snodes.physics import checks, shapes
 from snodes.physics.bodies import Body
 from snodes.physics.checks import Array, ArrayArgument, Calls, Vector
 from snodes.physics.clocks import EMPTY, Pace, Reading
+from snodes.physics.ducts import Duct
+from snodes.physics.hooks import Hooks, Step
 from snodes.physics.hulls import Hulls
 from snodes.physics.integration import Integrator
 from snodes.physics.linings import lined, lined_evenly
-from snodes.physics.motions import Driven, Free
+from snodes.physics.motions import Driven, Free, piston
+from snodes.physics.openings import Inlet, Opening, Openings
 from snodes.physics.overlaps import are_covered
 from snodes.physics.particles import Particles
 from snodes.physics.probes import Probes
@@ -27,6 +30,8 @@ from snodes.physics.solver import Solver
 from snodes.physics.stepping import make
 from snodes.physics.walls import Walls
 
+_ABSORPTION = 6
+"""Over the root of g / length. It is between two and three times the wave's angular frequency."""
 _SLOW_TO_FAST = np.array([[28, 80, 190], [50, 150, 235], [130, 215, 245], [250, 250, 255]])
 
 
@@ -98,7 +103,10 @@ class SPH(Solver):
         self._walls = Walls(self._rates)
         self._probes = Probes(self._smoothing, self._particles, self._walls, self._partition)
         self._particles.on_rebalance = functools.partial(self._walls.agree, self._partition)
-        self._integrator = Integrator(self._particles, self._walls, self._rates, self._clock)
+        self._openings = Openings(self._particles, self._rates, self._clock, self._origin)
+        self._integrator = Integrator(self._particles, self._walls, self._rates, self._clock, self._openings)
+        mass = self._density * self.spacing**self.dimensions
+        self._hooks = Hooks(Step(self._particles, self._clock, self._origin, mass))
         self._hulls = Hulls(self._particles, self._walls.particles, self._rates, self._clock)
 
     def _periods(self, given: Any) -> tuple[float | None, ...]:
@@ -132,7 +140,7 @@ class SPH(Solver):
         fastest = float(np.linalg.norm(velocity, axis=-1).max())
         kept = self._kept(self._hydrostatic(points) if given is None else given, fastest)
         members = {"velocity": velocity, "pressure": kept}
-        if (covered := self._are_covered(points, self._walls.particles.positions() + self._origin.at)).all():
+        if (covered := self._are_covered(points, self._wall_points())).all():
             raise sn.ArgumentError("all of this liquid is inside a wall")
         if covered.any():
             points, each = points[~covered], {"velocity": velocity.ndim == 2, "pressure": kept.ndim == 1}
@@ -194,6 +202,8 @@ class SPH(Solver):
         steady = velocity if isinstance(velocity, tuple) and not slides else (0.0,) * self.dimensions
         rigid = Rigid(points if solid is None or deforms else solid, motion, steady, self.spacing, self.time)
         self._make_room(points)
+        for opening in (*self._openings.inlets, *self._openings.outlets):
+            self._check_clear(opening, points)
         body = self._bodies.add(rigid)
         placed = rigid.to_world(points - rigid.centre) if motion else points
         self._inventory.add("wall", shape=shape, velocity=velocity, slides=slides, motion=motion)
@@ -221,6 +231,79 @@ class SPH(Solver):
         self._add_wall(
             box, Combined("|", tuple(parts)), points, velocity, False, None, is_drawn=self.dimensions == 2
         )
+
+    def add_wave_maker(self, shape: Any, period: float, stroke: float, direction: Any = None) -> Body:
+        """A piston that swings by `stroke` from end to end, along x by default. It starts over one period."""
+        direction = np.eye(self.dimensions)[0] if direction is None else direction
+        motion = piston(period, stroke, checks.vector("direction", direction, self.dimensions), self.time)
+        return self.add_wall(shape, motion=motion)
+
+    def add_absorber(self, shape: Any, direction: Any, rate: float | None = None) -> None:
+        """A zone that calms the waves which travel along `direction`. Make it a wavelength long or more.
+
+        It slows the liquid more and more, up to `rate` a second at its far end. By default that suits a wave
+        of its own length.
+        """
+        duct = Duct(shape, direction, self.spacing, self.dimensions)
+        if rate is None and not self._gravity.strength:
+            raise sn.ArgumentError("with no gravity, an absorber needs a `rate`")
+        suited = _ABSORPTION * math.sqrt(self._gravity.strength / (duct.end - duct.start))
+        self._openings.absorbers += ((duct, checks.number("rate", suited if rate is None else rate)),)
+        self._openings.place()
+        self._inventory.add("absorber", shape=shape, direction=direction, rate=rate)
+
+    def add_inlet(self, shape: Any, direction: Any, speed: Any) -> None:
+        """Liquid comes out of the shape's front, along `direction`. It cuts through any wall that it is in.
+
+        `speed` is a number, or a `func` of position and time.
+        """
+        if not callable(speed):
+            self._kept(np.zeros(0), speed := checks.number("speed", speed, closed=True))
+        duct = Duct(shape, direction, self.spacing, self.dimensions)
+        inlet = Inlet(duct, speed, len(self._openings.inlets) + 1, self._rates)
+        self._open(inlet)
+        self._openings.inlets += (inlet,)
+        self._openings.place()
+        self._inventory.add("inlet", shape=shape, direction=direction, speed=speed)
+
+    def add_outlet(self, shape: Any, direction: Any, pressure: Any = 0.0) -> None:
+        """Liquid that enters the shape along `direction` is removed. It cuts through any wall that it is in.
+
+        `pressure` is that outside: a number, or a `func` of position and time.
+        """
+        if not callable(pressure):
+            self._kept(np.array(pressure := checks.number("pressure", pressure, -math.inf)), 0)
+        outlet = Opening(Duct(shape, direction, self.spacing, self.dimensions), pressure, -1, self._rates)
+        self._open(outlet)
+        self._openings.outlets, self._stepper.removes = (*self._openings.outlets, outlet), True
+        self._openings.place()
+        self._inventory.add("outlet", shape=shape, direction=direction, pressure=pressure)
+
+    def _open(self, opening: Opening) -> None:
+        self._check_clear(opening)
+        self._make_room(opening.duct.lanes(opening.face)[:, 0])
+        self._is_new = True
+
+    def _wall_points(self) -> Array:
+        return np.asarray(self._walls.particles.positions() + self._origin.at)
+
+    def _check_clear(self, opening: Opening, *new_wall: Array) -> None:
+        walls = np.concatenate([self._wall_points(), *new_wall])
+        if (share := opening.blocked(lambda points: self._are_covered(points, walls)).mean()) > 0.5:
+            kind = "inlet would point into" if isinstance(opening, Inlet) else "outlet would be behind"
+            raise sn.ArgumentError(
+                f"an {kind} a wall, which covers {share:.0%} of it within {self.support:g} m; "
+                "check its `direction`, or move one of them"
+            )
+
+    def _cut_openings(self) -> None:
+        """A buffer displaces walls, and an inlet's displaces liquid too."""
+        openings = self._openings
+        if buffers := openings.cut(lambda points: self._are_covered(points, self._wall_points())):
+            for buffer, is_inlet in buffers:
+                for particles in [self._walls.particles, *[self._particles] * is_inlet]:
+                    particles.remove(lambda x, buffer=buffer: self._are_covered(x + self._origin.at, buffer))  # type: ignore[misc]
+            openings.refill()
 
     @property
     def support(self) -> float:
@@ -250,6 +333,8 @@ class SPH(Solver):
         return np.asarray(pressure * (1 + pressure / (self._density * self._sound**2)) ** 2)
 
     def _prepare(self) -> None:
+        if self._is_new:
+            self._cut_openings()
         if not self._walls.particles.is_sorted:
             self._walls.particles.sort()
         if self._is_new:
@@ -262,6 +347,20 @@ class SPH(Solver):
     def _place(self) -> None:
         super()._place()
         self._walls.place(self._origin.at)
+        self._openings.place()
+
+    def _sources(self) -> list[Array]:
+        return [inlet.feet for inlet in self._openings.inlets]
+
+    def _fixtures(self) -> tuple[int, ...]:
+        return *super()._fixtures(), len(self._openings.outlets)
+
+    def _periods_of_pauses(self) -> list[int]:
+        return super()._periods_of_pauses() + [self._openings.steps_a_refill] * bool(self._openings.inlets)
+
+    def _add_arrivals(self) -> None:
+        if self.steps % self._openings.steps_a_refill == 0:
+            self._openings.refill()
 
     def _feel_gravity(self, before: Vector) -> None:
         """Liquid that has yet to move starts as it would have, had the solver been made with this gravity."""
@@ -284,7 +383,12 @@ class SPH(Solver):
     def _scene(self) -> dict[str, Any]:
         liquid = {"sound_speed": self._sound, "density": self._density, "viscosity": self._viscosity}
         rest = {"support": self.support, "periodic": list(self._smoothing.periods)}
-        walls = {"moving walls": len(self._walls.motions), "rigid walls' particles": self._hulls.serials()}
+        walls: dict[str, Any] = {
+            "moving walls": len(self._walls.motions),
+            "rigid walls' particles": self._hulls.serials(),
+        }
+        walls["inlets' lanes"] = [len(inlet.feet) for inlet in self._openings.inlets] or None
+        walls["outlets"] = len(self._openings.outlets) or None
         return {"method": "SPH"} | super()._scene() | liquid | rest | walls
 
     def _sets(self) -> dict[str, Particles]:
@@ -293,12 +397,13 @@ class SPH(Solver):
     def _state(self) -> dict[str, Any]:
         self._walls.agree(self._partition)
         state = {"fastest": self._fastest, "last_step": self._last_step, "is_new": self._is_new}
-        return state | {"walls_since": [each.since for each in self._bodies.all]}
+        return state | self._openings.saved() | {"walls_since": [each.since for each in self._bodies.all]}
 
     def _restore(self, state: dict[str, Any]) -> None:
         self._fastest, self._last_step, self._is_new = state["fastest"], state["last_step"], state["is_new"]
         for rigid, since in zip(self._bodies.all, state.get("walls_since", ()), strict=False):
             rigid.since = since
+        self._openings.restore(state)
         self._walls.particles.sort()
 
     def _pace(self) -> Pace:
@@ -308,10 +413,14 @@ class SPH(Solver):
         return Pace(self._cfl * h, self._sound, least, limit, 0) if self.count else EMPTY
 
     def _moves(self) -> Calls:
+        self._rates.make_room(self._particles)
+        if self._is_new and self._openings.inlets:
+            self._openings.start(self.time)
+            self._particles.sort()
+            self._rates.make_room(self._particles)
         if self._is_new and self._walls.particles.count:
             self._walls.feel(self._particles, True)
         self._is_new = False
-        self._rates.make_room(self._particles)
         bodies, hulls = self._bodies, self._hulls
         calls = self._integrator.moves(hulls.loading(bodies.dynamics))
         return [*calls, *bodies.answering(self._partition), *bodies.moving(), *hulls.placing(bodies.dynamics)]
@@ -329,13 +438,13 @@ class SPH(Solver):
             "to remove what spills.",
         )
 
-    def _accept(self, name: str, given: Array) -> Array:
+    def _store(self, name: str, rows: Array, given: Array) -> None:
         if name == "pressure":
-            kept, self._at_rest = self._kept(given, 0), []
-            return kept
-        self._kept(np.zeros(0), fastest := float(np.linalg.norm(given, axis=-1).max()))
-        self._fastest = max(self._fastest, fastest)
-        return given
+            given, self._at_rest = self._kept(given, 0), []
+        elif name == "velocity":
+            self._kept(np.zeros(0), fastest := float(np.linalg.norm(given, axis=-1).max()))
+            self._fastest = max(self._fastest, fastest)
+        super()._store(name, rows, given)
 
     def _quantity(self, name: str) -> Array:
         if name == "velocity":
@@ -355,5 +464,6 @@ class SPH(Solver):
         shade = np.linalg.norm(self.get("velocity"), axis=1) / (self._sound / 8)
         return np.stack([np.interp(shade, [0, 0.25, 0.6, 1], channel) for channel in _SLOW_TO_FAST.T], axis=1)
 
-    def _scenery(self) -> Array:
-        return self._origin.world(self._walls.drawn())
+    def _scenery(self) -> tuple[Array, Array]:
+        points, serials = self._walls.drawn()
+        return self._origin.world(points), self._hulls.numbers(serials)

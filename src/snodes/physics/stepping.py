@@ -26,24 +26,26 @@ class Stepper:
 
     def __init__(self, clock: Clock, partition: Partition, within: Any) -> None:
         self._clock, self._partition, self.within = clock, partition, within
+        self.removes = within is not None
+        """Whether a step may mark particles to go."""
 
     def calls(self, moves: Calls, particles: Particles) -> Calls:
         """On one rank they read nothing back. On several, they leave the particles for Python to sort."""
-        clock, is_alone, removes = self._clock, self._partition.size == 1, self.within is not None
+        clock, is_alone = self._clock, self._partition.size == 1
         calls = [(clock.begin,), *moves]
         if not is_alone:
             calls.append((clock.agree, self._partition))
         calls.append((clock.finish, particles.to_sort))
-        if removes:
+        if self.within is not None:
             calls.append((self._remove_strays, particles))
-        return calls + particles.sorting(removes) if is_alone else calls
+        return calls + particles.sorting(self.removes) if is_alone else calls
 
     @sn.kernel
     def _remove_strays(self, particles: Template) -> None:
         removed = 0
         for p in range(particles.bins.count):
             outside, _ = self.within._surface(particles.field.position[p])
-            if outside > 0 and self._clock.step.is_live[None]:
+            if outside > 0 and self._clock.step.is_live[None] and particles.field.serial[p]:
                 particles.field.serial[p] = 0
                 removed += particles.is_own(p)
         self._clock.note_removed(removed)

@@ -2,10 +2,14 @@
 
 The stress is found as particles leave the grid, not as they come to it. The scatter then writes only the
 grid, and the time step follows from a stiffness that is up to date.
+
+Each particle that resists a change of volume constrains the grid, and a cell has more particles than its
+nodes have ways to move. So a nearly incompressible material *locks*. The cure is the B-bar method: a particle
+takes its rate of swelling from means at the nodes, which leaves one constraint for each node. A soil that
+dilates would still lock, so the swelling that plastic flow took up in the last step is left out of the means.
 """
 
 import functools
-import itertools
 import math
 from typing import Any
 
@@ -19,18 +23,20 @@ from snodes.physics.checks import Array, ArrayArgument, Calls
 from snodes.physics.clocks import Clock
 from snodes.physics.colliders import Collider
 from snodes.physics.gravity import Gravity
-from snodes.physics.materials import Material
 from snodes.physics.particles import Particles
+from snodes.physics.substances import Substances
 
 
 class Transfers:
-    """`side` is a block's, in cells. `pairs` are the entries of the stress that a particle keeps."""
+    """`side` is a block's, in cells."""
 
-    def __init__(self, dx: float, side: int, gravity: Gravity, clock: Clock, partition: Partition) -> None:
+    def __init__(
+        self, dx: float, side: int, gravity: Gravity, clock: Clock, partition: Partition, unlocks: bool
+    ) -> None:
         self._dx, self._gravity, self._clock, self._partition = dx, gravity, clock, partition
         self.dimensions = n = gravity.dimensions
         self._vector = vector = sn.types.vector(n, float)
-        self.materials: tuple[Material, ...] = ()
+        self.substances = Substances(n)
         self.colliders: tuple[Collider, ...] = ()
         self._barriers = Barriers(dx, n, side)
 
@@ -38,24 +44,19 @@ class Transfers:
         axes, builder = sn.axes(*range(n)), sn.FieldsBuilder()
         self._grid = builder.hash(axes)
         self._grid.dense(axes, side).place(self._momentum, self._mass)
+        self._swelling: Any = sn.field(float) if unlocks else None
+        if self._swelling is not None:
+            self._grid.dense(axes, side).place(self._swelling)
         builder.finalize()
 
-        matrix = sn.types.matrix(n, n, float)
-        self.pairs = tuple(itertools.combinations_with_replacement(range(n), 2))
-        self._point = sn.types.struct(
-            deformation=matrix,
-            stress=matrix,
-            memory=float,
-            wave_speed=float,
-            velocity_gradient=matrix,
-            dt=float,
-        )
+        matrix, stress = sn.types.matrix(n, n, float), sn.types.vector(len(self.substances.pairs), float)
         self.particles = Particles(
             [
                 {"position": vector, "mass": float},
                 {"velocity": vector, "velocity_gradient": matrix},
-                {"stress": sn.types.vector(len(self.pairs), float), "material": sn.i32, "memory": float},
-                {"serial": sn.i64, "deformation": matrix},
+                {"stress": stress, "material": sn.i32, "memory": float},
+                {"serial": sn.i64, "displacement_gradient": matrix}
+                | ({"dilation": float} if unlocks else {}),
             ],
             functools.partial(sn.Bins, cell_size=self._dx, shift=0.5, grid=self._mass),
             self._partition,
@@ -74,6 +75,9 @@ class Transfers:
         calls += [*self._barriers.marking(self.particles, partition, self._clock), (self._on_grid,)]
         if is_shared:
             calls.append((partition.refresh_ghosts, self._momentum))
+        if self._swelling is not None:
+            calls += [(self._share_swelling,), *[(partition.add_ghosts, self._swelling)] * is_shared]
+            calls += [(self._average_swelling,), *[(partition.refresh_ghosts, self._swelling)] * is_shared]
         return [*calls, (self._from_grid,)]
 
     @sn.func
@@ -94,7 +98,7 @@ class Transfers:
         for p, corner in self.particles.bins:
             f, mass = data.position[p] / self._dx - corner, data.mass[p]
             weights, stress = self._weights(f), sn.Matrix.zero(float, n, n)
-            for entry, (i, j) in sn.static(enumerate(self.pairs)):
+            for entry, (i, j) in sn.static(enumerate(self.substances.pairs)):
                 stress[i, j] = stress[j, i] = data.stress[p][entry]
             dt = self._clock.step.dt[None]
             affine = mass * (self._dx * data.velocity_gradient[p] - 4 * dt / self._dx * stress)
@@ -115,23 +119,55 @@ class Transfers:
                     v = collider.respond(node * self._dx, self._mass[node], v, time)
                 self._momentum[node] = self._barriers.respond(node, self._mass[node], v)
 
+    @sn.func
+    def _gather(self, f: Any, corner: Any) -> Any:
+        """The velocity and its gradient, at `f` cells from the corner."""
+        n = sn.static(self.dimensions)
+        weights, v, moment = self._weights(f), self._vector(0), sn.Matrix.zero(float, n, n)
+        for node in sn.static(sn.grouped(sn.ndrange(*[3] * n))):
+            share = self._weight(weights, node) * self._momentum[corner + node]
+            v += share
+            moment += share.outer_product(node - f)
+        return v, 4 / self._dx * moment
+
+    @sn.kernel
+    def _share_swelling(self) -> None:
+        data = sn.static(self.particles.field)
+        for p, corner in self.particles.bins:
+            f = data.position[p] / self._dx - corner
+            rate = self._gather(f, corner)[1].trace() - data.dilation[p] / self._clock.step.dt[None]
+            weights, rate = self._weights(f), data.mass[p] * rate
+            for node in sn.static(sn.grouped(sn.ndrange(*[3] * self.dimensions))):
+                self._swelling[corner + node] += self._weight(weights, node) * rate
+
+    @sn.kernel
+    def _average_swelling(self) -> None:
+        for node in sn.grouped(self._mass):
+            if self._mass[node] > 0:
+                self._swelling[node] /= self._mass[node]
+
+    @sn.func
+    def _felt(self, p: Any, gradient: Any, f: Any, corner: Any) -> Any:
+        """The gradient that deforms a particle."""
+        if sn.static(self._swelling is not None):
+            n, weights = sn.static(self.dimensions), self._weights(f)
+            more = self.particles.field.dilation[p] / self._clock.step.dt[None] - gradient.trace()
+            for node in sn.static(sn.grouped(sn.ndrange(*[3] * n))):
+                more += self._weight(weights, node) * self._swelling[corner + node]
+            gradient += more / n * sn.Matrix.identity(float, n)
+        return gradient
+
     @sn.kernel
     def _from_grid(self) -> None:
         """Notes the speed of the fastest wave, or infinity if some particle is no longer finite."""
-        data, n = sn.static(self.particles.field, self.dimensions)
-        step, fastest = sn.static(self._clock.step), 0.0
+        (data, step), fastest = sn.static(self.particles.field, self._clock.step), 0.0
         for p, corner in self.particles.bins:
             if not step.is_live[None]:
                 continue
             x, dt, time = data.position[p], step.dt[None], step.start[None]
             f = x / self._dx - corner
-            weights, v, moment = self._weights(f), self._vector(0), sn.Matrix.zero(float, n, n)
-            for node in sn.static(sn.grouped(sn.ndrange(*[3] * n))):
-                share = self._weight(weights, node) * self._momentum[corner + node]
-                v += share
-                moment += share.outer_product(node - f)
-            gradient = 4 / self._dx * moment
-            speed = v.norm() + self._deform(p, gradient, dt)
+            v, gradient = self._gather(f, corner)
+            speed = v.norm() + self._deform(p, self._felt(p, gradient, f, corner), dt)
             x, v = self._barriers.carry(x, data.mass[p], v, time, dt)
             data.position[p], data.velocity[p], data.velocity_gradient[p] = x, v, gradient
             sn.atomic_max(fastest, sn.select(speed < math.inf, speed, math.inf))
@@ -139,18 +175,14 @@ class Transfers:
 
     @sn.func
     def _deform(self, p: Any, gradient: Any, dt: Any) -> Any:
-        """Applies the particle's law. Gives its wave speed, or NaN if its stress is not finite."""
+        """Gives the particle's wave speed, or NaN if its stress is not finite."""
         data = sn.static(self.particles.field)
-        f, which = data.deformation[p], data.material[p]
-        point = self._point(deformation=f + dt * gradient @ f, memory=data.memory[p], dt=dt)
-        point.velocity_gradient = gradient
-        for number, material in sn.static(enumerate(self.materials)):
-            if which == number:
-                point.wave_speed = material._wave_speed
-                point = material._law(point)
-                point.stress *= 0.5 / material._density
-        stress = sn.Vector([point.stress[i, j] + point.stress[j, i] for i, j in self.pairs])
-        data.deformation[p], data.stress[p], data.memory[p] = point.deformation, stress, point.memory
+        point, data.displacement_gradient[p], stress = self.substances.respond(
+            data.material[p], data.displacement_gradient[p], data.memory[p], gradient, dt
+        )
+        data.stress[p], data.memory[p] = stress, point.memory
+        if sn.static(self._swelling is not None):
+            data.dilation[p] = point.dilation
         return sn.select(abs(stress.sum()) < math.inf, point.wave_speed, math.nan)
 
     def blocks(self) -> Array:

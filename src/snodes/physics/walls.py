@@ -9,22 +9,15 @@ from snodes.distributed import Partition
 from snodes.physics.checks import Array, Calls, Template
 from snodes.physics.clocks import Clock
 from snodes.physics.particles import Particles
+from snodes.physics.prescribed import Prescribed
 from snodes.physics.rates import Rates
 
 
-class _Motion:
-    def __init__(self, velocity: Any, slides: bool, origin: tuple[float, ...]) -> None:
-        self.velocity, self.slides, self.origin = velocity, slides, origin
-
-    @sn.func
-    def at(self, x: Any, time: Any) -> Any:
-        """The user's function takes a place in the world, which far from zero needs double precision."""
-        if sn.static(not callable(self.velocity)):
-            return sn.Vector(self.velocity)
-        elif sn.static(len(self.origin) > 0):
-            return sn.cast(self.velocity(sn.cast(x, sn.f64) + sn.Vector(self.origin, sn.f64), time), float)
-        else:
-            return self.velocity(x, time)
+class _Motion(Prescribed):
+    def __init__(self, velocity: Any, slides: bool, origin: Array) -> None:
+        super().__init__(velocity)
+        self.slides = slides
+        self.place(origin)
 
 
 class Walls:
@@ -34,7 +27,7 @@ class Walls:
         self.grips = rates.viscosity > 0
         self._vector = vector = sn.types.vector(gravity.dimensions, float)
         self.motions: tuple[_Motion, ...] = ()
-        self._origin: tuple[float, ...] = ()
+        self._origin = np.zeros(gravity.dimensions)
         self.particles = Particles(
             [
                 {"position": vector, "pressure": float},
@@ -54,14 +47,16 @@ class Walls:
 
     def place(self, origin: Array) -> None:
         """For after the origin has moved."""
-        self._origin = tuple(origin.tolist()) if origin.any() else ()
+        self._origin = origin
         for motion in self.motions:
-            motion.origin = self._origin
+            motion.place(origin)
         if self.particles.count:
             self.particles.sort()
 
-    def drawn(self) -> Array:
-        return np.asarray(self.particles.get("position")[self.particles.get("is_drawn") != 0])
+    def drawn(self) -> tuple[Array, Array]:
+        """Their positions and serials."""
+        chosen = self.particles.get("is_drawn") != 0
+        return self.particles.get("position")[chosen], self.particles.get("serial")[chosen]
 
     def agree(self, partition: Partition) -> None:
         """Every rank holds all the walls, but knows which are wet only near its own liquid."""

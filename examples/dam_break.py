@@ -24,6 +24,7 @@ def main():
         dimensions=2,
         sound_speed=10 * (2 * GRAVITY * 2 * a) ** 0.5,
         within=Box((-a, -a), (8 * a, 20 * a)),
+        scheme="smooth",
     )
     solver.add_tank(tank)
     solver.add_fluid(Box((0, 0), (a, 2 * a)))

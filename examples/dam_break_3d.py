@@ -17,7 +17,7 @@ SENSOR = [(0.8245, 0.021, 0.5)]
 
 def scene(spacing):
     sound_speed, room = 10 * (2 * 9.81 * 0.55) ** 0.5, Box((-0.5, -0.5, -0.5), (3.7, 5, 1.5))
-    solver = SPH(spacing, sound_speed=sound_speed, smoothing=2, within=room)
+    solver = SPH(spacing, sound_speed=sound_speed, smoothing=2, within=room, scheme="smooth")
     solver.add_tank(TANK)
     solver.add_wall(OBSTACLE)
     solver.add_fluid(WATER)

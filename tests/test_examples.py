@@ -229,3 +229,31 @@ def test_a_films_delays_are_what_a_gif_can_hold(tmp_path, seconds, shown):
     again.save(tmp_path / "again.gif")
     with Image.open(tmp_path / "again.gif") as gif:
         assert (gif.n_frames, gif.info["duration"]) == (2, 30 * shown)
+
+
+@coarse
+@pytest.mark.large
+@pytest.mark.parametrize(("angle", "load"), [(0, 2 + np.pi), pytest.param(25, 20.7, marks=pytest.mark.long)])
+def test_a_footing_fails_at_prandtls_load(arch, tmp_path, angle, load):
+    run("footing", arch, tmp_path, "--resolution", 10, "--friction-angle", angle)
+    _, pressure = columns(tmp_path / "load.csv", "settlement,pressure")
+    assert pressure[-20:] == pytest.approx(load, rel=0.15)
+
+
+@coarse
+@pytest.mark.large
+@pytest.mark.long
+def test_a_cylinder_has_schaefer_and_tureks_drag(arch, tmp_path):
+    run("channel", arch, tmp_path, "--resolution", 7)
+    t, drag, lift = columns(tmp_path / "forces.csv", "t,drag,lift")
+    assert drag[t > 8].mean() == pytest.approx(5.58, rel=0.07) and abs(lift[t > 8].mean()) < 0.2
+
+
+@coarse
+@pytest.mark.large
+@pytest.mark.long
+def test_a_piston_makes_biesels_waves_and_the_beach_keeps_them(arch, tmp_path, capsys):
+    run("wave_tank", arch, tmp_path, "--resolution", 14)
+    t, *gauges = np.loadtxt(tmp_path / "gauges.csv", delimiter=",", skiprows=1).T
+    heights = np.ptp(np.array(gauges)[:, t > t[-1] - 1.5], axis=1)
+    assert heights == pytest.approx(0.0866, rel=0.15) and np.ptp(heights) < 0.2 * heights.mean()

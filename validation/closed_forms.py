@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from snodes.physics import MPM, SPH, Box, Elastic, Plane, Sand, Snow, Sphere, Water
+from snodes.physics import MPM, SPH, Box, Elastic, Free, Plane, Sand, Snow, Sphere, Water
 
 
 def momenta(solver):
@@ -30,6 +30,49 @@ def collision(cells, dimensions=3):
             [np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(momenta(solver), first, strict=True)]
         )
     return times, np.array(drifts)
+
+
+def splash(method):
+    """A spinning box strikes a block off centre, in 2D. Gives times, and each momentum's drift."""
+    block, box = Box((0, 0), (0.3, 0.3)), Box((0.34, 0.15), (0.44, 0.3))
+    motion = Free(700, velocity=(-1, 0.2), angular_velocity=3)
+    if method is MPM:
+        (solver := MPM(0.02, 2, gravity=(0, 0))).add_body(block, Elastic())
+        body = solver.add_collider(box, friction=0.3, motion=motion)
+    else:
+        (solver := SPH(0.01, 2, sound_speed=20, gravity=(0, 0), scheme="smooth")).add_fluid(block)
+        body = solver.add_wall(box, motion=motion)
+
+    def both():
+        m, x, v = (solver.get(name).astype(float) for name in ("mass", "position", "velocity"))
+        m, x, v = np.append(m, body.mass), np.vstack([x, body.position]), np.vstack([v, body.velocity])
+        angular = m @ (x[:, 0] * v[:, 1] - x[:, 1] * v[:, 0]) + body.inertia * body.angular_velocity
+        if method is MPM:
+            angular += (
+                solver.spacing**2
+                * m[:-1]
+                @ np.einsum("pij,ij->p", solver.get("velocity_gradient"), [[0, -1], [1, 0]])
+            )
+        return m @ v, angular
+
+    first, times, drifts = both(), np.linspace(0, 0.3, 16)[1:], []
+    for time in times:
+        solver.run(time - solver.time)
+        drifts.append([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(both(), first, strict=True)])
+    return times, np.array(drifts)
+
+
+def heave(spacing, seconds=10):
+    """A sphere of radius 5 m and half water's density is let go 1 m above its place of rest."""
+    solver = SPH(spacing, sound_speed=140, scheme="smooth")
+    solver.add_tank(Box((-28, -20, -28), (28, 4, 28)))
+    sphere = solver.add_wall(Sphere((0, 1, 0), 5), motion=Free(500, locked="x z rx ry rz"))
+    solver.add_fluid(Box((-28, -20, -28), (28, 0, 28)))
+    times, heights = np.linspace(0, seconds, 20 * seconds + 1), []
+    for time in times:
+        solver.run(time - solver.time)
+        heights.append(sphere.position[1])
+    return times, np.array(heights)
 
 
 def bar(cells, dimensions=2):

@@ -14,6 +14,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import snodes as sn
+from snodes.physics import MPM, SPH
 
 REPOSITORY = Path(__file__).parents[1]
 
@@ -43,6 +44,16 @@ class Comparisons:
         return "drift of mass {:.1e}, of momentum {:.1e}, of angular momentum {:.1e}".format(
             *drifts.max(axis=0)
         )
+
+    def body_momenta(self, figure):
+        axes = figure.subplots(subplot_kw={"xlabel": "t, s", "ylabel": "relative drift", "yscale": "log"})
+        report = []
+        for method in (MPM, SPH):
+            times, drifts = closed_forms.splash(method)
+            axes.plot(times, drifts, label=[f"{method.__name__}, {kind}" for kind in ("linear", "angular")])
+            report.append("{} {:.1e} and {:.1e}".format(method.__name__, *drifts.max(axis=0)))
+        axes.axhline(1e-3, color="k", linestyle=":", label="allowed")
+        return f"drift of momentum and of angular momentum: {', '.join(report)}"
 
     def _against_theory(self, figure, columns, xlabel, ylabel):
         x, found, right = columns
@@ -121,6 +132,55 @@ class Comparisons:
             axes.axhline(density / 1e4, color="k", linestyle=":")
             report.append(f"{draughts[times >= 3].mean() * 1e4 / density - 1:+.1%} at {density} kg/m^3")
         return f"the draught is off by {', and '.join(report)}"
+
+    def heave(self, figure):
+        times, heights = closed_forms.heave(0.4)
+        axes = figure.subplots(subplot_kw={"xlabel": "t, s", "ylabel": "height of the centre, m"})
+        axes.plot(times, heights, label="snodes")
+        period = closed_forms.period(times[1:], np.diff(heights) * (times[1:] > 0.5) - (times[1:] <= 0.5))
+        return f"the period is {period:.3f} s, {period / 4.4 - 1:+.1%} from 4.4 s"
+
+    def footing(self, figure):
+        axes = figure.subplots(subplot_kw={"xlabel": "settlement / width", "ylabel": "pressure / cohesion"})
+        report = []
+        for angle in ("0", "20", "30"):
+            load, said = self._example("footing", "load.csv", "--friction-angle", angle)
+            axes.plot(*load, label=f"{angle} degrees")
+            axes.axhline(float(said.split()[-1]), color="k", linestyle=":")
+            report.append(f"at {angle} degrees {said}")
+        return "; ".join(report)
+
+    def channel(self, figure):
+        axes, report = (
+            figure.subplots(subplot_kw={"xlabel": "t", "ylabel": "coefficient", "ylim": (-1.5, 8)}),
+            [],
+        )
+        for reynolds, drag in (("20", 5.58), ("100", 3.23)):
+            (times, *forces), said = self._example("channel", "forces.csv", "--reynolds", reynolds)
+            labels = [f"{name}, Re {reynolds}" for name in ("drag", "lift")]
+            axes.plot(times, np.transpose(forces), linewidth=1, label=labels)
+            axes.axhline(drag, color="k", linestyle=":")
+            report.append(f"at Re {reynolds}, {said}")
+        return "; ".join(report)
+
+    def wave_tank(self, figure):
+        axes, report = figure.subplots(subplot_kw={"xlabel": "t, s", "ylabel": "height at gauge 1, m"}), []
+        for period, stroke in (("1.5", "0.08"), ("1.1", "0.05")):
+            rows, said = self._example("wave_tank", "gauges.csv", "--period", period, "--stroke", stroke)
+            axes.plot(*rows[:2], label=f"period {period} s, stroke {stroke} m")
+            report.append(f"at {period} s {said}")
+        return "; ".join(report)
+
+    def spheric_pressure(self, figure):
+        (times, *_, pressure), _ = self._example(
+            "dam_break_3d", "gauges.csv", "--resolution", "100", "--seconds", "1"
+        )
+        axes = figure.subplots(subplot_kw={"xlabel": "t, s", "ylabel": "P1, kPa"})
+        axes.plot(times, pressure / 1000, linewidth=1, label="snodes")
+        axes.plot(0.415, 11.2, "ko", label="MARIN's peak")
+        return (
+            f"P1 is from {pressure.min():.0f} to {pressure.max():.0f} Pa, at {times[pressure.argmax()]:g} s"
+        )
 
     def spheric(self, figure):
         (times, *found), _ = self._example("dam_break_3d", "gauges.csv", "--resolution", "50")

@@ -25,7 +25,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from snodes.errors import SnodesError, Span
+from snodes.errors import CaptureError, SnodesError, Span
 from snodes.frontend.guards import MISSING, Check, Guard, all_hold
 from snodes.frontend.guards import fingerprint as fingerprint
 from snodes.frontend.holding import always, hold, let_go
@@ -361,11 +361,16 @@ class History:
 
         try:
             return self._compile(attempt)
-        except SnodesError:
+        except SnodesError as error:
             if not any(watcher.has_read_device for watcher in tried):
                 raise
+            first = error
         self._needs_constants = True
-        return self._compile(attempt)
+        try:
+            return self._compile(attempt)
+        except CaptureError:  # It cannot be told whether constants would do, and a mistake is the likelier.
+            self._needs_constants = False
+            raise first from None
 
     def _compile(self, build: Callable[[Watcher], T]) -> T:
         """Hides every changing name that can be hidden.

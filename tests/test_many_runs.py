@@ -103,3 +103,12 @@ def test_a_hook_runs_once_in_every_step(method):
     assert solver.get("velocity")[:, 1] == pytest.approx(4 * 0.3 * 2.5, rel=1e-4)
     with pytest.raises(sn.ArgumentError, match="must be a `kernel`"):
         solver.add_hook(print)
+
+    @sn.kernel
+    def wrong(step: sn.template()):
+        for p in range(step.count):
+            step.velocity[p] *= step.dtt
+
+    with pytest.raises(sn.CompilationError, match="dtt"):
+        solver.add_hook(wrong)
+    solver.run(0.01)

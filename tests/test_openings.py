@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import snodes as sn
-from snodes.physics import SPH, Box, Cylinder
+from snodes.physics import SPH, Box, Cylinder, Polygon
 
 pytestmark = [pytest.mark.usefixtures("arch"), pytest.mark.large]
 
@@ -60,3 +60,37 @@ def test_a_wave_maker_swings_by_its_stroke():
     for time, x in ((2.5, 0.15), (3.5, -0.15)):
         solver.run(time - solver.time)
         assert piston.position == pytest.approx((x, 0.5), abs=1e-5)
+
+
+def test_an_inlet_outlasts_a_later_wall_and_a_tight_within():
+    solver = SPH(0.02, 2, sound_speed=20, gravity=(0, 0), scheme="smooth", within=Box((0, -1), (1, 1)))
+    solver.add_inlet(Box((-0.1, 0), (0, 0.2)), (1, 0), 0.5)
+    solver.run(0.011)
+    solver.add_wall(Box((-0.1, -0.2), (0, 0.4)))
+    solver.run(0.389)
+    jet = solver.get("velocity")[solver.get("position")[:, 0] > 0]
+    assert len(jet) == pytest.approx(100, abs=5) and jet[:, 0].mean() == pytest.approx(0.5, rel=0.1)
+
+
+def test_an_outlet_takes_all_in_its_outline_also_across_a_period():
+    solver = SPH(0.02, 2, sound_speed=20, gravity=(0, 0), scheme="smooth", periodic=(None, 0.2))
+    with pytest.raises(sn.ArgumentError, match="longer than the period"):
+        solver.add_inlet(Box((-0.1, 0), (0, 0.4)), (1, 0), 1)
+    solver.add_inlet(Box((-0.1, 0), (0, 0.2)), (1, 0), 1)
+    solver.add_outlet(Polygon([(0.1, -0.1), (0.3, 0), (0.1, 0.1)]), (1, 0))
+    solver.run(0.4)
+    assert 0.09 < solver.get("position")[:, 0].max() < 0.2
+
+
+@sn.func
+def tailwater(x, time):
+    return 9810 * sn.max(0.2 - x.y, 0)
+
+
+def test_still_water_stays_behind_an_outlet_at_its_own_pressure():
+    solver = SPH(0.02, 2, sound_speed=20, scheme="smooth")
+    solver.add_tank(Box((0, 0), (0.6, 0.5)))
+    solver.add_outlet(Box((0.6, 0), (0.7, 0.5)), (1, 0), tailwater)
+    solver.add_fluid(Box((0, 0), (0.6, 0.2)))
+    solver.run(4)
+    assert solver.depth_at([(0.1, 0), (0.3, 0), (0.5, 0)]).mean() == pytest.approx(0.2, rel=0.04)

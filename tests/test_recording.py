@@ -134,6 +134,7 @@ def test_a_flat_film_draws_each_point_in_its_place_and_colour(tmp_path):
 def test_bodies_join_the_series_and_the_surface_is_a_mesh_and_a_volume(arch, tmp_path):
     solver = SPH(0.02, sound_speed=20, gravity=(0, 0, 0))
     solver.add_fluid(Box((0, 0, 0), (0.3, 0.2, 0.2)))
+    solver.add_fluid([(0.5, 0.5, 0.5)])
     solver.add_wall(Box((1, 0, 0), (1.1, 0.1, 0.1)))
     solver.add_wall(Box((2, 0, 0), (2.1, 0.1, 0.1)), velocity=(0, 1, 0))
     record(
@@ -143,6 +144,7 @@ def test_bodies_join_the_series_and_the_surface_is_a_mesh_and_a_volume(arch, tmp
     assert mesh.is_watertight and mesh.volume == pytest.approx(0.012, rel=0.04)
     (volume,) = volumes.read(tmp_path / "a-surface-00001.vdb")
     assert volume.sample([(0.15, 0.1, 0.21), (0.15, 0.19, 0.1)]) == pytest.approx([0.01, -0.01], abs=0.002)
+    assert mesh.bounds[1] == pytest.approx([0.51] * 3, abs=0.01)
     with h5py.File(tmp_path / "a-bodies.vtkhdf") as file:
         points, numbers = file["VTKHDF/Points"][250:], file["VTKHDF/PointData/body"][250:]
     means = [points[numbers == number].mean(axis=0) for number in (1, 2)]

@@ -76,3 +76,20 @@ def test_a_stiff_solid_feels_strains_below_rounding():
     solver.run(0.1)
     solver.run(0.02)
     assert wall.force[0] == pytest.approx(1e9 * 4e-4 * 0.11 * 0.2, rel=0.1)
+
+
+def test_a_stress_past_yield_and_an_unknown_parameter_get_warnings():
+    for material in (Soil(), Sand(), Water()):
+        with pytest.warns(UserWarning, match="cannot bear"):
+            MPM(0.1, 2).add_body(Box((0, 0), (1, 1)), material, stress=100 * np.eye(2))
+    with pytest.warns(UserWarning, match="`cohesion` changes nothing"):
+        Sand().cohesion = 5
+
+
+def test_anti_locking_gives_a_stiff_layer_no_strain_of_a_soft_one():
+    solver = MPM(0.05, 2, anti_locking=True)
+    solver.add_tank(Box((0, 0), (0.2, 2)))
+    solver.add_body(Box((0, 0), (0.2, 0.5)), Elastic(2e6))
+    top = solver.add_body(Box((0, 0.5), (0.2, 1)), Elastic(2e8))
+    solver.run(0.02)
+    assert np.abs(solver.get("stress", top)[:, 0, 0]).max() < 2.5e4

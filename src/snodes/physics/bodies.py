@@ -159,7 +159,7 @@ class Body:
     @property
     def velocity(self) -> Array:
         """That of its `position`."""
-        return self._get("velocity")[: self._n]
+        return np.asarray(self._get("velocity") + self._get("debt") / self.mass)[: self._n]
 
     @property
     def rotation(self) -> Array:
@@ -174,7 +174,13 @@ class Body:
     @property
     def angular_velocity(self) -> Any:
         """In radians a second."""
-        return self._axial(self._get("spin"))
+        spin, turns = self._get("spin"), self._get("turns")
+        if self._rigid.is_free:  # It has had the impulse that it has yet to move by.
+            inertia = self._get("turn") @ self._get("inertia") @ self._get("turn").T
+            spin += np.linalg.solve(
+                inertia * np.outer(turns, turns) + np.diag(1 - turns), self._get("turning_debt")
+            )
+        return self._axial(spin)
 
     @property
     def mass(self) -> float:

@@ -12,11 +12,14 @@ from snodes.physics.checks import Array
 from snodes.physics.regions import Shape, plain, rotation
 from snodes.physics.solids import Solid
 
+_CUTS = 9
+
 
 class Duct:
     """It runs from `start` to `end` along its direction. A *lane* is a line of the lattice through it."""
 
-    def __init__(self, shape: Any, direction: Any, spacing: float, dimensions: int) -> None:
+    def __init__(self, shape: Any, direction: Any, spacing: float, periods: tuple[float | None, ...]) -> None:
+        self._periods, dimensions = periods, len(periods)
         shape = shapes.checked("shape", shape, shapes.ANY, dimensions)
         self._shape: Shape = Solid(shape) if isinstance(shape, Mesh) else shape
         way = np.array(checks.vector("direction", direction, dimensions))
@@ -31,6 +34,7 @@ class Duct:
         along = points @ turn @ self.way
         self.start, self.end = float(along.min() - spacing / 2), float(along.max() + spacing / 2)
         self._across = np.unique(points * (np.arange(dimensions) != axis), axis=0) @ turn
+        self._middle = (points.min(axis=0) + points.max(axis=0)) / 2 @ turn
         self._direction = plain(self.way)
         self.place(np.zeros(dimensions))
 
@@ -40,6 +44,7 @@ class Duct:
 
     def place(self, origin: Array) -> None:
         self._local: Any = self._shape._ready(self._spacing)._moved(-origin)
+        self._centre = plain(self._middle - origin)
         self._start, self._length = self.start - float(origin @ self.way), self.end - self.start
 
     @sn.func
@@ -47,18 +52,32 @@ class Duct:
         return sn.Vector(self._direction)
 
     @sn.func
+    def _nearest_image(self, x: Any) -> Any:
+        for axis, length in sn.static(enumerate(self._periods)):
+            if sn.static(length is not None):
+                x[axis] -= length * sn.round((x[axis] - self._centre[axis]) / length)
+        return x
+
+    @sn.func
     def past_start(self, x: Any) -> Any:
-        return x.dot(self.direction()) - self._start
+        return self._nearest_image(x).dot(self.direction()) - self._start
 
     @sn.func
     def past_end(self, x: Any) -> Any:
         return self.past_start(x) - self._length
 
     @sn.func
+    def holds(self, x: Any) -> Any:
+        return self._local._surface(self._nearest_image(x))[0] < self._spacing / 2
+
+    @sn.func
     def is_in_line(self, x: Any) -> Any:
-        """Whether some lane passes the point."""
-        middle = x + (self._length / 2 - self.past_start(x)) * self.direction()
-        return self._local._surface(middle)[0] < self._spacing / 2
+        """Whether some lane passes the point, as several cuts across the shape show."""
+        found = False
+        for cut in range(_CUTS):
+            along = self._spacing / 2 + (self._length - self._spacing) * cut / (_CUTS - 1)
+            found |= self.holds(x + (along - self.past_start(x)) * self.direction())
+        return found
 
 
 def _squared(way: Array) -> tuple[int, Array]:

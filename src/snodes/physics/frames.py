@@ -18,13 +18,23 @@ _GREY = (150, 152, 162)
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _BALL, _VOXEL, _BULGE = 1.25, 0.7, 0.67
 """In spacings. Balls of this radius leave no gaps, and stand out by so much past their particles' cells."""
+_DEPTH, _DROP = 0.02, 0.62
+"""Smoothing loses spray. A particle that is left less deep than this becomes a drop of its own volume."""
 
 
 def _level_set(points: Array, spacing: float) -> volumes.Volume:
     """A 2D liquid becomes a slab round z = 0."""
     points = np.pad(points, [(0, 0), (0, 3 - points.shape[1])])
     balls = volumes.Volume.from_particles(points, _BALL * spacing, _VOXEL * spacing, name="surface")
-    return balls.smooth().offset(-_BULGE * spacing) if len(points) else balls
+    if not len(points):
+        return balls
+    surface = balls.smooth().offset(-_BULGE * spacing)
+    spray = points[surface.sample(points) > -_DEPTH * spacing]
+    return (
+        surface | volumes.Volume.from_particles(spray, _DROP * spacing, _VOXEL * spacing)
+        if len(spray)
+        else surface
+    )
 
 
 class Frames:

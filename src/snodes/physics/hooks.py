@@ -1,7 +1,10 @@
 """Users' kernels that run in every step of a solver."""
 
+import inspect
 import math
 from typing import Any
+
+import numpy as np
 
 import snodes as sn
 from snodes.physics.checks import Calls
@@ -67,6 +70,10 @@ class Hooks:
     def add(self, kernel: Any, arguments: tuple[Any, ...]) -> None:
         if not hasattr(kernel, "explain"):
             raise sn.ArgumentError(f"a hook must be a `kernel`, not {kernel!r:.80}")
+        if any(isinstance(each, np.ndarray) for each in arguments):
+            raise sn.ArgumentError("a hook's arguments stay on the device; pass an `ndarray` or a field")
+        # Now, since an error in compiling it would come half way through a step.
+        kernel.explain(*[kernel.__self__] if inspect.ismethod(kernel) else [], self._step, *arguments)
         self.calls.append((kernel, self._step, *arguments))
 
     def moves(self, waves: float) -> Calls:

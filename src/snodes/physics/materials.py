@@ -84,12 +84,21 @@ class Material:
         point.wave_speed = given.wave_speed
         return self._law(point)
 
-    def _strained_by(self, stresses: Array) -> tuple[Array, Any]:
+    def _strained_by(self, stresses: Array, memory: Any) -> tuple[Array, Any]:
         """The stretches and the memory that give these rows of principal stresses."""
         raise sn.ArgumentError("your own law cannot be inverted; `set` a `deformation`, not a stress")
 
+    def _excess(self, stresses: Array) -> Array:
+        """How far each row of principal stresses, least first, is past what it can bear."""
+        return np.zeros(len(stresses))
+
 
 class _Builtin(Material):
+    def __setattr__(self, name: str, new: Any) -> None:
+        if name[0] != "_" and not hasattr(type(self), name) and type(self).__module__ == __name__:
+            checks.warn(f"`{name}` changes nothing; {type(self).__name__} has {', '.join(self._PARAMETERS)}")
+        super().__setattr__(name, new)
+
     def _begin(self, colour: Any, **parameters: float) -> None:
         self._colour = checks.vector("colour", colour, 3)
         for name, value in parameters.items():
@@ -111,7 +120,7 @@ class _Solid(_Builtin):
         lame = 2 * shear * given.poisson / (1 - 2 * given.poisson)
         return {"shear": shear, "lame": lame, "wave_speed": sn.sqrt((lame + 2 * shear) / given.density)}
 
-    def _strained_by(self, stresses: Array) -> tuple[Array, Any]:
+    def _strained_by(self, stresses: Array, memory: Any) -> tuple[Array, Any]:
         """By Hooke's law on the logarithmic strain."""
         own, mean = self._constants(), stresses.mean(axis=1, keepdims=True)
         swelling = mean / (stresses.shape[1] * own.lame + 2 * own.shear)
@@ -119,12 +128,12 @@ class _Solid(_Builtin):
 
 
 class _Corotated(_Solid):
-    def _strained_by(self, stresses: Array) -> tuple[Array, Any]:
+    def _strained_by(self, stresses: Array, memory: Any) -> tuple[Array, Any]:
         own, stretches = self._constants(), np.ones_like(stresses)
         with np.errstate(all="ignore"):
             for _ in range(_TURNS_TO_INVERT):
                 left = stresses - corotated(own.shear, own.lame, stretches, stretches.prod(1, keepdims=True))
-                stretches = stretches * super()._strained_by(left)[0]
+                stretches = stretches * super()._strained_by(left, 0)[0]
         if not np.abs(left).max() <= 1e-6 * np.abs(stresses).max() + 1e-12 * own.lame:
             raise sn.ArgumentError(f"this `stress` is too great for a `young` of {self.young:g}")
         return stretches, 0.0
@@ -177,6 +186,15 @@ class Snow(_Corotated):
         limits = {"least": 1 - given.compression, "most": 1 + given.stretch}
         return super()._derived(given) | limits | {"hardening": given.hardening}
 
+    def _strained_by(self, stresses: Array, memory: Any) -> tuple[Array, Any]:
+        hardness = np.exp(np.minimum(self.hardening * (1 - np.exp(memory)), self._MOST_HARDENING))
+        return super()._strained_by(stresses / np.reshape(hardness, (-1, 1)), 0)[0], memory
+
+    def _excess(self, stresses: Array) -> Array:
+        """Packed snow bears more, up to its greatest hardness."""
+        strains = super()._strained_by(stresses / math.exp(self._MOST_HARDENING), 0)[0] - 1
+        return np.asarray(self.young * np.maximum(strains - self.stretch, -strains - self.compression).max(1))
+
     @sn.func
     def _respond(self, point: Any, given: Any) -> Any:
         """`memory` is the logarithm of the plastic change in volume."""
@@ -215,6 +233,10 @@ class Sand(_Solid):
     @classmethod
     def _derived(cls, given: Any) -> dict[str, Any]:
         return super()._derived(given) | {"slope": math.sqrt(2) * _sine(given.friction_angle)}
+
+    def _excess(self, stresses: Array) -> Array:
+        mean = stresses.mean(axis=1)
+        return np.asarray(np.linalg.norm(stresses - mean[:, None], axis=1) + self._constants().slope * mean)
 
     @sn.func
     def _respond(self, point: Any, given: Any) -> Any:
@@ -260,6 +282,10 @@ class Soil(_Solid):
         plastic = {"friction": friction, "dilation": sn.min(dilation, friction)}
         return super()._derived(given) | plastic | {"strength": given.cohesion * sn.sqrt(1 - friction**2)}
 
+    def _excess(self, stresses: Array) -> Array:
+        own, least, most = self._constants(), stresses[:, 0], stresses[:, -1]
+        return np.asarray((most - least + (most + least) * own.friction) / 2 - own.strength)
+
     @sn.func
     def _respond(self, point: Any, given: Any) -> Any:
         """`memory` is the logarithm of the volume that it has gained by being pulled apart."""
@@ -295,8 +321,11 @@ class Water(_Builtin):
         point.stress = eye * given.density * given.sound_speed**2 * sn.min(point.memory, 0)
         return point
 
-    def _strained_by(self, stresses: Array) -> tuple[Array, Any]:
+    def _strained_by(self, stresses: Array, memory: Any) -> tuple[Array, Any]:
         return np.ones_like(stresses), stresses.mean(axis=1) / (self._density * self.wave_speed**2)
+
+    def _excess(self, stresses: Array) -> Array:
+        return np.asarray(np.maximum(np.ptp(stresses, axis=1), stresses[:, -1]))
 
 
 def _sine(degrees: Any) -> Any:

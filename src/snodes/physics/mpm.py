@@ -76,6 +76,7 @@ class MPM(Solver):
         if stress is not None:
             stress = checks.at_each("stress", stress, points, (n, n)).reshape(-1, n, n)
             members = self._substances.stressed(material, stress)
+            self._substances.warn_if_too_great(material, stress)
         self._make_room(points)
         self._inventory.add("body", shape=shape, velocity=velocity)
         return self._add(points, material, velocity, **members)
@@ -180,7 +181,10 @@ class MPM(Solver):
                 "stress": particles.get("stress") / ratios[:, None],
             }
             if not self.steps:
-                rows = np.flatnonzero(stress.any(axis=(1, 2)))
+                has_changed = np.array([a != b for a, b in zip(wanted, substances.felt, strict=True)])[
+                    numbers
+                ]
+                rows = np.flatnonzero(stress.any(axis=(1, 2)) & has_changed)
                 members |= self._stressed(rows, stress[rows], members["stress"])
             for name, column in members.items():
                 particles.put(name, column)
@@ -196,9 +200,11 @@ class MPM(Solver):
         }
         numbers = self._particles.get("material")[rows]
         for number in np.unique(numbers):
-            found = self._substances.stressed(self._substances.all[number], stress[numbers == number])
+            material, chosen = self._substances.all[number], numbers == number
+            found = self._substances.stressed(material, stress[chosen], columns["memory"][rows[chosen]])
+            self._substances.warn_if_too_great(material, stress[chosen])
             for name, values in found.items():
-                columns[name][rows[numbers == number]] = values
+                columns[name][rows[chosen]] = values
         return columns
 
     def _prepare(self) -> None:

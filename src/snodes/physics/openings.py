@@ -51,8 +51,19 @@ class Opening:
         ahead = self._points(0, self._layers)
         return are_covered(ahead.reshape(-1, ahead.shape[2])).reshape(ahead.shape[:2]).any(axis=1)  # type: ignore[return-value]
 
-    def buffer(self, blocked: Array) -> Array:
-        return np.concatenate(self._points(-self._layers - _SPARE_LAYERS, 0)[~blocked])
+    @sn.func
+    def holds(self, x: Any) -> Any:
+        """For an outlet."""
+        return 0 < self.duct.past_start(x) < self.depth and self.duct.is_in_line(x)
+
+    def buffer(self, lanes: Array) -> Array:
+        return self._points(-self._layers - _SPARE_LAYERS, 0)[lanes].reshape(-1, len(self.duct.way))
+
+    def continuation(self, lanes: Array, are_wet: AreCovered) -> Array:
+        """The points that carry on, into the buffer, the liquid that lies against these lanes."""
+        points = self._points(-self._layers, 1)[lanes]
+        points = points[are_wet(points[:, -1]), :-1].reshape(-1, points.shape[2])
+        return np.asarray(points[~are_wet(points)])
 
 
 class Inlet(Opening):
@@ -99,20 +110,28 @@ class Openings:
         for inlet in self.inlets:
             inlet.local_feet.from_numpy(self._origin.local(inlet.feet))
 
-    def cut(self, are_covered: AreCovered) -> list[tuple[Array, bool]]:
-        """For before a step. Gives the points of each new buffer, and whether it is an inlet's."""
-        found = []
+    def cut(self, walls: Particles, covered_by: Callable[[Array], AreCovered]) -> None:
+        """For before a step. A buffer displaces walls, and an inlet's is filled afresh."""
+        fluid, at = self._fluid, self._origin.at
         for each in (each for each in (*self.inlets, *self.outlets) if not each.is_cut):
-            each.is_cut, blocked = True, each.blocked(are_covered)
-            found.append((each.buffer(blocked), isinstance(each, Inlet)))
+            each.is_cut, is_open = True, ~each.blocked(covered_by(walls.positions() + at))
+            are_in_buffer = covered_by(each.buffer(is_open))
+            walls.remove(lambda x, test=are_in_buffer: test(x + at))  # type: ignore[misc]
             if isinstance(each, Inlet):
-                each.room.from_numpy(np.where(blocked, -NEVER, each.depth))
-        return found
+                each.refill()
+                fluid.remove(lambda x, test=are_in_buffer: test(x + at))  # type: ignore[misc]
+                each.room.from_numpy(np.where(is_open, each.room.to_numpy() + each.depth, -NEVER))
+                self._refill(each)
+            elif len(points := each.continuation(is_open, covered_by(fluid.positions() + at))):
+                fluid.add(self._origin.local(points), exposure=_LEAVING)
+
+    def _refill(self, inlet: Inlet) -> None:
+        if len(points := inlet.refill()):
+            self._fluid.add(self._origin.local(points), exposure=inlet.flag)
 
     def refill(self) -> None:
         for inlet in self.inlets:
-            if len(points := inlet.refill()):
-                self._fluid.add(self._origin.local(points), exposure=inlet.flag)
+            self._refill(inlet)
 
     def saved(self) -> dict[str, Any]:
         rooms = [inlet.room.to_numpy().tolist() for inlet in self.inlets]
@@ -147,16 +166,27 @@ class Openings:
         foot = x - inlet.duct.past_end(x) * inlet.duct.direction()
         return inlet.velocity(foot, time), self._liquid_before(foot, x)[2]
 
+    @sn.func
+    def _leaving(self, outlet: Template, x: Any, time: Any) -> Any:
+        """Also whether there is liquid before it."""
+        way = outlet.duct.direction()
+        wet, velocity, _ = self._liquid_before(x - outlet.duct.past_start(x) * way, x)
+        return velocity.dot(way) * way, self._rates.kept(outlet.given.at(x, time)), wet > _LEAST_WET
+
     @sn.kernel
     def start(self, time: float) -> None:
-        """Gives new particles in inlets their velocity and pressure. It borrows the rates."""
+        """Gives new particles in buffers their velocity and pressure. It borrows the rates."""
         data, found = sn.static(self._fluid.field, self._rates.found)
         for p in range(self._fluid.bins.count):
+            found.shift[p], found.pressure[p] = data.velocity[p], data.pressure[p]
             for inlet in sn.static(self.inlets):
                 if data.exposure[p] == inlet.flag:
                     found.shift[p], found.pressure[p] = self._entering(inlet, data.position[p], time)
+            for outlet in sn.static(self.outlets):
+                if data.exposure[p] == _LEAVING and outlet.holds(data.position[p]):
+                    found.shift[p], found.pressure[p], _ = self._leaving(outlet, data.position[p], time)
         for p in range(self._fluid.bins.count):
-            if data.exposure[p] < _LEAVING:
+            if data.exposure[p] < 0:
                 data.velocity[p], data.pressure[p] = found.shift[p], found.pressure[p]
 
     @sn.kernel
@@ -175,7 +205,7 @@ class Openings:
             if not (step.is_live and self._fluid.is_own(p)):
                 continue
             for duct, rate in sn.static(self.absorbers):
-                if duct.past_start(x) > 0 > duct.past_end(x) and duct.is_in_line(x):
+                if duct.past_start(x) > 0 and duct.holds(x):
                     share = duct.past_start(x) / (duct.end - duct.start)
                     found.acceleration[p] -= sn.min(rate * share**2, 0.5 / step.dt) * data.velocity[p]
             for inlet in sn.static(self.inlets):
@@ -183,13 +213,11 @@ class Openings:
                     found.shift[p], found.pressure[p] = self._entering(inlet, x, step.stop)
                     found.exposure[p] = inlet.flag
             for outlet in sn.static(self.outlets):
-                past, way = outlet.duct.past_start(x), outlet.duct.direction()
-                if 0 < past < outlet.depth and outlet.duct.is_in_line(x) and data.exposure[p] >= _LEAVING:
-                    wet, velocity, _ = self._liquid_before(x - past * way, x)
-                    found.shift[p] = sn.max(velocity.dot(way), 0) * way
-                    found.pressure[p] = rates.kept(outlet.given.at(x, step.stop))
+                if outlet.holds(x) and data.exposure[p] >= _LEAVING:
+                    found.shift[p], found.pressure[p], is_fed = self._leaving(outlet, x, step.stop)
                     found.exposure[p] = _LEAVING
-                    if (past > rates.kernel.support + rates.spacing or wet < _LEAST_WET) and data.serial[p]:
+                    is_through = outlet.duct.past_start(x) > rates.kernel.support + rates.spacing
+                    if (is_through or not is_fed) and data.serial[p]:
                         data.serial[p] = 0
                         removed += 1
         self._clock.note_removed(removed)

@@ -23,6 +23,8 @@ INSIDE, NEAR_SURFACE, ON_SURFACE = 0.0, 1.0, 2.0
 """A particle's `exposure`."""
 _DIFFUSION, _DAMPING, _SHIFTING = 0.1, 0.02, 0.5
 """Delta of the density diffusion, the least alpha of viscosity, and the gain of the shifting."""
+_SMOOTH_DAMPING = 0.01
+"""The smooth scheme needs less, and so takes less from waves."""
 _BULK = 1.0
 """The smooth scheme's bulk viscosity, over rho c h. It acts one step late, and at 1.5 begins to ring."""
 _SURFACE = 0.8
@@ -51,8 +53,9 @@ class Rates:
             **dict.fromkeys(("parting", "unevenness", "spread", "stirring", "exposure"), float),
         )
         # Artificial viscosity makes up only what the liquid's own lacks.
+        alpha = _SMOOTH_DAMPING if self.is_smooth else _DAMPING
         self._damping = self.density * max(
-            _DAMPING * self.kernel.h * self.sound - 2 * (n + 2) * self.viscosity, 0
+            alpha * self.kernel.h * self.sound - 2 * (n + 2) * self.viscosity, 0
         )
         self.found = self._kind.field(shape=1)
 

@@ -89,6 +89,7 @@ def record(
         raise sn.ArgumentError(f"the formats are {', '.join(_FORMATS)}; there is no {unknown.pop()!r}")
 
     writer, loop = Frames(solver, Path(stem), view, formats), ResumeLoop(stem, _PATIENCE, solver._partition)
+    solver._prepare()
     notes: dict[str, Any] = {"start": solver.time, "count": solver.count, "frames": 0, "rows": []}
     done = -math.inf
     if resume and loop.can_resume():

@@ -66,6 +66,8 @@ def load(
             raise sn.CheckpointError(
                 f"cannot load {path}: its scene has {key} = {theirs}, and this one has {ours}. "
                 "Set up the same scene first"
+                + ". Each has its kind, density and wave speed"
+                * (key == "materials")
             )
     if (whole := found.get("particles.deformation")) is not None:
         found["particles.displacement_gradient"] = whole - np.eye(scene["dimensions"])

@@ -134,6 +134,7 @@ class Solver:
     def add_hook(self, kernel: Any, *arguments: Any) -> None:
         """Calls `kernel(step, *arguments)` at the end of every step. It takes the `Step` as a template."""
         self._hooks.add(kernel, arguments)
+        self._inventory.add("hook", name=kernel.__name__)
 
     def get(self, name: str, ids: Any = None) -> Array:
         """One quantity of every particle, in the order in which they were added.

@@ -205,6 +205,8 @@ class SPH(Solver):
         for opening in (*self._openings.inlets, *self._openings.outlets):
             self._check_clear(opening, points)
         body = self._bodies.add(rigid)
+        for opening in (*self._openings.inlets, *self._openings.outlets):
+            opening.is_cut = False
         placed = rigid.to_world(points - rigid.centre) if motion else points
         self._inventory.add("wall", shape=shape, velocity=velocity, slides=slides, motion=motion)
         self._hulls.add(
@@ -244,7 +246,7 @@ class SPH(Solver):
         It slows the liquid more and more, up to `rate` a second at its far end. By default that suits a wave
         of its own length.
         """
-        duct = Duct(shape, direction, self.spacing, self.dimensions)
+        duct = Duct(shape, direction, self.spacing, self._smoothing.periods)
         if rate is None and not self._gravity.strength:
             raise sn.ArgumentError("with no gravity, an absorber needs a `rate`")
         suited = _ABSORPTION * math.sqrt(self._gravity.strength / (duct.end - duct.start))
@@ -259,7 +261,7 @@ class SPH(Solver):
         """
         if not callable(speed):
             self._kept(np.zeros(0), speed := checks.number("speed", speed, closed=True))
-        duct = Duct(shape, direction, self.spacing, self.dimensions)
+        duct = Duct(shape, direction, self.spacing, self._smoothing.periods)
         inlet = Inlet(duct, speed, len(self._openings.inlets) + 1, self._rates)
         self._open(inlet)
         self._openings.inlets += (inlet,)
@@ -273,7 +275,9 @@ class SPH(Solver):
         """
         if not callable(pressure):
             self._kept(np.array(pressure := checks.number("pressure", pressure, -math.inf)), 0)
-        outlet = Opening(Duct(shape, direction, self.spacing, self.dimensions), pressure, -1, self._rates)
+        outlet = Opening(
+            Duct(shape, direction, self.spacing, self._smoothing.periods), pressure, -1, self._rates
+        )
         self._open(outlet)
         self._openings.outlets, self._stepper.removes = (*self._openings.outlets, outlet), True
         self._openings.place()
@@ -281,7 +285,7 @@ class SPH(Solver):
 
     def _open(self, opening: Opening) -> None:
         self._check_clear(opening)
-        self._make_room(opening.duct.lanes(opening.face)[:, 0])
+        self._make_room(self._points(opening.duct.lanes(opening.face)[:, 0]))
         self._is_new = True
 
     def _wall_points(self) -> Array:
@@ -295,15 +299,6 @@ class SPH(Solver):
                 f"an {kind} a wall, which covers {share:.0%} of it within {self.support:g} m; "
                 "check its `direction`, or move one of them"
             )
-
-    def _cut_openings(self) -> None:
-        """A buffer displaces walls, and an inlet's displaces liquid too."""
-        openings = self._openings
-        if buffers := openings.cut(lambda points: self._are_covered(points, self._wall_points())):
-            for buffer, is_inlet in buffers:
-                for particles in [self._walls.particles, *[self._particles] * is_inlet]:
-                    particles.remove(lambda x, buffer=buffer: self._are_covered(x + self._origin.at, buffer))  # type: ignore[misc]
-            openings.refill()
 
     @property
     def support(self) -> float:
@@ -334,7 +329,9 @@ class SPH(Solver):
 
     def _prepare(self) -> None:
         if self._is_new:
-            self._cut_openings()
+            self._openings.cut(
+                self._walls.particles, lambda solid: functools.partial(self._are_covered, wall=solid)
+            )
         if not self._walls.particles.is_sorted:
             self._walls.particles.sort()
         if self._is_new:
@@ -414,7 +411,7 @@ class SPH(Solver):
 
     def _moves(self) -> Calls:
         self._rates.make_room(self._particles)
-        if self._is_new and self._openings.inlets:
+        if self._is_new and self._openings.inlets + self._openings.outlets:
             self._openings.start(self.time)
             self._particles.sort()
             self._rates.make_room(self._particles)

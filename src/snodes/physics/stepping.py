@@ -45,6 +45,8 @@ class Stepper:
         removed = 0
         for p in range(particles.bins.count):
             outside, _ = self.within._surface(particles.field.position[p])
+            if sn.static("exposure" in particles.names):  # An inlet's buffer may lie outside.
+                outside *= particles.field.exposure[p] >= 0
             if outside > 0 and self._clock.step.is_live[None] and particles.field.serial[p]:
                 particles.field.serial[p] = 0
                 removed += particles.is_own(p)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 import snodes as sn
+from snodes.physics import checks
 from snodes.physics.checks import Array
 from snodes.physics.materials import Material
 
@@ -64,17 +65,34 @@ class Substances:
         whole[:, rows, columns] = whole[:, columns, rows] = kept
         return whole
 
-    def stressed(self, material: Material, stress: Array) -> dict[str, Array]:
+    def warn_if_too_great(self, material: Material, stress: Array) -> None:
+        values = np.linalg.eigvalsh(stress)
+        if (share := (material._excess(values) > 0.01 * np.abs(values).max()).mean()) > 0:
+            checks.warn(
+                f"this {type(material).__name__} cannot bear the stress of {share:.0%} of these particles, "
+                "and will yield at once. Compression is negative"
+            )
+
+    def stressed(self, material: Material, stress: Array, memory: Any = 0.0) -> dict[str, Array]:
         """The members that particles need, to bear one matrix of stress each."""
         if np.abs(stress - stress.swapaxes(1, 2)).max() > 1e-5 * np.abs(stress).max():
             raise sn.ArgumentError("a `stress` must be symmetric")
         values, axes = np.linalg.eigh(stress)
-        stretches, memory = material._strained_by(values)
+        stretches, memory = material._strained_by(values, memory)
         return {
             "displacement_gradient": axes * (stretches - 1)[:, None] @ axes.swapaxes(1, 2),
             "memory": np.broadcast_to(memory, len(stress)),
             "stress": self.packed(stress) / material._density,
         }
+
+    @sn.func
+    def wave_speed(self, which: Any) -> Any:
+        speed = 0.0
+        for number, material in sn.static(enumerate(self.all)):
+            speed = sn.select(
+                which == number, material._derived(self.fields[number][None])["wave_speed"], speed
+            )
+        return speed
 
     @sn.func
     def respond(self, which: Any, displacement: Any, memory: Any, gradient: Any, dt: Any) -> Any:

@@ -44,7 +44,8 @@ class Transfers:
         axes, builder = sn.axes(*range(n)), sn.FieldsBuilder()
         self._grid = builder.hash(axes)
         self._grid.dense(axes, side).place(self._momentum, self._mass)
-        self._swelling: Any = sn.field(float) if unlocks else None
+        self._swelling: Any = sn.Vector.field(2, float) if unlocks else None
+        """The weighted sum of the rates, which becomes their mean, and the sum of the weights."""
         if self._swelling is not None:
             self._grid.dense(axes, side).place(self._swelling)
         builder.finalize()
@@ -136,15 +137,21 @@ class Transfers:
         for p, corner in self.particles.bins:
             f = data.position[p] / self._dx - corner
             rate = self._gather(f, corner)[1].trace() - data.dilation[p] / self._clock.step.dt[None]
-            weights, rate = self._weights(f), data.mass[p] * rate
+            # By stiffness, or a stiff material would be given the strain of a soft one beside it.
+            weights, stiffness = (
+                self._weights(f),
+                data.mass[p] * self.substances.wave_speed(data.material[p]) ** 2,
+            )
             for node in sn.static(sn.grouped(sn.ndrange(*[3] * self.dimensions))):
-                self._swelling[corner + node] += self._weight(weights, node) * rate
+                self._swelling[corner + node] += (
+                    self._weight(weights, node) * stiffness * sn.Vector([rate, 1])
+                )
 
     @sn.kernel
     def _average_swelling(self) -> None:
         for node in sn.grouped(self._mass):
-            if self._mass[node] > 0:
-                self._swelling[node] /= self._mass[node]
+            if self._swelling[node][1] > 0:
+                self._swelling[node][0] /= self._swelling[node][1]
 
     @sn.func
     def _felt(self, p: Any, gradient: Any, f: Any, corner: Any) -> Any:
@@ -153,7 +160,7 @@ class Transfers:
             n, weights = sn.static(self.dimensions), self._weights(f)
             more = self.particles.field.dilation[p] / self._clock.step.dt[None] - gradient.trace()
             for node in sn.static(sn.grouped(sn.ndrange(*[3] * n))):
-                more += self._weight(weights, node) * self._swelling[corner + node]
+                more += self._weight(weights, node) * self._swelling[corner + node][0]
             gradient += more / n * sn.Matrix.identity(float, n)
         return gradient
 

@@ -35,7 +35,7 @@ MISTAKES = [
         SyntaxError,
         "998,001",
     ),
-    ("y = sn.ad", "sn.ad", NotImplementedError, "autodiff"),
+    ("y = sn.Texture", "sn.Texture", NotImplementedError, "does not offer"),
     ("sn.static_assert(False, 'no')", "sn.static_assert(False, 'no')", sn.CompilationError, "no"),
 ]
 PROGRAM = """import math

@@ -230,9 +230,7 @@ def test_dropping_the_last_reference_frees_a_tree_that_kernels_have_seen():
     assert session().memory.pool_bytes == 0
 
 
-@pytest.mark.parametrize(
-    "use", [lambda: sn.ad, lambda: sn.Texture, lambda: sn.types.texture, lambda: sn.root.lazy_grad]
-)
+@pytest.mark.parametrize("use", [lambda: sn.Texture, lambda: sn.types.texture])
 def test_what_is_not_offered_says_so(use):
     with pytest.raises(sn.NotOfferedError, match="does not offer"):
         use()

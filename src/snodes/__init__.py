@@ -32,6 +32,7 @@ from snodes.errors import (
     CaptureError,
     CheckpointError,
     CompilationError,
+    GradientError,
     KernelAssertionError,
     KernelIndexError,
     KernelNameError,
@@ -45,7 +46,16 @@ from snodes.errors import (
     RunError,
     SnodesError,
 )
-from snodes.fields.activity import activate, append, deactivate, is_active, length, no_activate, rescale_index
+from snodes.fields.activity import (
+    activate,
+    append,
+    deactivate,
+    is_active,
+    length,
+    no_activate,
+    rescale_index,
+    stop_grad,
+)
 from snodes.fields.bitpacking import BitpackedFields
 from snodes.fields.declare import Layout, field
 from snodes.fields.field import Field
@@ -176,7 +186,7 @@ __all__ = [
     "field", "Field", "Layout", "ndarray", "Ndarray", "Vector", "Matrix", "Struct", "dataclass", "sparse",
     "sample", "sample_gradient", "ray", "linalg", "Bins", "save", "load", "plot",
     "is_active", "activate", "deactivate", "deactivate_all_snodes", "no_activate", "append", "length",
-    "rescale_index",
+    "rescale_index", "stop_grad", "ad", "GradientError",
     "kernel", "func", "pyfunc", "real_func", "ref", "argpack", "ArgPack", "data_oriented", "template",
     "static", "static_assert", "static_print", "ndrange", "grouped", "loop_config",
     "block_local", "assume_in_range", "loop_unique",
@@ -213,7 +223,7 @@ _HOMES = {
 
 def __getattr__(name: str) -> _Any:
     """What is written in kernels, or is seldom needed, is imported when it is first used."""
-    if name in ("algorithms", "ui", "tools", "linalg", "volumes"):
+    if name in ("algorithms", "ui", "tools", "linalg", "volumes", "ad"):
         return _importlib.import_module(f"snodes.{name}")
     if name in _HOMES:
         return getattr(_importlib.import_module(f"snodes.{_HOMES[name]}"), name)

@@ -5,7 +5,6 @@ import linecache
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 _NOT_OFFERED = {
-    "autodiff": "ad Tape grad dual lazy_grad lazy_dual stop_grad needs_grad",
     "meshes": "Mesh MeshInstance mesh_local mesh_patch_idx",
     "sparse matrices": """sparse_matrix_builder SparseMatrix SparseMatrixBuilder SparseSolver SparseCG
         sparse_matrix sparse_solver sparse_cg matrixfree_cg""",
@@ -157,6 +156,10 @@ class OutOfMemoryError(RunError, MemoryError):
 
 class CaptureError(RunError):
     """A step that was given to `capture` cannot be replayed."""
+
+
+class GradientError(RunError):
+    """A derivative cannot be found, or fails `ad.check`."""
 
 
 class CheckpointError(RunError, ValueError):

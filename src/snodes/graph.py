@@ -128,7 +128,10 @@ class _Sequence:
     def dispatch(self, kernel_fn: Any, *args: Any) -> None:
         """Adds a call. Each argument is an `Arg`, or for a template its value, such as a field."""
         if isinstance(kernel_fn, MethodType):
-            kernel_fn, args = kernel_fn.__func__, (kernel_fn.__self__, *args)
+            kernel_fn, args = (
+                getattr(kernel_fn.__func__, "kernel", kernel_fn.__func__),
+                (kernel_fn.__self__, *args),
+            )
         if not isinstance(kernel_fn, Kernel):
             raise ArgumentError(f"`dispatch` takes a kernel, not {kernel_fn!r}")
         session()  # It decides what `int` and `float` mean.

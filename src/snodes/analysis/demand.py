@@ -49,7 +49,13 @@ def most_turns(loops: Collection[Op], values: Values) -> float:
     return math.prod(each.high - each.low + 1 for each in (_limits(loop, values, found) for loop in loops))
 
 
-def _parameters(loops: Collection[Op]) -> Iterator[Parameter]:
+def limits(ops: Collection[Op], values: Values) -> dict[Op, tuple[int, int]]:
+    """The least and the greatest that each integer can be."""
+    found: dict[Op, Op] = {}
+    return {op: ((known := _limits(op, values, found)).low, known.high) for op in ops}
+
+
+def parameters_of(loops: Collection[Op]) -> Iterator[Parameter]:
     seen, pending = set[Op](), list(loops)
     while pending:
         if (op := pending.pop()) not in seen:
@@ -71,7 +77,7 @@ class Demand(NamedTuple):
 
     @property
     def parameters(self) -> set[Parameter]:
-        return {each for loops, _ in self.blocks_a_turn for each in _parameters(loops)}
+        return {each for loops, _ in self.blocks_a_turn for each in parameters_of(loops)}
 
 
 def find_demand(

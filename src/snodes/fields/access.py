@@ -141,7 +141,8 @@ class Access:
         return True
 
     def _compile_fetch(self, field: Elements) -> Fetch:
-        getter = routine(field._routines, "get", field._at, self._places[0].shift, returns=self._type)
+        with self._device.off_tape():
+            getter = routine(field._routines, "get", field._at, self._places[0].shift, returns=self._type)
         return Fetch(self._device, getter.program, getter.cells)
 
     def _compile_store(self, field: Elements) -> Store:

@@ -103,6 +103,14 @@ def no_activate(*nodes: SNode) -> None:
     compilation().passive += [_node(node)._level.head for node in nodes]
 
 
+def stop_grad(x: SNode | Elements) -> None:
+    """In this kernel, no derivative passes through a read of this field, or of those below this node."""
+    node = _node(x)
+    levels = [] if node._is_place else node._level.below()
+    found = x._places() if isinstance(x, Elements) else node._places if node._is_place else places_in(*levels)
+    compilation().stopped += found
+
+
 def rescale_index(a: Elements | SNode, b: Elements | SNode, I: Any) -> Any:  # noqa: E741
     """An index of `a`, scaled by the ratio of the two shapes into one of `b`. Offsets are ignored."""
     source, target = _node(a)._level, _node(b)._level

@@ -7,13 +7,14 @@ from typing import Any
 
 from snodes.errors import KernelSyntaxError, LayoutError
 from snodes.fields.backgrounds import scalar_backgrounds
+from snodes.fields.derivatives import derivative
 from snodes.fields.field import Field
 from snodes.fields.nodes import Component, FieldsBuilder, SNode, axes
 from snodes.frontend.compound import MatrixType, TupleType, as_type, leaves
 from snodes.frontend.declaring import Declaring, Makers
 from snodes.frontend.matrix import is_sequence
 from snodes.ir.builder import building
-from snodes.runtime.ndarray import Ndarray, refuse_gradients, sizes
+from snodes.runtime.ndarray import Ndarray, sizes
 
 
 class Layout(enum.Enum):
@@ -39,14 +40,16 @@ def field(
 
     `order` lists the axes from the slowest in memory to the fastest, as in "ji". The `background`
     is what a cell reads as until it is written, and what an inactive one does.
+    `needs_grad` asks tapes for its gradient even if they only read it.
     """
     element = as_type(dtype)
     if building() or isinstance(element, TupleType):
         raise LayoutError("a field is declared in Python, and holds scalars, vectors, matrices or structs")
-    refuse_gradients(needs_grad, needs_dual)
     label = f"the field {name!r}" if name else "field"
     scalars = zip(leaves(element), scalar_backgrounds(element, background), strict=True)
     result = Field(element, [Component(name or "field", *each) for each in scalars], label)
+    if needs_grad:
+        derivative(result, "grad")
     if shape is None:
         if offset is not None or order is not None:
             raise LayoutError("`offset` and `order` need a `shape`")._also(KernelSyntaxError)

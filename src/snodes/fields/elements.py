@@ -28,6 +28,7 @@ class Elements(Iterable):
         """What its elements are read and written as."""
         self._routines = Routines(name)
         self._parts: dict[int, Self] = {}
+        self._derivatives: dict[str, Self] = {}
         self._ready: list[Place] = []
 
     @property

@@ -9,11 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from snodes.errors import ArgumentError, KernelIndexError, KernelTypeError, LayoutError, NotOfferedError
+from snodes.errors import (
+    ArgumentError,
+    GradientError,
+    KernelIndexError,
+    KernelTypeError,
+    LayoutError,
+    NotOfferedError,
+)
 from snodes.extras import optional
 from snodes.fields import coo, copying, reductions, transfer
 from snodes.fields.access import Access, store
 from snodes.fields.activity import is_active
+from snodes.fields.derivatives import derivative
 from snodes.fields.elements import Elements
 from snodes.fields.lists import List
 from snodes.fields.scopes import in_either_scope, python_indices
@@ -74,6 +82,8 @@ class Field(Elements, Shared):
     `sum()`, `min()` and `max()` cover the active cells, entry by entry, and `bounds()` gives their lowest and
     highest index. With no such cell, the last three give None.
 
+    `grad` and `dual` are fields of its derivatives, or None if it has no floats.
+
     `to_torch(device)` and `from_torch(tensor)` copy to and from PyTorch. A struct field has its members as
     attributes, and their names as `keys`. A field that is one list has that list's methods.
     """
@@ -108,6 +118,8 @@ class Field(Elements, Shared):
             return assemble(kind, iter(self._backgrounds()))
         if name in _LIST_METHODS and kind is not None and self._is_one_list():
             return getattr(self[()], name)
+        if name in ("grad", "dual") and kind is not None:
+            return derivative(self, name)
         if name in _METHODS:
             return partial(_METHODS[name], self)
         if isinstance(kind, StructType) and name in _OF_STRUCTS:
@@ -165,6 +177,8 @@ class Field(Elements, Shared):
         """Numba calls this as it passes the field to a function."""
         with LOCK:
             self._places()
+            if session().tape:
+                raise GradientError("a tape cannot follow what a Numba function does to a field")
             return self._accessor.enter()
 
     def _as_tensor(self) -> tuple[Buffer, Tensor]:
@@ -231,6 +245,8 @@ class Field(Elements, Shared):
                 with self._leaf(together[0])._iterate(parallel=compilation().depth == 0) as (indices, _loop):
                     assign([self._leaf(n)._at(indices) for n in together], [scalars[n] for n in together])
 
+        for each in () if building() else self._components:
+            each.before_filling()
         in_either_scope(self._routines, "fill", body, [], (self._type, val))
 
     def copy_from(self, other: Field) -> None:

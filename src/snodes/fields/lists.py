@@ -10,12 +10,13 @@ from snodes.fields.scopes import in_either_scope
 from snodes.frontend.assignment import scalars_of
 from snodes.frontend.compound import TupleType, Type, assemble, leaves
 from snodes.frontend.references import fitted
+from snodes.ir.builder import current
 from snodes.ir.statements import int32, when
 from snodes.ir.types import i32
 from snodes.ir.values import Value, cast
 from snodes.layout.actions import Deactivate
 from snodes.layout.kinds.dynamic import Append, Dynamic, Erase, Length, Shorten
-from snodes.layout.packing import joined
+from snodes.layout.packing import Meant, joined
 from snodes.layout.storage import Place
 from snodes.runtime.compiled import Routines
 
@@ -57,10 +58,13 @@ class List:
         """Adds an item atomically, and gives its index. A full list is an error, and gives -1."""
 
         def body(at: list[Value], *item: Any) -> Value:
-            given = zip(self._places if item else (), scalars_of(item), strict=True)
+            given = list(zip(self._places if item else (), scalars_of(item), strict=True))
             stores = joined((place, fitted(place, x)) for place, x in given)
             places, scalars = tuple(place for place, _ in stores), [x for _, x in stores]
             index = Append(self._level, self._shift, places).request("change", i32, [*at, *scalars])
+            for place, x in given if current().differentiates else ():
+                with when((index >= 0) & place.dtype.is_float):
+                    Meant(place).write([*at, index + int32(self._first)], x)
             return index + int32(self._first) * int32(index >= 0)
 
         if val is None:

@@ -25,8 +25,9 @@ from snodes.layout.kinds.pointer import PointerLevel
 from snodes.layout.kinds.quant_array import QuantArray
 from snodes.layout.level import Level
 from snodes.layout.packing import word_type
-from snodes.layout.storage import Place
+from snodes.layout.storage import Place, places_in
 from snodes.runtime.compiled import Routines
+from snodes.runtime.kernel import Kernel
 from snodes.runtime.ndarray import sizes
 from snodes.runtime.session import HOLDERS
 from snodes.runtime.trees import Tree
@@ -61,16 +62,28 @@ def _sizes_by_axis(chosen: Any, dimensions: Any) -> dict[int, int]:
 class Component:
     """One scalar of a field's elements. It refers to its node, and so keeps the tree alive."""
 
+    may_have_derivative, _is_wanted = True, False
+
     def __init__(self, name: str, dtype: DType, background: Number) -> None:
         self.name, self.dtype, self.background = name, dtype, background
         self.node: SNode | None = None
         self.place: Place
+
+    def want_gradient(self) -> None:
+        self._is_wanted = True
+        if self.node:
+            self.node._tree.wanted.add(self.place)
+
+    def before_filling(self) -> None:
+        pass
 
     def __deepcopy__(self, memo: copying.Memo) -> Component:
         new = Component(self.name, self.dtype, self.background)
         if self.node:
             new.node = deepcopy(self.node, memo)
             new.place = memo[id(self.place)]
+        if self._is_wanted:
+            new.want_gradient()
         return new
 
 
@@ -83,6 +96,8 @@ class SNode(Iterable):
         self._tree, self._level, self._above, self._is_place = tree, level, above, shift is not None
         self._shift = shift or (0,) * len(level.axes)
         """A loop over a field's own node gives the field's indices."""
+        self._places: list[Place] = []
+        """Of a field's own node."""
         self._routines = Routines(level.head.kind)
         self._marks = topology.Marks(level)
 
@@ -182,6 +197,9 @@ class SNode(Iterable):
 
     def place(self, *fields: Placeable | Sequence[Placeable], offset: Any = None) -> SNode:
         """Stores the fields, interleaved, in this node's cells. Their indices start at `offset`."""
+        fields = tuple(_without_derivatives(fields))
+        if not fields and self._tree.layout.sealed:
+            return self
         level = self._open(for_child=False)
         if not level.path:
             self.dense([], ()).place(*fields, offset=offset)
@@ -191,8 +209,18 @@ class SNode(Iterable):
         leaf, places = SNode(self._tree, level, self, shift), make_places(things, level, shift)
         for component, place in zip(components, places, strict=True):
             component.node, component.place = leaf, place
+            self._tree.wanted.update([place] * component._is_wanted)
         level.places += places
+        leaf._places = places
         return self
+
+    def lazy_grad(self) -> None:
+        """Asks tapes for the gradient of every field that has been placed below this node."""
+        Kernel.has_gradients = True
+        self._tree.wanted.update(places_in(*self._level.below()))
+
+    def lazy_dual(self) -> None:
+        """Does nothing: every field has a `dual` when it needs one."""
 
     def parent(self, n: int = 1) -> Any:
         """The node `n` levels up, or None past the root."""
@@ -225,6 +253,13 @@ class SNode(Iterable):
     def prune(self, tolerance: float | None = None) -> None:
         """Deactivates the cells below which every field is its background: bit for bit, or within so much."""
         topology.prune(self._marks, self._routines, tolerance)
+
+
+def _without_derivatives(given: Any) -> Any:
+    """A derivative has its layout from its field, so placing it changes nothing."""
+    if isinstance(given, list | tuple):
+        return [x for each in given for x in _without_derivatives(each)]
+    return [given] if all(x.may_have_derivative for x in getattr(given, "_components", ())) else []
 
 
 def _checked_offset(level: Level, offset: Any) -> tuple[int, ...]:
@@ -304,6 +339,11 @@ class _Root:
 
     def deactivate_all(self) -> None:
         deactivate_all_snodes()
+
+    def lazy_grad(self) -> None:
+        for tree in list(HOLDERS):
+            if isinstance(tree, Tree) and not tree.is_private and not tree.layout.destroyed:
+                SNode(tree, tree.layout.root, None).lazy_grad()
 
 
 root: FieldsBuilder = _Root()  # type: ignore[assignment]

@@ -143,7 +143,7 @@ def from_numpy(field: Elements, arrays: Any, lo: Any) -> None:
         if shares_exponents(field) and len({(*low, *high) for _, _, low, high in members}) == 1:
             return _store_box(field, [each[:2] for each in members], members[0][2], sets_length=lo is None)
         for member, array, low, high in members:
-            if (address := _packed_address(member, low, high)) is not None:
+            if (address := _packed_address(member, low, high)) is not None and not session().tape:
                 session().upload(address, array)
             else:
                 _store_box(member, [(member, array)], low, sets_length=lo is None)

@@ -10,7 +10,7 @@ from snodes.errors import Span
 from snodes.frontend.containers import Containers
 from snodes.frontend.watch import Watcher
 from snodes.ir.builder import Builder, current
-from snodes.ir.nodes import Op
+from snodes.ir.nodes import Op, StorageBase
 from snodes.ir.statements import when
 from snodes.ir.types import DType, void
 from snodes.ir.values import Scalar, Value
@@ -28,6 +28,8 @@ class Compilation(Builder):
         """Grows whenever something is added to the kernel that is more than a constant."""
         self.passive: list[Level] = []
         """The levels that `no_activate` named."""
+        self.stopped: list[StorageBase] = []
+        """What `stop_grad` named."""
         self.serialize_next = False
         self.calls: list[tuple[int, ...]] = []
         """Of each `func` under way, its identity and those of its template arguments."""

@@ -213,6 +213,8 @@ def _frexp(x: Any) -> tuple[Any, Any]:
     mask = values.constant(word, (2 * middle + 3) << digits)
     fraction = values.bit_cast(bits & ~mask | values.constant(word, middle << digits), kind)
     exponent = ((bits & mask) >> digits) - middle - values.select(is_tiny, digits, 0)
+    if current().differentiates:
+        fraction = values.like(fraction, x * values.steady(fraction / x))
     is_ordinary = (x != 0) & (bits & mask != mask)
     return values.select(is_ordinary, fraction, x), values.cast(values.select(is_ordinary, exponent, 0), i32)
 

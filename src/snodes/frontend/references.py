@@ -14,10 +14,10 @@ from snodes.ir.nodes import Op
 from snodes.ir.small import Small
 from snodes.ir.statements import Variable, when
 from snodes.ir.types import DType, i32, i64
-from snodes.ir.values import COMBINE, Scalar, Value, cast, constant, select, value, within
+from snodes.ir.values import COMBINE, Scalar, Value, cast, constant, like, select, value, within
 from snodes.layout.actions import UpdateTogether
 from snodes.layout.codecs import Sharer
-from snodes.layout.packing import write_all
+from snodes.layout.packing import Meant, write_all
 from snodes.layout.status import Hole, Message
 from snodes.layout.storage import Place, Storage
 
@@ -212,6 +212,12 @@ def modify_together(targets: Sequence[Any], operator: str, operands: Sequence[Sc
     action = UpdateTogether(places[0].level, places[0].shift, tuple(places), operator)
     word = action.request("change", sharers[0].wide, [*targets[0]._indices, *given])
     olds = [x.extract(word) for x in sharers]
+    if current().differentiates:
+        meant = (
+            Meant(place).update(targets[0]._indices, operator, x)
+            for place, x in zip(places, given, strict=True)
+        )
+        olds = list(map(like, olds, meant))
     for place, old, x in zip(places, olds, given, strict=True):
         fitted(place, COMBINE[operator](old, x))
     return olds

@@ -83,6 +83,8 @@ def call_or_inline(
 ) -> Any:
     """`run` compiles the body. The arguments that are not `copied` are compiled in."""
     builder, others = compilation(), [x for name, x in names.items() if name not in copied]
+    if builder.differentiates:
+        return run(names)
     if builder.depth == 0 or any(holds_variables(x) and not all(map(is_host, scalars_of(x))) for x in others):
         return run(names)  # Its loops may be parallel, or it may change its caller's variables.
     forms = [each_scalar(lambda x: value(x).dtype.name, names[name]) for name in copied]

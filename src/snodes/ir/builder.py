@@ -45,6 +45,9 @@ class _Frame:
 class Builder:
     """Builds one block. Within `with builder:`, operations on values go to it."""
 
+    differentiates = False
+    """Whether derivatives will be taken of it, so that it needs their markers."""
+
     def __init__(self) -> None:
         self.body: Block = []
         self.span: Span | None = None

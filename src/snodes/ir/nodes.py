@@ -242,6 +242,8 @@ SOURCE_OPS = {
     "query": Form(None, attr=ActionBase),  # coordinates; the action changes nothing
     "change": Form(None, effect=True, attr=ActionBase),  # coordinates, values
     "hint": Form(2, attr=range),  # value, base; gives the value, which probably exceeds the base by this much
+    "like": Form(2),  # the first's value, with the second's derivative; see `ad/markers.py`
+    "nudged": Form(2),  # the first's value; slopes are found as though it were the second
     "random": Form(0, effect=True),  # 64 random bits
     "report": Form(None, effect=True, attr=MessageBase),  # values; prints or raises
 }

@@ -69,8 +69,8 @@ def cast(x: Scalar, dtype: DType) -> Value:
             raise KernelTypeError(f"expected a number, not {type(x).__name__}")
         return constant(dtype, x.item() if isinstance(x, np.generic) else x)
     if dtype.computed is not dtype:
-        rounded: Value = dtype.rounded(cast(x, dtype.computed))
-        return rounded
+        rounded: Value = dtype.rounded(x := cast(x, dtype.computed))
+        return like(rounded, x) if current().differentiates and dtype.is_float else rounded
     x = x.ready_for(dtype)
     source = x.dtype
     if source is dtype:
@@ -85,6 +85,16 @@ def cast(x: Scalar, dtype: DType) -> Value:
         result = select(x <= constant(source, dtype.low), constant(dtype, dtype.low), result)
         result = select(x == x, result, constant(dtype, 0))
     return result
+
+
+def like(x: Value, other: Scalar) -> Value:
+    """`x`, with the derivative of `other`."""
+    return Value(current().pure("like", x.dtype, (x.op, cast(other, x.dtype).op)))
+
+
+def steady(x: Value) -> Value:
+    """`x`, with no derivative."""
+    return like(x, 0) if x.dtype.is_float else x
 
 
 def bit_cast(x: Scalar, dtype: DType) -> Value:

@@ -7,7 +7,7 @@ its children. A user's node is one level, or for `dynamic` a short chain of them
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import ClassVar, NamedTuple, Protocol
 
 from snodes.errors import LayoutError
@@ -157,6 +157,17 @@ class Level:
     def span(self, axis: int) -> int:
         """The product of the sizes along an axis, from the root down."""
         return math.prod(level.sizes.get(axis, 1) for level in self.path)
+
+    def cell_offset(self, coordinates: Sequence[int]) -> int:
+        """Where a cell is in its region, if no level on the way is pooled."""
+        rest, address = dict(zip(self.axes, coordinates, strict=True)), 0
+        for level in reversed(self.path):
+            stride = level.cell_bytes
+            for axis, size in reversed(level.sizes.items()):
+                rest[axis], digit = divmod(rest[axis], size)
+                address, stride = address + digit * stride * (not level.shared_word), stride * size
+            address += level.offset
+        return address
 
     def twin(self, parent: Level) -> Level:
         """A level of the same kind and sizes, for another tree."""

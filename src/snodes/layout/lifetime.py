@@ -17,7 +17,11 @@ class Lifetime:
 
     def __init__(self, owner: Owner) -> None:
         self._owner = weakref.ref(owner)
-        self.sealed = self.destroyed = False
+        self.sealed = self.destroyed = self.holds_derivatives = False
+
+    @property
+    def owner(self) -> Owner | None:
+        return self._owner()
 
     def check_alive(self) -> None:
         if self.destroyed:

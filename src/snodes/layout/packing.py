@@ -8,13 +8,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from snodes.errors import LayoutError
+from snodes.ir.builder import current
 from snodes.ir.quantised import Fixed, Float, Integer
 from snodes.ir.small import Small
 from snodes.ir.types import UNSIGNED, DType, Number, in_memory, u1, u8
 from snodes.ir.values import Value, cast, constant
 from snodes.layout.codecs import Codec, SharedExponent, Sharer, Single
 from snodes.layout.level import Level
-from snodes.layout.storage import Place, places_in, wide_type
+from snodes.layout.storage import Place, Storage, places_in, wide_type
 
 
 class Member(NamedTuple):
@@ -151,9 +152,21 @@ def _joined_in_word(values: dict[Place, Value]) -> Iterator[tuple[Place, Value]]
         yield _view(first, mask, bits.dtype, Codec(bits.dtype, mask)), bits
 
 
+class Meant(Storage):
+    """Only derivatives see it. A store to it says which float went into a word or a list's new item."""
+
+    def __init__(self, place: Place) -> None:
+        super().__init__(place.name, place.kind)
+        self.place = place
+
+
 def write_all(places: Iterable[Place], indices: Sequence[Value], values: Iterable[Value]) -> None:
-    for place, x in joined(zip(places, values, strict=True)):
+    given = list(zip(places, values, strict=True))
+    for place, x in (stores := dict(joined(given))).items():
         place.write(indices, x)
+    for place, x in given if current().differentiates else ():
+        if place.dtype.is_float and place not in stores:
+            Meant(place).write(indices, x)
 
 
 def write_backgrounds(places: Iterable[Place], indices: Sequence[Value]) -> None:

@@ -16,7 +16,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
 
-from snodes.errors import KernelTypeError, RunError, Span
+from snodes.errors import KernelTypeError, OutOfRangeError, RunError, Span
 from snodes.ir.builder import current
 from snodes.ir.nodes import Function, MessageBase, Parameter
 from snodes.ir.statements import Pointer, call, int32, outline, parameter, when
@@ -150,7 +150,8 @@ def _record_line(number: Value, words: Sequence[Value]) -> None:
 class Reporter:
     """Numbers the messages of one program, and emits the code that sends them."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_quiet: bool = False) -> None:
+        self._is_quiet = is_quiet
         self.messages: dict[Message, int] = {}
         self._functions: dict[tuple[object, int], Function] = {}
 
@@ -159,6 +160,8 @@ class Reporter:
         return int32(self.messages.setdefault(located, len(self.messages)))
 
     def report(self, message: Message, values: Sequence[Value]) -> None:
+        if self._is_quiet and (message.warns or message.error is OutOfRangeError):
+            return
         if message.error and len(values) > MOST_ERROR_VALUES:
             raise KernelTypeError(f"an error message can show at most {MOST_ERROR_VALUES} values")
         record = record_error if message.error else record_warning if message.warns else _record_line

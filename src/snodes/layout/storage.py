@@ -177,19 +177,10 @@ class Place(Storage):
 
     def offset_of(self, indices: Sequence[int]) -> int | None:
         """Where it is in its region, if it `is_like_array`, is in range, and no sparse level has a say."""
-        if not self.is_like_array:
-            return None
-        rest = {axis: x - by for axis, x, by in zip(self.level.axes, indices, self.shift, strict=True)}
-        address = self.offset
-        for level in reversed(self.level.path):
-            if level.sparse:
-                return None
-            stride = level.cell_bytes
-            for axis, size in reversed(level.sizes.items()):
-                rest[axis], digit = divmod(rest[axis], size)
-                address, stride = address + digit * stride, stride * size
-            address += level.offset
-        return None if any(rest.values()) else address
+        cell = [x - by for x, by in zip(indices, self.shift, strict=True)]
+        is_inside = all(0 <= x < high for x, (_, high) in zip(cell, self.level.bounds.values(), strict=True))
+        is_there = self.is_like_array and self.always_there and is_inside
+        return self.offset + self.level.cell_offset(cell) if is_there else None
 
     def contains(self, indices: Sequence[Value]) -> Value:
         return self.level.contains(shifted(self.level, indices, self.shift))
@@ -220,6 +211,9 @@ def fill_their_cells(places: Sequence[Place]) -> bool:
 class Array:
     """A C-ordered array that a launch passes in, of elements with `width` scalars each."""
 
+    family = "arrays"
+    """It can overlap only others with the same one."""
+
     def __init__(self, name: str, dtype: DType, rank: int, width: int) -> None:
         self.data = Buffer(name, self._bytes, alignment=dtype.size)
         self.may_overlap = False
@@ -248,7 +242,7 @@ class Column(Storage):
 
     @property
     def alias(self) -> object:
-        return "arrays" if self.array.may_overlap else self
+        return self.array.family if self.array.may_overlap else self
 
     def buffers(self) -> list[Buffer]:
         return [self.array.data]

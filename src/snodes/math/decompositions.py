@@ -15,6 +15,7 @@ from snodes.ir.builder import building
 from snodes.ir.statements import leave, serial, when
 from snodes.ir.types import Defaults, DType, f64
 from snodes.ir.values import Value
+from snodes.math import slopes
 
 _MOST_SWEEPS = 12
 Columns = list[Any]
@@ -123,12 +124,16 @@ def svd(A: Any, dt: Any = None) -> tuple[Any, Any, Any]:
     else:
         u.append(_unit(u[0].cross(b[1]).cross(u[0]), _across(u[0]), dtype))
         u.append(u[0].cross(u[1]))
-    return Matrix.cols(u), _diagonal([x.dot(y) * scale for x, y in zip(u, b, strict=True)]), Matrix.cols(v)
+    found = Matrix.cols(u), [x.dot(y) * scale for x, y in zip(u, b, strict=True)], Matrix.cols(v)
+    left, values, right = slopes.of_svd(A.cast(dtype), *found) if slopes.are_wanted() else found
+    return left, _diagonal(values), right
 
 
 def polar_decompose(A: Any, dt: Any = None) -> tuple[Any, Any]:
     """`R, S` with `A = R @ S`, `R` orthogonal and `S` symmetric. Signs follow `svd`."""
     u, sigma, v = svd(A, dt)
+    if slopes.are_wanted():
+        return slopes.of_polar(A.cast(u.entries[0].dtype), u, sigma, v)
     return u @ v.transpose(), v @ sigma @ v.transpose()
 
 
@@ -155,6 +160,8 @@ def sym_eig(A: Any, dt: Any = None) -> tuple[Any, Any]:
     )
     values = [m[n][n] * scale for n in range(size)]
     _sort(values, v)
+    if slopes.are_wanted():
+        values, v = slopes.of_sym_eig(A.cast(dtype), values, Matrix.cols(v))
     order = 1 if size == 2 else -1
     return Vector(values[::order]), Matrix.cols(v[::order])
 

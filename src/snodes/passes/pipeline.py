@@ -46,9 +46,10 @@ def _checked(body: Block, lowered: bool = False) -> Block:
 
 
 def plan_kernel(
-    body: Block, schedule: Schedule, results: int = 0, passive: Collection[Level] = ()
+    body: Block, schedule: Schedule, results: int = 0, passive: Collection[Level] = (), is_quiet: bool = False
 ) -> LaunchList:
-    reporter, launches = Reporter(), list[Launch]()
+    """If it `is_quiet`, a write that is out of range and would activate nothing is no error."""
+    reporter, launches = Reporter(is_quiet), list[Launch]()
     body = _checked(forward_variables(_checked(body)))  # First, so that fewer variables cross between tasks.
     for number, piece in enumerate(split(body, results)):
         piece = _checked(seed_streams(_checked(piece), number))

@@ -12,17 +12,22 @@ from snodes.ir.nodes import FLOATING, Block, Op, walk
 from snodes.ir.rewrite import Rewriter, prune
 from snodes.ir.types import in_memory
 from snodes.ir.values import Value, cast
+from snodes.layout.buffers import Buffer
+from snodes.layout.status import SHARED
 from snodes.layout.storage import SharedCell
 
 
-def split(body: Block, cells_in_use: int) -> list[Block]:
+def split(body: Block, cells_in_use: int, buffer: Buffer = SHARED) -> list[Block]:
     pieces: list[Block] = []
     for is_loop, run in groupby(body, lambda op: op.code == "each"):
         ops = list(run)
         pieces += [[op] for op in ops] if is_loop else [ops]
     imports = [list(_imports(piece)) for piece in pieces]
     crossing = dict.fromkeys(op for ops in imports for op in ops if not op.pure)
-    cells = {op: SharedCell(in_memory(op.type), number) for op, number in zip(crossing, count(cells_in_use))}
+    cells = {
+        op: SharedCell(in_memory(op.type), number, buffer)
+        for op, number in zip(crossing, count(cells_in_use))
+    }
     tasks = []
     for piece, needed in zip(pieces, imports, strict=True):
         with Builder() as builder:

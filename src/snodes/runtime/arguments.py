@@ -21,7 +21,7 @@ from snodes.ir.types import DType, Number, f32
 from snodes.ir.values import NUMBERS
 from snodes.layout.level import MOST_CELLS
 from snodes.layout.storage import Array
-from snodes.runtime.ndarray import Ndarray, refuse_gradients
+from snodes.runtime.ndarray import Ndarray
 from snodes.runtime.staging import Staged
 from snodes.runtime.tensors import Shared, Tensor, borrow, is_tensor
 
@@ -123,12 +123,11 @@ class NdarrayType(Withholding):
         needs_grad: bool | None = None,
         boundary: str = "unsafe",
     ) -> None:
-        refuse_gradients(needs_grad)
         if field_dim is not None:
             raise ArgumentError("`field_dim` is now called `ndim`")
         if boundary not in ("unsafe", "clamp"):
             raise ArgumentError(f'`boundary` must be "unsafe" or "clamp", not {boundary!r}')
-        self.dtype, self.ndim, self.boundary = dtype, ndim, boundary
+        self.dtype, self.ndim, self.needs_grad, self.boundary = dtype, ndim, needs_grad, boundary
         self.element_shape = None if element_shape is None else tuple(element_shape)
         self.element_dim = element_dim if self.element_shape is None else len(self.element_shape)
         if self.element_dim not in (None, 0, 1, 2):

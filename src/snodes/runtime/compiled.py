@@ -17,12 +17,15 @@ from snodes.frontend.context import Compilation
 from snodes.frontend.guards import all_hold, fingerprint
 from snodes.frontend.watch import History, Watcher
 from snodes.ir.builder import building
+from snodes.ir.nodes import Block, Parameter
 from snodes.ir.types import DType, Number, in_memory, u1
 from snodes.layout.storage import SharedCell
 from snodes.passes.finiteness import check_finiteness
 from snodes.passes.pipeline import plan_kernel
 from snodes.runtime.arguments import Argument, Declared, NdarrayType, Packing, argument
+from snodes.runtime.device import Device
 from snodes.runtime.ndarray import Ndarray
+from snodes.runtime.plans import Planner
 from snodes.runtime.program import Program, packer
 from snodes.runtime.progress import compiling
 from snodes.runtime.session import LOCK, session
@@ -34,8 +37,18 @@ def _view_of(named: dict[int, tuple[Ndarray, Declared]], array: Ndarray) -> Any:
     return named[id(array)][1][0]
 
 
+def link(
+    device: Device, name: str, plan_for: partial[Any], inputs: list[Parameter]
+) -> tuple[Planner, Program]:
+    options = replace(device.options, cache=None, seed=0, profiles=False, optimisations=None)  # type: ignore[arg-type]
+    planner = device.machine.linker.keyed(partial(plan_for, device.backend.schedule), inputs, options)
+    return planner, device.program(name, planner, inputs)
+
+
 class Compiled:
     """A user's kernel has a `history`. The library's own routines read no Python values, and have none."""
+
+    differentiates = False
 
     def __init__(
         self,
@@ -58,6 +71,7 @@ class Compiled:
         def build(watcher: Watcher) -> tuple[Compilation, list[Declared]]:
             with Compilation(here.options.debug, watcher) as builder:
                 assert isinstance(builder, Compilation)
+                builder.differentiates = self.differentiates
                 declared = [each.declare(x) for each, x in zip(arguments, given, strict=True)]
                 named: dict[int, tuple[Ndarray, Declared]] = {}
                 builder.view_of = partial(_view_of, named)
@@ -74,18 +88,18 @@ class Compiled:
         source = builder.body
         if self._is_users and here.options.non_finite != "ignore" and may_be_checked:
             source = check_finiteness(source, raises=here.options.non_finite == "error")
-        self.plan_for = partial(plan_kernel, source, results=len(self._results), passive=builder.passive)
         self.guards, self._hidden = builder.watcher.finish(), list(builder.watcher.hidden.values())
         self.names = [each.name for each in arguments]
         self.changing = [key[-1] for key in builder.watcher.followed if isinstance(key, tuple)]
         """The globals and attributes whose numbers are passed at each call."""
         self._packers = [(position, pack) for position, (_, _, pack) in enumerate(declared) if pack]
         inputs = [*(slot for _, slots, _ in declared for slot in slots), *builder.watcher.hidden]
-        options = replace(here.options, cache=None, seed=0, profiles=False, optimisations=None)  # type: ignore[arg-type]
-        self._planner = here.machine.linker.keyed(
-            partial(self.plan_for, here.backend.schedule), inputs, options
-        )
-        self._device, self.program = here, here.program(name, self._planner, inputs)
+        self._device = here
+        self._link(name, source, inputs, builder)
+
+    def _link(self, name: str, source: Block, inputs: list[Parameter], builder: Compilation) -> None:
+        self.plan_for = partial(plan_kernel, source, results=len(self._results), passive=builder.passive)
+        self._planner, self.program = link(self._device, name, self.plan_for, inputs)
         self._for_overlaps: Program | None = None
 
     def __call__(self, given: Sequence[Any]) -> Any:
@@ -100,12 +114,10 @@ class Compiled:
             pack(given[position], packing)
         for compute in self._hidden:
             packing.inputs.append(compute())
-        if len(packing.arrays) > 1 and _overlap(packing):
-            program = self._program_for_overlaps(packing)
         if device.memory.loans:
             self._mind_loans(packing)
         try:
-            device.run(program, packing.inputs, self._source(given, packing) if device.recorder else None)
+            self._run(given, packing)
         finally:
             for step in packing.afterwards:
                 step()
@@ -115,6 +127,12 @@ class Compiled:
         if isinstance(kind, DType):
             return bool(scalars[0]) if kind is u1 else scalars[0]
         return assemble(kind, iter(scalars))
+
+    def _run(self, given: Sequence[Any], packing: Packing) -> None:
+        device, program = self._device, self.program
+        if len(packing.arrays) > 1 and _overlap(packing):
+            program = self._program_for_overlaps(packing)
+        device.run(program, packing.inputs, self._source(given, packing) if device.recorder else None)
 
     def _refuse_copies(self, names: Iterable[str]) -> None:
         assert self._device.recorder is not None
@@ -197,12 +215,13 @@ class Routines:
         """Each argument is an annotation and a value. `key` is a name, or a tuple that starts with one."""
         if building():
             raise KernelTypeError("this works only from Python, not inside a kernel")
-        compiled = self._compiled.get(key)
+        tape, name = Device.current and Device.current.tape, key[0] if isinstance(key, tuple) else key
+        compiled = self._compiled.get(key := (key, Compiled) if tape else key)
         if compiled is None or not compiled.program.is_usable():
             kinds = [argument(f"argument{n}", annotation) for n, (annotation, _) in enumerate(arguments)]
-            name = f"{self._name}.{key[0] if isinstance(key, tuple) else key}"
+            name = f"{self._name}.{name}"
             with compiling(name):
-                compiled = self._compiled[key] = Compiled(
+                compiled = self._compiled[key] = (tape.compiled if tape else Compiled)(
                     name, body, kinds, [x for _, x in arguments], returns
                 )
         return compiled

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -81,7 +82,19 @@ class Device:
         self.pools = Pools(self.machine, options.memory_limit)
         self.queue = Queue(self.machine, self.pools, options.seed)
         self.recorder: Recorder | None = None
+        self.tape: Any = None
+        """While derivatives are being taken, it is handed all that changes a field. See `ad/modes.py`."""
         self._clearers: dict[Lifetime, dict[Level, Program]] = {}
+
+    @contextmanager
+    def off_tape(self) -> Iterator[None]:
+        outer = self.tape, self.recorder
+        if self.tape:
+            self.tape = self.recorder = None
+        try:
+            yield
+        finally:
+            self.tape, self.recorder = outer
 
     def program(self, name: str, launches: LaunchList | Planner, inputs: Sequence[Parameter] = ()) -> Program:
         return Program(self.machine, name, launches, inputs)
@@ -148,6 +161,12 @@ class Device:
             self.queue.settle()  # What was dropped may still be waiting to go back.
             self.memory.allocate(buffer, size)
 
+    def zero(self, buffer: Buffer) -> None:
+        if self.recorder:
+            self.recorder.refuse("clears gradients")
+        self.queue.settle_if_needed()
+        self.memory.zero(self.memory.address(buffer), self.memory.sizes[buffer])
+
     def release(self, *buffers: Buffer) -> None:
         self.queue.when_settled(lambda: self.memory.release(*buffers))
 
@@ -182,6 +201,8 @@ class Device:
 
     def clear(self, level: Level) -> None:
         """Deactivates everything at and below a level."""
+        if self.tape:
+            return self.tape.clear(level)  # type: ignore[no-any-return]
         programs = self._clearers.setdefault(level.layout, {})
         if level not in programs:
             if not (tasks := upkeep.clear(level, self.backend.schedule)):

@@ -48,7 +48,29 @@ class _Versions:
         return None
 
 
+class _Method:
+    """A kernel that knows its instance, so that `grad` can pass that on. It equals the kernel."""
+
+    def __init__(self, kernel: Kernel, instance: Any) -> None:
+        self.kernel, self.grad = kernel, functools.partial(kernel.grad, instance)
+
+    def __call__(self, *given: Any, **named: Any) -> Any:
+        return self.kernel(*given, **named)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.kernel, name)
+
+    def __eq__(self, other: object) -> bool:
+        return getattr(other, "kernel", other) is self.kernel
+
+    def __hash__(self) -> int:
+        return hash(self.kernel)
+
+
 class Kernel:
+    has_gradients = False
+    """Whether the program has asked for any. Until then a kernel that is a method is bound the quick way."""
+
     def __init__(self, source: Source) -> None:
         self._source = source
         self._device: Device | None = None
@@ -58,7 +80,13 @@ class Kernel:
         functools.update_wrapper(self, source.function)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else MethodType(self, instance)
+        if instance is None:
+            return self
+        return MethodType(_Method(self, instance) if Kernel.has_gradients else self, instance)
+
+    def grad(self, *given: Any, **named: Any) -> None:
+        """Takes the gradients of what the kernel writes to those of what it reads. See `ad.Tape` first."""
+        importlib.import_module("snodes.ad.tapes").run_adjoint(self, *given, **named)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Kernel:
         """As for any function."""
@@ -149,6 +177,8 @@ class Kernel:
             if self._specialising
             else ()
         )
+        if tape := self._device.tape:  # type: ignore[union-attr]
+            key = key, Compiled
         versions = self._versions.get(key)
         if versions is None:
             table = self._versions
@@ -158,7 +188,7 @@ class Kernel:
         compiled = versions.find()
         if compiled is None:
             with compiling(name := self._source.name):
-                compiled = Compiled(
+                compiled = (tape.compiled if tape else Compiled)(
                     name,
                     self._body,
                     self._arguments,

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from snodes.errors import (
     ArgumentError,
+    GradientError,
     KernelIndexError,
     KernelTypeError,
     LayoutError,
@@ -26,6 +27,7 @@ from snodes.frontend.compound import (
     Type,
     as_type,
     assemble,
+    convert,
     flatten,
     leaves,
     retyped,
@@ -109,17 +111,13 @@ def host_view(shared: Shared) -> NDArray[Any]:
         raise ArgumentError(f"this cannot become a NumPy array without a copy: {error}") from None
 
 
-def refuse_gradients(*wanted: Any) -> None:
-    if any(wanted):
-        raise NotOfferedError(
-            "snodes does not offer autodiff, so `needs_grad` and `needs_dual` must be false"
-        )
-
-
 class Ndarray(Shared):
     """A C-ordered array on the device. Kernels index it by name, or take it as a `types.ndarray()`."""
 
+    _needs_grad = _was_passed_over = _is_derivative = False
+
     def __init__(self, dtype: Any, shape: Any) -> None:
+        self._derivatives: dict[str, Ndarray] = {}
         self._element = array_type(dtype)
         self._computed = retyped(self._element)
         self.shape, self.dtype = sizes(shape, least=0), leaves(self._element)[0]
@@ -141,6 +139,31 @@ class Ndarray(Shared):
         if name in ("n", "m") and isinstance(self._element, MatrixType):
             return getattr(self._element, name)
         raise NotOfferedError.for_name("this ndarray", name)
+
+    def _derivative(self, kind: str) -> Ndarray:
+        if kind not in self._derivatives:
+            self._derivatives[kind] = Ndarray(self._computed, self.shape)
+            self._derivatives[kind]._is_derivative = True
+        return self._derivatives[kind]
+
+    @property
+    def grad(self) -> Any:
+        """Its gradient, as an ndarray. It is None for integers."""
+        self._needs_grad = True
+        if self._was_passed_over:
+            raise GradientError(
+                "the last tape took this ndarray for a constant. Declare it with `needs_grad=True`"
+            )
+        return self._derivative("grad") if self.dtype.is_float else None
+
+    @property
+    def dual(self) -> Any:
+        """Its derivative in forward mode, likewise."""
+        return self._derivative("dual") if self.dtype.is_float else None
+
+    def _tape(self) -> Any:
+        """The one that must see a change to it, if any."""
+        return tape if (tape := session().tape) and tape.follows(self) else None
 
     @property
     def element_type(self) -> Type:
@@ -207,6 +230,9 @@ class Ndarray(Shared):
                 f"the array's shape is {array.shape}, but {self.shape + self.element_shape} is needed"
             )._also(AssertionError)
         with LOCK:
+            if tape := self._tape():
+                (source := Ndarray(self._element, self.shape)).from_numpy(array)
+                return tape.assign(self, source)  # type: ignore[no-any-return]
             session().upload(self._address, array)
 
     def _scalars(self, element: Any) -> NDArray[Any]:
@@ -226,10 +252,16 @@ class Ndarray(Shared):
         if (element := self._scalars(val)).size > bulk.MOST_SCALARS:
             return self.from_numpy(np.broadcast_to(element, self.shape + self.element_shape))
         with LOCK:
+            if tape := self._tape():
+                return tape.assign(self, convert(self._computed, val))  # type: ignore[no-any-return]
             bulk.fill(session(), self, math.prod(self.shape), element)
 
     def copy_from(self, other: Ndarray) -> None:
         """Takes the values of an ndarray of the same shape."""
+        if (tape := session().tape) and isinstance(other, Ndarray) and not self._is_derivative:
+            if self._layout() != other._layout():
+                raise GradientError("under a tape, an ndarray can copy only one of its own type and shape")
+            return tape.assign(self, other)  # type: ignore[no-any-return]
         if not isinstance(other, Ndarray) or self._layout() != other._layout():
             return self.from_numpy(other.to_numpy())
         with LOCK:
@@ -276,12 +308,14 @@ class Ndarray(Shared):
         if isinstance(self._element, DType):
             return scalars[0]
         element = assemble(self._element, iter(scalars))
-        write_through(self._computed, element, partial(self._set_scalar, addresses))
+        write_through(self._computed, element, partial(self._set_scalar, key, addresses))
         return element
 
-    def _set_scalar(self, addresses: range, position: int, new: Any) -> None:
+    def _set_scalar(self, key: Any, addresses: range, position: int, new: Any) -> None:
         with LOCK:
             self._start()
+            if tape := self._tape():
+                return tape.assign(self, new, flat_key(key), position)  # type: ignore[no-any-return]
             Scalars(session(), [self._raw]).write(
                 [addresses[position]], self._to_raw([new]), bulk.Arrays(self)
             )
@@ -291,10 +325,12 @@ class Ndarray(Shared):
             if not building() and self._window and self._window.write(key, new):
                 return
             addresses = self._locate(key)
+            if tape := self._tape():
+                return tape.assign(self, convert(self._computed, new), flat_key(key))  # type: ignore[no-any-return]
             self._mover.write(addresses, self._to_raw(scalars_for(self._computed, new)), bulk.Arrays(self))
 
 
 def ndarray(dtype: Any, shape: Any, needs_grad: bool = False) -> Ndarray:
     """A zeroed array on the device, of scalars, vectors or matrices."""
-    refuse_gradients(needs_grad)
-    return Ndarray(dtype, shape)
+    (array := Ndarray(dtype, shape))._needs_grad = bool(needs_grad)
+    return array

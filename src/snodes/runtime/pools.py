@@ -115,13 +115,16 @@ class Pools:
         if not grows:
             resize_buffers()
 
-    def _relink(self, pool: Pool) -> None:
+    def relinker(self, pool: Pool) -> Program:
         if pool not in self._relinkers:
             task = upkeep.relink(pool, self._machine.backend.schedule)
             self._relinkers[pool] = Program(self._machine, "relink", LaunchList.of(task))
+        return self._relinkers[pool]
+
+    def _relink(self, pool: Pool) -> None:
         for which in (KEYS, STARVED):
             self.zero_counter(pool, which)
-        self._relinkers[pool].launch(0, 0, (), 0, 1)
+        self.relinker(pool).launch(0, 0, (), 0, 1)
 
     @contextlib.contextmanager
     def _noted(self, pool: Pool, before: int) -> Iterator[None]:

@@ -19,7 +19,7 @@ _MOST_WORK = 10_000
 
 
 def _on_device(array: NDArray[Any], dtype: DType) -> Any:
-    if session().backend.on_host:
+    if session().backend.on_host and not session().tape:  # A tape needs a copy that Python cannot change.
         return array
     moved = Ndarray(dtype, array.shape)
     moved.from_numpy(array)
@@ -48,10 +48,10 @@ def _repeats_entries(given: Any) -> bool:
 class Staged:
     """One array or tensor of one call, and the memory in which the kernel sees it."""
 
-    __slots__ = ("_before", "_dtype", "_given", "_marks", "is_copy", "is_written", "memory", "name")
+    __slots__ = ("_before", "_dtype", "_marks", "given", "is_copy", "is_written", "memory", "name")
 
     def __init__(self, name: str, given: Any, dtype: DType) -> None:
-        self.name, self._given, self._dtype, self.is_written = name, given, dtype, False
+        self.name, self.given, self._dtype, self.is_written = name, given, dtype, False
         self._before: NDArray[Any] | None = None
         self._marks: Any = None
         if isinstance(given, Tensor) and given.is_packed and given.is_plain and given.dtype == dtype.numpy:
@@ -65,7 +65,7 @@ class Staged:
     def marks(self) -> Any:
         """A byte for each entry, which the kernel sets where it writes."""
         if self._marks is None:
-            self._marks = _on_device(np.zeros(self._given.shape, np.uint8), u8)
+            self._marks = _on_device(np.zeros(self.given.shape, np.uint8), u8)
         return self._marks
 
     def _remember(self) -> None:
@@ -75,17 +75,17 @@ class Staged:
 
     def will_be_written(self) -> None:
         self.is_written = True
-        if self.is_copy and _repeats_entries(self._given):
+        if self.is_copy and _repeats_entries(self.given):
             warn(f"some entries of `{self.name}` are the same memory, but the kernel writes them one by one")
             self._remember()
-        elif session().memory.loans or from_numpy(self._given.dtype) is not self._dtype:
+        elif session().memory.loans or from_numpy(self.given.dtype) is not self._dtype:
             self._remember()  # It may be a view of a field, or hold more than its copy can.
 
     def meet(self, other: Staged) -> None:
         if (
             (self.is_copy or other.is_copy)
             and (self.is_written or other.is_written)
-            and np.may_share_memory(_addresses(self._given), _addresses(other._given), _MOST_WORK)  # type: ignore[arg-type]
+            and np.may_share_memory(_addresses(self.given), _addresses(other.given), _MOST_WORK)  # type: ignore[arg-type]
         ):
             warn(
                 f"`{other.name}` and `{self.name}` overlap, and the kernel works on a copy of at least one, "
@@ -95,7 +95,7 @@ class Staged:
             other._remember()
 
     def finish(self) -> None:
-        given = self._given
+        given = self.given
         if self.is_copy and self.is_written:
             if isinstance(given, Tensor):
                 with given.on_host(writes=True) as array:

@@ -140,6 +140,7 @@ def _exported(array: NDArray[Any], **version: Any) -> Any:
 
 def borrow(given: Any) -> Tensor | NDArray[Any]:
     """A `Tensor` if it is on the GPU in use. Otherwise a NumPy view, or from another GPU a read-only copy."""
+    given = given.detach() if getattr(given, "requires_grad", False) else given
     try:
         device = tuple(map(int, given.__dlpack_device__()))
         is_ours = device[0] not in _ON_HOST and device == session().backend.device

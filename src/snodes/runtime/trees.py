@@ -8,6 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from snodes.layout.buffers import Buffer
+from snodes.layout.level import Level
+from snodes.layout.lifetime import Lifetime
 from snodes.layout.tree import TreeLayout
 from snodes.runtime.device import Device
 from snodes.runtime.session import HOLDERS, LOCK, session
@@ -47,6 +49,12 @@ class Tree:
     def __init__(self, is_private: bool = False) -> None:
         self.layout, self.is_private, self.number = TreeLayout(self), is_private, next(self._numbers)
         self._destroy = when_dropped(self, _destroy_tree, self.layout)
+        self.twins: dict[tuple[Level, str], Any] = {}
+        """What holds each level's derivatives. See `fields/derivatives.py`."""
+        self.wanted: set[object] = set()
+        """The places whose gradients are wanted."""
+        self.passed_over: set[object] = set()
+        """Those that the last tape's loss depends on, but that it took for constants."""
 
     def destroy(self) -> None:
         """Gives the tree's memory back. Its fields cannot be used afterwards."""
@@ -54,6 +62,8 @@ class Tree:
             if Device.current:
                 Device.current.queue.settle_if_needed()
             self._destroy()
+            for twin in self.twins.values():
+                twin.tree.destroy()
 
     def allocate(self) -> None:
         layout = self.layout
@@ -68,3 +78,9 @@ class Tree:
             except BaseException:
                 _release_tree(layout)
                 raise
+
+
+def tree_of(layout: Lifetime) -> Tree:
+    layout.check_alive()
+    assert isinstance(layout.owner, Tree)
+    return layout.owner

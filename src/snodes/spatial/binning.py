@@ -83,6 +83,17 @@ class Binning:
         return self._checked(count[None] if isinstance(count, Field) and count.shape == () else count)
 
     def update(self, count: Any, keep: Field | None) -> None:
+        def apart(agreed: int | None) -> None:
+            with self._device.off_tape():
+                self.agreed = None if agreed is None else bool(agreed)
+                self._update(count, keep)
+
+        if not self._device.tape:
+            return self._update(count, keep)
+        with LOCK:
+            self._device.tape.sort(self, apart, count, keep)
+
+    def _update(self, count: Any, keep: Field | None) -> None:
         is_field = isinstance(count, Field) and count.shape == () and len(count._components) == 1
         if (is_field and count._components[0].dtype.is_integer) or (count is None and self._list):
             source, total = count, _UNSETTLED
@@ -158,6 +169,7 @@ class Binning:
 
         def finish() -> None:
             totals.disorder_left.write([], select(moves, 0, disorder))
+            totals.has_moved.write([], cast(moves, i32))
             totals.was_moved.update([], "max", cast(moves, i32))
             if isinstance(count, Field):
                 with when(has_shrunk):

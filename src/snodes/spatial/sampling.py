@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -74,6 +75,12 @@ def _is_whole(element: Any) -> bool:
 
 def _weighed(terms: Sequence[Any], weights: Sequence[Any]) -> Any:
     """A cell with no weight has no say, even if it is infinite."""
+    if compilation().differentiates:  # There it has a say in the slope.
+        terms = [
+            select((weight == 0) & ~(abs(x) < math.inf), 0, x)
+            for x, weight in zip(terms, weights, strict=True)
+        ]
+        return functools.reduce(operator.add, map(operator.mul, terms, weights))
     parts = (select(weight == 0, 0, term) * weight for term, weight in zip(terms, weights, strict=True))
     return functools.reduce(operator.add, parts)
 

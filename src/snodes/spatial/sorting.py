@@ -46,6 +46,8 @@ class Totals:
         self.disorder_before, self.disorder_left = itertools.islice(cells, 2)
         """The sum of those since the particles last moved, without this sort and with it."""
         self.was_moved, self.had_moved = itertools.islice(cells, 2)
+        self.has_moved = next(cells)
+        """In the last sort."""
         self.bytes = next(cells).offset
 
 
@@ -193,6 +195,12 @@ class Sorter:
                 entry = (self._cell(key) + Binned.START).load(i32) + int32(ticket)
                 self.write_entry(entry, particle, key % cells)
                 totals.changes.update([], "add", select(key // cells != int32(previous >> 32) // cells, 1, 0))
+
+    def entry_of(self, particle: Value) -> tuple[Value, Value]:
+        """After the sort: whether a particle was kept, and its place in the order."""
+        ticket = self._ticket(particle).load(i64, region=self.tickets)
+        key = int32(ticket >> 32)
+        return key >= 0, (self._cell(key) + Binned.START).load(i32, key >= 0) + int32(ticket)
 
     def write_entry(self, entry: Value, particle: Value, position: Value | None = None) -> None:
         at = self.domain.order.start.at(entry, Binned.ENTRY_BYTES)

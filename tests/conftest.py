@@ -35,6 +35,7 @@ def pytest_addoption(parser):
     parser.addoption("--sequences", type=int, default=3, help="how many sequences of operations on each tree")
     parser.addoption("--kernels", type=int, default=20, help="how many random kernels to compare with Python")
     parser.addoption("--programs", type=int, default=30, help="how many random programs to run two ways")
+    parser.addoption("--gradients", type=int, default=6, help="how many random programs to differentiate")
     parser.addoption("--first-seed", type=int, default=0, help="of the trees, kernels and programs")
 
 
@@ -58,10 +59,10 @@ def present():
 def pytest_generate_tests(metafunc):
     if "arch" in metafunc.fixturenames:
         metafunc.parametrize("arch", metafunc.config.getoption("arch") or present(), indirect=True)
-    for name, option in (("tree_seed", "trees"), ("kernel_seed", "kernels"), ("program_seed", "programs")):
-        if name in metafunc.fixturenames:
+    for kind in ("tree", "kernel", "program", "gradient"):
+        if (name := f"{kind}_seed") in metafunc.fixturenames:
             first = metafunc.config.getoption("first_seed")
-            metafunc.parametrize(name, range(first, first + metafunc.config.getoption(option)))
+            metafunc.parametrize(name, range(first, first + metafunc.config.getoption(f"{kind}s")))
 
 
 def pytest_collection_modifyitems(config, items):

@@ -1,6 +1,7 @@
 """A solver's rigid bodies, and what a user sees of each."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,8 @@ class Bodies:
         self._contacts: Contacts | None = None
         self.time, self._is_stale, self._is_sent = 0.0, False, False
         """Whether the device knows more than each one's `state`, and whether it knows as much."""
+        self.tape: Callable[[], Any] = type(None)
+        """Gives the one that has followed them, if it is still there."""
 
     @property
     def free(self) -> list[Rigid]:
@@ -54,6 +57,11 @@ class Bodies:
 
     def drop(self) -> None:
         """For before the origin, the time or the bodies change other than by steps."""
+        if self.tape() and self.tape() is sn.ad.current() and any(each.motion for each in self.all):
+            raise sn.GradientError(
+                "a tape cannot follow bodies that move once the scene has travelled far, or a `Body` has "
+                "been let go of; keep each `Body` until the tape ends"
+            )
         if self._is_stale:
             self.dynamics.read()
         self._is_stale = self._is_sent = False

@@ -13,13 +13,13 @@ class Gravity:
     def __init__(self, value: Vector) -> None:
         self.dimensions, self.first, self.strongest = len(value), value, 0.0
         """`first` is the value that the run began with, and `strongest` the greatest that it has felt."""
-        self._field: Any = sn.Vector.field(len(value), float, shape=())
+        self.field: Any = sn.Vector.field(len(value), float, shape=())
         self.set(value)
 
     def set(self, value: Vector) -> None:
         self.value, self.strength = value, math.hypot(*value)
-        self._field[None] = value
+        self.field[None] = value
 
     @sn.func
     def vector(self) -> Any:
-        return sn.Vector(self._field[None])
+        return sn.Vector(self.field[None])

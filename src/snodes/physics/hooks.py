@@ -62,14 +62,41 @@ class Step:
         return self._particles.field.mass[p] if sn.static(self._mass is None) else self._mass
 
 
+class Pause(Step):
+    """A step of no length, for a kernel that runs between two others."""
+
+    def __init__(self, *given: Any) -> None:
+        super().__init__(*given)
+        self._time: Any = None
+
+    def set_time(self, time: float) -> None:
+        self._time = sn.field(sn.f64, shape=()) if self._time is None else self._time
+        self._time[None] = time
+
+    count = property(lambda self: self._particles.bins.count)
+    time = property(lambda self: self._time[None])
+    dt = property(lambda self: 0.0)
+
+    @sn.kernel
+    def top_speed(self) -> float:
+        fastest = 0.0
+        for p in range(self.count):
+            sn.atomic_max(fastest, self.velocity[p].norm())
+        return fastest
+
+
+def check_kernel(kernel: Any) -> None:
+    if not hasattr(kernel, "explain"):
+        raise sn.ArgumentError(f"a hook must be a `kernel`, not {kernel!r:.80}")
+
+
 class Hooks:
     def __init__(self, step: Step) -> None:
         self._step = step
         self.calls: Calls = []
 
     def add(self, kernel: Any, arguments: tuple[Any, ...]) -> None:
-        if not hasattr(kernel, "explain"):
-            raise sn.ArgumentError(f"a hook must be a `kernel`, not {kernel!r:.80}")
+        check_kernel(kernel)
         if any(isinstance(each, np.ndarray) for each in arguments):
             raise sn.ArgumentError("a hook's arguments stay on the device; pass an `ndarray` or a field")
         # Now, since an error in compiling it would come half way through a step.

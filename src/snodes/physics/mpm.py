@@ -12,11 +12,12 @@ from snodes.physics.checks import Array, Calls
 from snodes.physics.clocks import EMPTY, Pace
 from snodes.physics.colliders import Collider, MovingCollider
 from snodes.physics.emitters import Emitter
-from snodes.physics.hooks import Hooks, Step
+from snodes.physics.hooks import Hooks, Pause, Step, check_kernel
 from snodes.physics.materials import Material
 from snodes.physics.motions import Driven, Free
 from snodes.physics.regions import Shape
 from snodes.physics.rigids import Rigid
+from snodes.physics.sensitivities import Sensitivities
 from snodes.physics.shapes import Box, Plane
 from snodes.physics.solver import Solver
 from snodes.physics.transfers import Transfers
@@ -62,6 +63,8 @@ class MPM(Solver):
         )
         self._particles, self._substances = self._transfers.particles, self._transfers.substances
         self._hooks = Hooks(Step(self._particles, self._clock, self._origin, None))
+        self._pause = Pause(self._particles, self._clock, self._origin, None)
+        self._sensitivities: Sensitivities | None = None
 
     def add_body(self, shape: Any, material: Material, velocity: Any = None, *, stress: Any = None) -> range:
         """Fills a shape, a `Mesh` or a `Volume`, or takes an array of points. Gives the particles' ids.
@@ -70,6 +73,7 @@ class MPM(Solver):
         `stress` is likewise a matrix, in Pa with tension positive, that the body bears at the start.
         """
         self._check_material(material)
+        self._refuse_under_tape("`add_body`")
         points, n = shapes.points_of(shape, self.spacing, self.dimensions), self.dimensions
         velocity = checks.at_each("velocity", np.zeros(n) if velocity is None else velocity, points, (n,))
         members = {}
@@ -101,6 +105,7 @@ class MPM(Solver):
     ) -> None:
         """A round nozzle that pours along `velocity`, from the time `start` until `stop`."""
         self._check_material(material)
+        self._refuse_under_tape("`add_emitter`")
         start = checks.number("start", start, closed=True)
         emitter = Emitter(
             centre := checks.vector("centre", centre, self.dimensions),
@@ -129,6 +134,7 @@ class MPM(Solver):
 
         With a steady `velocity`, the shape is where the collider is at time 0. Any other is a `motion`.
         """
+        self._refuse_under_tape("`add_collider`")
         shape = shapes.checked("shape", shape, shapes.ANY, self.dimensions)
         friction, still = checks.number("friction", friction, closed=True), (0,) * self.dimensions
         velocity = checks.vector("velocity", still if velocity is None else velocity, self.dimensions)
@@ -149,6 +155,52 @@ class MPM(Solver):
             self.add_collider(Plane(box.low, normal), friction=friction, sticky=sticky)
             if axis != 1:
                 self.add_collider(Plane(box.high, -normal), friction=friction, sticky=sticky)
+
+    def apply(self, kernel: Any, *arguments: Any) -> Any:
+        """Calls a kernel once, now, as it would a hook, and gives what that returns. `reset` undoes it."""
+        check_kernel(kernel)
+        self._join_tape()
+        self._prepare()
+        self._start = self._start or self._as_it_stands()
+        self._pause.set_time(self.time)
+        before = self._pause.top_speed()
+        try:
+            return kernel(self._pause, *arguments)
+        finally:
+            self._particles.catch_up()
+            before, after = self._partition.reduce([before, self._pause.top_speed()], "max")
+            if after > before:
+                self._expect(np.array([after]))
+
+    def gradient(self, name: str, material: Material | None = None) -> Any:
+        """That of the last tape's loss, by what the solver held when the tape first used it.
+
+        It is by one of a `material`'s parameters, by "gravity", or by a quantity of each particle.
+        """
+        if self._sensitivities is None:
+            raise sn.GradientError("this solver has not run under a `Tape`")
+        return self._sensitivities.by(name, material)
+
+    def _is_on_tape(self) -> bool:
+        return bool(self._sensitivities and (tape := sn.ad.current()) and tape is self._sensitivities.tape())
+
+    def _join_tape(self) -> bool:
+        if (is_taped := sn.ad.current() is not None) and not self._is_on_tape():
+            if self._partition.size > 1:
+                raise sn.NotOfferedError("snodes does not offer gradients of a solver under MPI")
+            self._prepare()
+            self._substances.send()
+            self._bodies.drop()  # So that the tape sees how a driven body's first place is found.
+            self._bodies.ready()
+            self._sensitivities = Sensitivities(
+                self._particles, self._substances, self._gravity, not self.steps
+            )
+            self._bodies.tape = self._sensitivities.tape
+        return is_taped
+
+    def _refuse_under_tape(self, change: str) -> None:
+        if self._is_on_tape():
+            raise sn.GradientError(f"a tape cannot follow {change} once the solver has run; do that first")
 
     def _check_material(self, material: Any) -> None:
         if not isinstance(material, Material):
@@ -172,6 +224,7 @@ class MPM(Solver):
         substances, particles = self._substances, self._particles
         if (wanted := substances.wanted()) == substances.felt:
             return
+        self._refuse_under_tape("a change to a material")
         if particles.total:
             numbers, before = particles.get("material"), substances.densities()
             stress = substances.unpacked(particles.get("stress")) * before[numbers, None, None]
@@ -272,6 +325,8 @@ class MPM(Solver):
         for emitter, material in self._emitters:
             for layer in emitter.due(self.time):
                 self._add(layer, material, emitter.velocity)
+                if self._sensitivities and self._is_on_tape():
+                    self._sensitivities.has_emitted = True
 
     def _diagnose(self) -> tuple[Array, str]:
         speeds = np.linalg.norm(self.get("velocity").astype(float), axis=1)

@@ -49,6 +49,13 @@ def _extent(position: Template, count: int, corners: ArrayArgument) -> None:
         corners[0, axis], corners[1, axis] = low[axis], high[axis]
 
 
+@sn.kernel
+def _shift(position: Template, count: int, offset: ArrayArgument) -> None:
+    for p in range(count):
+        for axis in sn.static(range(position.n)):
+            position[p][axis] = float(position[p][axis] + offset[axis])
+
+
 class _Batch(NamedTuple):
     size: int
     first_serial: int
@@ -195,7 +202,7 @@ class Particles:
         self._waiting = [batch.shifted(offset) for batch in self._waiting]
         self._added = self._added and [batch.shifted(offset) for batch in self._added]
         if self.count:
-            self.field.position.from_numpy(self._admitted("position") + offset, lo=(0,))
+            _shift(self.field.position, self.count, np.asarray(offset, float))
         self.is_sorted, self._sorts = False, 0
 
     def remove(self, are_gone: Callable[[Array], Array]) -> None:

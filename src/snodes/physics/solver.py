@@ -89,6 +89,7 @@ class Solver:
 
     def step(self) -> float:
         """Takes one step, as long as the CFL condition allows. Gives its length in seconds."""
+        self._join_tape()
         self._prepare()
         if (pace := self._pace_of_all()) is EMPTY:
             raise sn.ArgumentError("there is nothing to simulate yet")
@@ -99,6 +100,21 @@ class Solver:
     def run(self, seconds: float) -> None:
         """Advances the time by exactly this much."""
         end = self.time + checks.number("seconds", seconds, closed=True)
+        if self._join_tape():
+            sn.ad.repeat(lambda: self._run_until(end), 1)
+        else:
+            self._run_until(end)
+
+    def _join_tape(self) -> bool:
+        """For before anything that a tape would record. Says whether there is one."""
+        if sn.ad.current():
+            raise sn.NotOfferedError(f"snodes does not offer gradients of {type(self).__name__}")
+        return False
+
+    def _refuse_under_tape(self, change: str) -> None:
+        """For before Python changes what a tape has followed."""
+
+    def _run_until(self, end: float) -> None:
         if not has_ended(self.time, end):
             self._bodies.forget_loads()
         while not has_ended(self.time, end):
@@ -154,6 +170,7 @@ class Solver:
         """The reverse of `get`. `values` is one, one a row, or a function from the positions to those."""
         if name not in self._SETTABLE:
             raise sn.ArgumentError(f"`set` takes {', '.join(self._SETTABLE)}, not {name!r}")
+        self._refuse_under_tape("`set`")
         where, present = self.get("position", ids), self.get("id")
         rows = np.searchsorted(present, present if ids is None else self.get("id", ids))
         shape = self.get(name, []).shape[1:]
@@ -180,6 +197,7 @@ class Solver:
         """
         if self._start is None:
             return
+        self._refuse_under_tape("`reset`")
         state, sets = self._start
         if state["fixtures"] != self._fixtures():
             raise sn.ArgumentError(
@@ -223,6 +241,7 @@ class Solver:
 
         It warns of each part that differs, and refuses a scene that the particles cannot go on in.
         """
+        self._refuse_under_tape("`load`")
         start = self._start or self._as_it_stands()
         state, notes = restarts.load(self._partition, path, self._scene(), self.gravity, self._sets())
         self._start, changes = start, self._restore_gravity(state)

@@ -21,6 +21,11 @@ _TRIAL = 8
 _MOST_CREDIT = 8 * _TRIAL
 
 
+def _as_constant(kernel: Any) -> None:
+    """`run` rounds the number of its steps, and so their length has no slope."""
+    (sn.ad.no_grad(kernel) if sn.ad.current() else kernel)()
+
+
 class Stepper:
     """What the methods' steps share. A particle that ends outside `within`, in local coordinates, goes."""
 
@@ -32,7 +37,7 @@ class Stepper:
     def calls(self, moves: Calls, particles: Particles) -> Calls:
         """On one rank they read nothing back. On several, they leave the particles for Python to sort."""
         clock, is_alone = self._clock, self._partition.size == 1
-        calls = [(clock.begin,), *moves]
+        calls: Calls = [(_as_constant, clock.begin), *moves]
         if not is_alone:
             calls.append((clock.agree, self._partition))
         calls.append((clock.finish, particles.to_sort))

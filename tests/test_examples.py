@@ -65,6 +65,24 @@ def columns(path, heading):
     return np.loadtxt(path, delimiter=",", skiprows=1).T
 
 
+@pytest.mark.long
+@pytest.mark.large
+def test_a_material_is_fitted(arch, tmp_path, capsys):
+    run("fit_material", arch, tmp_path, "--resolution", 8, "--young", 3e4, "--friction-angle", 28)
+    words = capsys.readouterr().out.split()
+    assert (float(words[3]), float(words[-2])) == pytest.approx((3e4, 28), rel=0.05)
+
+
+@pytest.mark.long
+@pytest.mark.large
+def test_a_volume_is_fitted(arch, tmp_path, capsys):
+    run("fit_volume", arch, tmp_path, "--resolution", 24)
+    assert float(capsys.readouterr().out.split()[-1][:-1]) < 15
+    assert (
+        Image.open(tmp_path / "loss.png").width and np.loadtxt(tmp_path / "loss.csv", skiprows=1)[-1] < 1e-3
+    )
+
+
 @pytest.fixture
 def _small_films(monkeypatch):
     monkeypatch.setitem(Film.__init__.__kwdefaults__, "size", 96)

@@ -241,3 +241,7 @@ LAYOUTS = {
     "pointer > pointer > bitmasked 8^3": {"percent": 100},
     "hash > dense 8^3": {"root": "hash"},
 }
+
+GRADIENT_TAPED, GRADIENT_FIRST_CALL = 2, 3
+GRADIENT_MOST_TIMES, GRADIENT_MOST_BYTES = 8, 16e9
+"""Of the solver on a GPU, against the run alone."""

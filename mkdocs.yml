@@ -18,7 +18,7 @@ nav:
   - How to: [index-spaces.md, moving-domain.md, finding-a-nan.md, slow-kernel.md]
   - The language: [layouts.md, kernels.md, constants.md, small-types.md, bins.md, doubting-a-result.md]
   - Speed: [fast-loops.md, replay.md, profiling.md, choosing-a-layout.md, performance.md]
-  - Tools: [sampling-and-solving.md, volumes.md]
+  - Tools: [sampling-and-solving.md, volumes.md, gradients.md]
   - In and out: [windows.md, checkpoints.md, numba.md, tensors.md]
   - Machines: [gpu.md, distributed.md]
   - Solvers: [physics.md, bodies.md, openings.md, validation.md]

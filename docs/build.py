@@ -18,6 +18,7 @@ MODULES = [
     ".profiler",
     ".graph",
     ".algorithms",
+    ".ad",
     ".volumes",
     ".linalg",
     ".ui",

@@ -8,7 +8,7 @@ from helpers import REPOSITORY, import_file
 PAGES = {path.name: path for path in [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]}
 build = import_file(REPOSITORY / "docs" / "build.py")
 SCRIPTS = {name: build.python_blocks(path) for name, path in PAGES.items()}
-TOO_LONG_TO_EMULATE = ("tutorial.md", "physics.md", "windows.md", "volumes.md")
+TOO_LONG_TO_EMULATE = ("tutorial.md", "physics.md", "windows.md", "volumes.md", "gradients.md")
 
 
 @pytest.mark.parametrize(

@@ -60,6 +60,8 @@ class Schedule(NamedTuple):
     """How many particles a team of threads puts in chains before it adds them up, if it has the memory."""
     chain_words: int = 40
     """The most sums, in words of 32 bits, of a thread that adds up a chain."""
+    summing_ops: int = 3000
+    """A longer body needs every register itself, and leaves none for a cell's sums."""
     register_words: int = 128
     """The most sums, in words of 32 bits, that a thread keeps in registers."""
     loads_in_flight: int = 32

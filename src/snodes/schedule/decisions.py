@@ -135,7 +135,8 @@ def _sharing(loop: Op, team: int, tiles: Sequence[TilePlan], schedule: Schedule)
     # AMD cards add floats in shared memory; NVIDIA cards do not.
     words = sum(tile.register_words for tile in tiles if tile.accumulates)
     fits = team >= loop.attr.cells.count and 0 < words <= schedule.register_words
-    return Sharing.THREAD_A_CELL if fits else None
+    is_short = sum(1 for _ in walk(loop.blocks[0])) <= schedule.summing_ops
+    return Sharing.THREAD_A_CELL if fits and is_short else None
 
 
 def _is_own(op: Op, deltas: list[Delta], cells: Cells, effects: Effects) -> bool:

@@ -171,7 +171,7 @@ def test_a_ray_has_gradients_by_its_field_and_its_direction():
 def test_arrays_have_gradients():
     x, between, loss = (
         sn.ndarray(float, 3, needs_grad=True),
-        np.zeros(3),
+        sn.ndarray(float, 3),
         sn.ndarray(float, (), needs_grad=True),
     )
     x.from_numpy(np.array([1.0, 2, 3]))
@@ -192,6 +192,45 @@ def test_arrays_have_gradients():
         add(between, loss)
         add(x, loss)
     assert x.grad.to_numpy().tolist() == [6, 24, 54]
+    with pytest.raises(sn.GradientError, match="use an `ndarray`"), sn.ad.Tape(loss):
+        cube(x, copied := np.zeros(3))
+        add(copied[1:], loss)
+    with pytest.raises(sn.GradientError, match="view of a field"), sn.ad.Tape(loss):
+        add(numbers(1, 2), loss)
+    with pytest.raises(sn.GradientError, match="copy_from"), sn.ad.Tape(loss):
+        numbers(1, 2, 3).from_numpy(x)
+
+
+@every_grid
+def test_gradients_add_up_over_tapes_although_the_kernels_work_in_place(grid):
+    x, loss = sn.field(float, needs_grad=True), scalar()
+    grid().place(x, offset=(-4, 0))
+    for turn in range(3):
+        x[-3, 20] = 2
+        with sn.ad.Tape(loss, clear_gradients=False):
+            square(x)
+            total(x, loss)
+        assert x.grad[-3, 20] == 4 * (turn + 1)
+
+
+def test_a_graph_that_has_run_before_is_recorded():
+    x, loss, builder = numbers(1), scalar(), sn.graph.GraphBuilder()
+    builder.dispatch(square, x)
+    graph = builder.compile()
+    for _ in range(3):
+        graph.run({})
+    with sn.ad.Tape(loss):
+        graph.run({})
+        graph.run({})
+        total(x, loss)
+    assert x.grad[0] == 4
+
+
+def test_a_loss_that_python_sets_warns():
+    x, loss = numbers(1), scalar()
+    with pytest.warns(UserWarning, match="Python set the loss"), sn.ad.Tape(loss):
+        total(x, loss)
+        loss[None] /= 2
 
 
 def test_a_kernels_own_adjoint():
@@ -381,4 +420,26 @@ class TestPyTorch:
 
         with sn.ad.Tape(loss):
             squares(3 * given)
-        assert given.grad.tolist() == pytest.approx((18 * given).tolist())
+            squares(given[:])
+            squares(given)
+        assert given.grad.tolist() == pytest.approx((22 * given).tolist())
+
+    @pytest.mark.large
+    def test_a_tensors_gradient_is_passed_on_once_or_refused(self, torch, given):
+        @sn.kernel
+        def multiply(a: sn.types.ndarray(), b: sn.types.ndarray(), out: sn.types.ndarray()):
+            for i in out:
+                out[i] = a[i] * b[i]
+
+        def product(a, b):
+            multiply(a, b, out := torch.zeros_like(a))
+            return out
+
+        wrap, field = sn.ad.torch_function, sn.field(float, 6)
+        (wrap(product)(given, given) + wrap(product)(given, given.detach())).sum().backward()
+        assert given.grad.tolist() == pytest.approx((3 * given).tolist())
+        for function in (lambda a: product(a, given), field.from_torch, lambda _: field.to_torch()):
+            with pytest.raises(sn.GradientError):
+                wrap(function)(given)
+        with pytest.raises(sn.GradientError, match="PyTorch's"), sn.ad.Tape(scalar()):
+            product(given, given) * 2

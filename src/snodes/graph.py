@@ -240,7 +240,9 @@ class Graph:
         for position, (kernel, given) in enumerate(self._dispatches):
             values = [args[x.name] if type(x) is Arg else x for x in given]
             compiled = self._compiled.get(position)
-            if compiled and all_hold(compiled.guards) and compiled.program.is_usable():
+            if session().tape:  # It compiles kernels in its own way.
+                kernel(*values)
+            elif compiled and all_hold(compiled.guards) and compiled.program.is_usable():
                 compiled(values)
             else:
                 kernel(*values)

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-import zlib
-from collections.abc import Hashable, Sequence
-from functools import partial
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,13 +12,13 @@ import numpy as np
 from snodes.ad.footprints import Box, Span, Touch
 from snodes.ad.snapshots import Store
 from snodes.errors import GradientError
+from snodes.fields.field import Field
 from snodes.ir.small import from_numpy
 from snodes.ir.types import DType, f32
 from snodes.layout.buffers import Buffer
 from snodes.layout.storage import Array
 from snodes.runtime.arguments import Packing
 from snodes.runtime.ndarray import Ndarray
-from snodes.runtime.staging import Staged
 from snodes.runtime.tensors import Tensor, borrow
 
 
@@ -35,6 +33,7 @@ class Lent(Ndarray):
         self._buffer = whole._buffer if whole else Buffer("tensor")
         self._at, self._nbytes = address, math.prod(shape) * dtype.size
         self._derivatives: dict[str, Ndarray] = {}
+        self._needs_grad = False
 
     def _start(self) -> int:
         return self._at
@@ -84,8 +83,12 @@ class Arrays:
         self.tensors: dict[int, Lent] = {}
         """PyTorch's, by their ids."""
         self._storages: dict[int, Lent] = {}
-        self._written: dict[Hashable, tuple[Ndarray, int, Any]] = {}
-        """For each NumPy array that a kernel wrote: the owner of its derivatives, and its checksum then."""
+        self.written: set[int] = set()
+        """The addresses of the tensors' storages that kernels have written."""
+        self.takes_any_tensor = True
+        """Otherwise it takes none that requires a gradient."""
+        self._copied_back: list[Any] = []
+        self._requirements: dict[int, bool] = {}
 
     def _lent(self, tensor: Any, dtype: DType, count: int, address: int) -> Lent:
         if address not in self._storages:
@@ -99,6 +102,10 @@ class Arrays:
         """A PyTorch tensor that can be used where it is becomes an ndarray."""
         if not is_torch(given):
             return given
+        if given.requires_grad and not self.takes_any_tensor:
+            raise GradientError(
+                "each tensor that requires a gradient must be an argument of the function itself"
+            )
         found = borrow(given)
         dtype = from_numpy(found.dtype)
         is_here = isinstance(found, Tensor) or (
@@ -111,6 +118,8 @@ class Arrays:
                 )
             return given
         storage = given.untyped_storage()
+        if self._requirements.setdefault(storage.data_ptr(), given.requires_grad) != given.requires_grad:
+            raise GradientError("a tape cannot tell a tensor from its `detach()`; `clone` one of them")
         whole = self._lent(given, dtype, storage.nbytes() // dtype.size, storage.data_ptr())
         return self.tensors.setdefault(id(given), Lent(given, dtype, given.shape, given.data_ptr(), whole))
 
@@ -119,33 +128,54 @@ class Arrays:
         self.owners[owner] = None
         return Held(array, owner, (array._start() - owner._start()) // array.dtype.size)
 
-    def of_call(self, given: Sequence[Any], packing: Packing, is_users: bool) -> dict[Array, Held]:
+    def refuse_constant(self, given: Any) -> None:
+        """For something that is about to be copied through the host."""
+        if is_torch(given) and given.is_floating_point():
+            storage = self._storages.get(given.untyped_storage().data_ptr())
+            if (
+                given.requires_grad
+                or (storage and storage._needs_grad)
+                or (storage and storage._at in self.written)
+            ):
+                raise GradientError("this copy would lose the tensor's gradient; pass the tensor to a kernel")
+        elif isinstance(given, Ndarray | Field) and not isinstance(given, Lent):
+            raise GradientError("this copy would lose the gradient; use `copy_from`, or a kernel")
+
+    def _check(self, name: str, address: int, given: Any, is_read: bool) -> None:
+        memory = self._store.device.memory
+        if any(memory.holds(lent, address) for lent in list(memory.loans)):
+            raise GradientError(
+                f"`{name}` is a view of a field or an ndarray, whose gradient a tape would lose; pass the "
+                "ndarray itself, or the field as a `template()`"
+            )
+        if is_read and any(np.may_share_memory(given, each) for each in self._copied_back):
+            raise GradientError(
+                f"a kernel has written `{name}`, and a tape cannot follow an array that is copied for each "
+                "call; use an `ndarray`"
+            )
+
+    def of_call(
+        self, given: Sequence[Any], packing: Packing, read: Collection[Array] | None
+    ) -> dict[Array, Held]:
+        """`read` has the arrays that a user's kernel reads, and is None for the library's own."""
         known = {(x._start(), x._nbytes): self.held(x) for x in given if isinstance(x, Ndarray)}
-        for key, staged in packing.staged.items():
+        starts = {at.start for array, at in packing.arrays if array in (read or ())}
+        for staged in packing.staged.values():
             if isinstance(memory := staged.memory, Tensor):
                 dtype = from_numpy(memory.dtype) or f32
                 whole = self._lent(memory, dtype, memory.nbytes // dtype.size, memory.address)
                 held = self.held(Lent(memory, dtype, memory.shape, memory.address, whole))
             else:
-                held = self._copied(key, staged, packing) if is_users else Held(memory, memory)
+                held = Held(memory, memory)
             known[held.array._start(), held.array._nbytes] = held
+            if read is not None and held.array.dtype.is_float:
+                view = staged.given.view()
+                self._check(staged.name, view.ctypes.data, view, held.array._start() in starts)
+                self._copied_back += [view] * (staged.is_written and staged.is_copy)
+        for array, at in packing.arrays:
+            if isinstance(owner := known[at.start, len(at)].owner, Lent):
+                self._check(array.data.name, at.start, None, False)
+                self.written |= {owner._at} if array.data in packing.written else set()
         if any(isinstance(each, Lent) for each in given):  # Their owners may use them on any stream.
             packing.afterwards += self._store.device.queue.settle_if_needed, self._store.device.backend.wait
         return {array: known[at.start, len(at)] for array, at in packing.arrays}
-
-    def _copied(self, key: Hashable, staged: Staged, packing: Packing) -> Held:
-        """Each call has a copy of its own. They share derivatives while Python leaves the array alone."""
-        own: Any = staged.memory
-        owner, checksum, _ = self._written.get(key, (own, None, None))
-        if owner is not own and checksum != _checksum(staged.given):
-            owner = own
-        if staged.is_written:
-            packing.afterwards.append(partial(self._note_written, key, owner, staged.given))
-        return Held(own, owner)
-
-    def _note_written(self, key: Hashable, owner: Ndarray, array: Any) -> None:
-        self._written[key] = owner, _checksum(array), array
-
-
-def _checksum(array: Any) -> int:
-    return zlib.crc32(np.ascontiguousarray(array).tobytes()) if isinstance(array, np.ndarray) else 0

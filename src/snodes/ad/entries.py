@@ -48,10 +48,13 @@ class Walk:
 class Entry:
     """As it stands, it does nothing."""
 
+    is_users = True
     is_reproducible = True
     """Whether running it again from the same state gives the same, to rounding."""
     likeness: Hashable = None
     """Entries with the same one have the same `feeds`."""
+    repetition: Hashable = None
+    """Those with the same one, unless it is None, also touch the same memory."""
 
     def writes(self) -> list[Touch]:
         return []
@@ -93,6 +96,7 @@ class Call(Entry):
         self._draw, self._stops, self._kept = draw, stops, kept
         self.is_reproducible = piece.is_reproducible
         self.likeness = piece, stops, *[each.owner for each in arrays.values()]
+        self.repetition = None if arrays else (piece, *values.values())
         self._log: list[Snapshot] = []
 
     def _touches(self, footprint: Footprint) -> list[Touch]:
@@ -180,7 +184,7 @@ class LocalsOfCall(Call):
 class Clear(Entry):
     def __init__(self, device: Device, level: Level) -> None:
         self._device, self._level, self._tree = device, level, tree_of(level.layout)
-        self.is_reproducible = not level.layout.holds_derivatives
+        self.is_reproducible, self.repetition = not level.layout.holds_derivatives, level
 
     def writes(self) -> list[Touch]:
         tops = self._level.path[:1] or self._level.children

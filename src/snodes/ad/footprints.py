@@ -78,11 +78,14 @@ class Needs:
         self._boxes: dict[object, dict[int, Box]] = defaultdict(dict)
         self.extents: dict[object, Extent] = {}
         """For each key, some of its memory."""
+        self.version = 0
+        """It changes whenever they do."""
 
     def add(self, touches: Iterable[Touch]) -> None:
         for key, mask, box, extent in touches:
             if (old := self._boxes[key].get(mask, box)) != box:
                 box = tuple([(min(a, c), max(b, d)) for (a, b), (c, d) in zip(old, box, strict=True)])
+            self.version += self._boxes[key].get(mask) != box
             self._boxes[key][mask], self.extents[key] = box, extent
 
     def meet(self, touch: Touch) -> bool:

@@ -54,6 +54,7 @@ class Tasks:
         levels += [op.attr.level for op in ops if hasattr(op.attr, "level") and op.code != "const"]
         self._layouts = list({level.layout for level in levels})
         self._arrays = {each.array for each in storages if isinstance(each, Column)}
+        self.arrays_read = {op.attr.array for op in ops if op.code == "read" and isinstance(op.attr, Column)}
         self._pieces: dict[bool, list[Piece]] = {}
         for buffer in LOCALS.values():
             if buffer not in device.memory.sizes:

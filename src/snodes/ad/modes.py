@@ -58,7 +58,8 @@ class Mode:
         raise NotImplementedError
 
     def call(self, tasks: Tasks, given: Sequence[Any], packing: Packing, is_users: bool) -> None:
-        arrays, queue = self.arrays.of_call(given, packing, is_users), self.device.queue
+        arrays = self.arrays.of_call(given, packing, tasks.arrays_read if is_users else None)
+        queue = self.device.queue
         overlaps = any(
             a.start < b.stop and b.start < a.stop
             for (_, a), (_, b) in itertools.combinations(packing.arrays, 2)
@@ -66,7 +67,9 @@ class Mode:
         queue.draw = (queue.draw + tasks.draws) % 2**64
         values, trees = dict(zip(tasks.inputs, packing.inputs, strict=True)), tasks.trees()
         for piece in tasks.pieces(overlaps):
-            self.add(self.calls(self.device, piece, values, arrays, queue.draw, self.stops, trees))
+            entry = self.calls(self.device, piece, values, arrays, queue.draw, self.stops, trees)
+            entry.is_users = is_users
+            self.add(entry)
 
     def clear(self, level: Level) -> None:
         self.add(Clear(self.device, level))
@@ -98,8 +101,9 @@ class Mode:
     def run_replaced(self, function: Callable[[], Any], gradient: Callable[[], Any] | None) -> Any:
         return function()
 
-    def repeat(self, steps: Callable[[], None]) -> None:
-        steps()
+    def repeat(self, step: Callable[[], Any], n: int) -> None:
+        for _ in range(n):
+            step()
 
 
 class Forward(Mode):
@@ -133,10 +137,14 @@ class Reverse(Mode):
         else:
             self.recording.add(entry, self._replaced is None)
 
-    def repeat(self, steps: Callable[[], None]) -> None:
-        outer, self.recording.recomputes = self.recording.recomputes, True
+    def repeat(self, step: Callable[[], Any], n: int) -> None:
+        recording = self.recording
+        outer, before, recording.recomputes = recording.recomputes, recording.weight, True
         try:
-            steps()
+            for done in range(1, n + 1):
+                step()
+                if not outer:
+                    recording.foreseen = before + (recording.weight - before) * n // done
         finally:
             self.recording.recomputes = outer
 
@@ -189,6 +197,13 @@ class Reverse(Mode):
             finally:
                 store.restore(end)
                 store.top = top
+
+    def was_last_set_by_python(self, thing: Hashable) -> bool:
+        for entry in reversed(list(self.recording.entries())):
+            for output, inputs in entry.feeds():
+                if output is thing:
+                    return not (entry.is_users or inputs)
+        return False
 
     def undo(self) -> None:
         """For one that `saves_all`."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -25,6 +25,13 @@ def _gradient(lent: Lent) -> Any:
     return whole.tensor.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
 
+def _taken(lent: Lent) -> Any:
+    """Leaves zeros, so that another view of the same memory does not pass it on again."""
+    found = (own := _gradient(lent)).to(lent.tensor.dtype, copy=True)
+    own.zero_()
+    return found
+
+
 def _seed(mode: Reverse, tensor: Any, gradient: Any) -> Hashable:
     lent = mode.arrays.argument(tensor)
     (own := _gradient(lent)).add_(gradient)
@@ -33,11 +40,12 @@ def _seed(mode: Reverse, tensor: Any, gradient: Any) -> Hashable:
 
 
 @contextmanager
-def gradients_of(mode: Reverse, loss: Any, clears: bool) -> Iterator[list[Hashable]]:
+def gradients_of(mode: Reverse, loss: Any, clears: bool, has_seeds: bool) -> Iterator[list[Hashable]]:
     """Round a tape's way back. A leaf gets a `grad`, and any other tensor passes its own on to autograd."""
     wanting = [each for each in mode.arrays.tensors.values() if each.tensor.requires_grad]
     leaves = [each for each in wanting if each.tensor.is_leaf]
-    seeds = [_seed(mode, x.tensor, x.tensor.grad) for x in leaves if x.tensor.grad is not None and not clears]
+    old = {x: x.tensor.grad for x in leaves if x.tensor.grad is not None and not clears}
+    seeds = [_seed(mode, x.tensor, old.pop(x)) for x in list(old) if has_seeds]
     if is_torch(loss):
         _gradient(mode.arrays.argument(loss)).zero_()
         seeds.append(_seed(mode, loss, 1))
@@ -45,33 +53,50 @@ def gradients_of(mode: Reverse, loss: Any, clears: bool) -> Iterator[list[Hashab
     if wanting:
         mode.device.backend.wait()
     for each in leaves:
-        each.tensor.grad = _gradient(each).to(each.tensor.dtype, copy=True)
+        each.tensor.grad = _taken(each) + old.get(each, 0)
     if others := [each for each in wanting if not each.tensor.is_leaf]:
-        gradients = [_gradient(each).to(each.tensor.dtype) for each in others]
-        sys.modules["torch"].autograd.backward([each.tensor for each in others], gradients)
+        sys.modules["torch"].autograd.backward([each.tensor for each in others], list(map(_taken, others)))
 
 
-def _watcher(mode: Reverse, inputs: list[Any]) -> Any:
-    """It refuses arithmetic by PyTorch on what has a gradient, which neither library would record."""
+def _memory(tensor: Any) -> int:
+    return int(tensor.untyped_storage().data_ptr())
+
+
+def watcher(mode: Reverse, inputs: list[Any] | None) -> Any:
+    """It refuses arithmetic by PyTorch that neither library would record. A plain tape has no `inputs`."""
     torch = sys.modules["torch"]
-
-    def memory(tensor: Any) -> int:
-        return int(tensor.untyped_storage().data_ptr())
 
     class Watcher(torch.overrides.TorchFunctionMode):  # type: ignore[misc,name-defined]
         def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
             result, name = function(*args, **kwargs or {}), getattr(function, "__name__", "")
-            if not is_torch(result) or any(part in name for part in _ONLY_SHAPES):
-                return result
-            followed = {memory(x) for x in (*inputs, *(each.tensor for each in mode.arrays.tensors.values()))}
-            flat = [x for each in args for x in (each if isinstance(each, list | tuple) else [each])]
-            used = {memory(x) for x in flat if is_torch(x) and x.is_floating_point()} & followed
-            is_view = (memory(result) in used and not name.endswith("_")) or name.startswith("__get")
-            if used and not (is_view and memory(result) in used):
-                raise GradientError(f"`{name}` is PyTorch's, so do it outside the function that runs kernels")
+            self.check(name, args, args[0] if name == "__setitem__" else result)
             return result
 
+        def check(self, name: str, args: Any, result: Any) -> None:
+            if not is_torch(result) or any(part in name for part in _ONLY_SHAPES):
+                return
+            flat = [x for each in args for x in (each if isinstance(each, list | tuple) else [each])]
+            used = {_memory(x) for x in flat if is_torch(x) and x.is_floating_point()}
+            is_in_place = name.endswith("_") and name not in ("__get__", "__getitem__")
+            if _memory(result) in used and not is_in_place:
+                return
+            followed = mode.arrays.written | set(map(_memory, inputs or ()))
+            changed = {_memory(result)} & {_memory(each.tensor) for each in mode.arrays.tensors.values()}
+            if used & followed or changed:
+                raise GradientError(f"`{name}` is PyTorch's, so do it before the kernels' tape or after it")
+
     return Watcher()
+
+
+def _apart(given: Iterable[Any]) -> Iterator[Any]:
+    """Each tensor has a gradient of its own, and so must have memory of its own."""
+    seen = set[int]()
+    for each in given:
+        if is_torch(each):
+            each = each.detach().contiguous()
+            each = each.clone() if _memory(each) in seen else each
+            seen.add(_memory(each))
+        yield each
 
 
 def torch_function(function: Callable[..., Any], clear: Callable[[], None], check: Callable[[], None]) -> Any:
@@ -81,20 +106,22 @@ def torch_function(function: Callable[..., Any], clear: Callable[[], None], chec
         @staticmethod
         def forward(context: Any, *given: Any) -> Any:
             check()
-            given = tuple(x.detach().contiguous() if is_torch(x) else x for x in given)
+            given = tuple(_apart(given))
             wanted = [x for x, needs in zip(given, context.needs_input_grad, strict=True) if needs]
-            if not wanted:
-                return function(*given)
             context.mode = mode = Reverse(session(), Kernels)
-            with mode.entered(), _watcher(mode, wanted):
+            for each in wanted:
+                if not isinstance(lent := mode.arrays.argument(each), Lent) or lent._whole is None:
+                    raise GradientError("a tensor that requires a gradient must be on the device in use")
+                lent._whole._needs_grad = True
+            mode.arrays.takes_any_tensor = False
+            with mode.entered(), watcher(mode, wanted):
                 result = function(*given)
             outputs = list(result) if isinstance(result, list | tuple) else [result]
-            if not all(map(is_torch, outputs)):
+            known = mode.arrays.written | set(map(_memory, wanted))
+            if not all(is_torch(x) and (_memory(x) in known or not x.is_floating_point()) for x in outputs):
                 raise GradientError(
                     "a function for PyTorch must return tensors that its kernels have written"
                 )
-            for each in wanted:
-                mode.arrays.argument(each)._whole._needs_grad = True
             with LOCK:
                 context.end = mode.store.save(mode.recording.needed())
             context.given = given
@@ -130,4 +157,8 @@ def torch_function(function: Callable[..., Any], clear: Callable[[], None], chec
                 for x, needs in zip(context.given, context.needs_input_grad, strict=True)
             )
 
-    return functools.wraps(function, updated=())(lambda *given: Kernels.apply(*given))
+    @functools.wraps(function, updated=())
+    def call(*given: Any) -> Any:
+        return Kernels.apply(*given) if torch.is_grad_enabled() else function(*given)
+
+    return call

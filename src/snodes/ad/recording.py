@@ -3,12 +3,13 @@
 Before an entry runs, the memory that it writes is saved, but only if this entry's adjoint or an earlier one's
 reads there. Under `repeat`, entries go into *segments*. A segment saves each piece of memory once, as it
 first writes it, and on the way back it is run again as a recording of its own. It ends once that recording
-would take what all the segments so far have saved. So n steps take memory as the root of n, whatever n is.
+would take what all the segments save, as far as it can foresee. So n steps take memory as the root of n.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 from snodes.ad.entries import Entry, Walk
@@ -32,6 +33,8 @@ class Segment:
         self.saved: list[Snapshot] = []
         self.weight = 0
         """How many bytes its entries write."""
+        self.weights: dict[Hashable, int] = {}
+        """The same for each `repetition`."""
         self._covered: dict[object, list[Extent]] = {}
 
     def lacks(self, extent: Extent) -> bool:
@@ -52,16 +55,34 @@ class Recording:
         self.needs, self.recomputes = Needs(), False
         self._checkpoints = 0
         """How many bytes have been saved under `repeat`."""
+        self._segments = self.weight = self.foreseen = 0
+        """`weight` is that of all the segments so far, and `foreseen` what it is expected to come to."""
+        self._to_save: dict[Hashable, tuple[int, list[Extent]]] = {}
+        """For each `repetition`, as of some version of the needs."""
 
     def _open_segment(self) -> Segment | None:
         return last if self.items and isinstance(last := self.items[-1], Segment) else None
 
     def _is_due(self) -> bool:
         last = self._open_segment()
-        return last is None or last.weight > max(2 * self._checkpoints, _SHORTEST_SEGMENT)
+        if last is None:
+            return True
+        if last.weight <= max(self._checkpoints, _SHORTEST_SEGMENT):
+            return False
+        return last.weight > math.sqrt(self.foreseen * self._checkpoints / self._segments)
 
-    def _save_if_needed(self, writes: Iterable[Touch]) -> list[Snapshot]:
-        return self.store.save(each.extent for each in writes if self._saves_all or self.needs.meet(each))
+    def _needed(self, writes: Iterable[Touch]) -> list[Extent]:
+        return [each.extent for each in writes if self._saves_all or self.needs.meet(each)]
+
+    def _destroyed(self, entry: Entry, has_adjoint: bool) -> list[Extent]:
+        key = entry.repetition if has_adjoint else None
+        version, extents = self._to_save.get(key, (-1, []))
+        if version != self.needs.version:
+            self.needs.add(entry.needs() if has_adjoint and not self._saves_all else ())
+            extents = joined(self._needed(entry.writes()))
+            if key is not None:
+                self._to_save[key] = self.needs.version, extents
+        return extents
 
     def _count(self, snapshots: list[Snapshot]) -> list[Snapshot]:
         self._checkpoints += sum(copy.size for each in snapshots for copy in each.copies)
@@ -72,8 +93,8 @@ class Recording:
         if self.recomputes and entry.is_reproducible and has_adjoint:
             self._add_to_segment(entry)
         else:
-            self.needs.add(entry.needs() if has_adjoint and not self._saves_all else ())
-            self.items.append(Item(entry if has_adjoint else Entry(), self._save_if_needed(entry.writes())))
+            saved = self.store.save(self._destroyed(entry, has_adjoint))
+            self.items.append(Item(entry if has_adjoint else Entry(), saved))
         if runs:
             is_taped = has_adjoint and not self._saves_all and not self._open_segment()
             entry.run(self.store if is_taped else None, self._is_replay)
@@ -81,12 +102,16 @@ class Recording:
     def _add_to_segment(self, entry: Entry) -> None:
         if self._is_due():
             self.items.append(Segment())
+            self._segments += 1
         segment = self._open_segment()
         assert segment
-        extents = joined(each.extent for each in entry.writes())
-        self.needs.add(entry.reads())
-        segment.saved += self._count(self.store.save(filter(segment.lacks, extents)))
-        segment.weight += sum(map(self.store.size, extents))
+        if (key := entry.repetition) is None or key not in segment.weights:
+            extents = joined(each.extent for each in entry.writes())
+            self.needs.add(entry.reads())
+            segment.saved += self._count(self.store.save(filter(segment.lacks, extents)))
+            segment.weights[key] = sum(map(self.store.size, extents))
+        segment.weight += segment.weights[key]
+        self.weight += segment.weights[key]
         segment.entries.append(entry)
 
     def add_sort(self, sort: Sort, has_adjoint: bool) -> None:
@@ -97,7 +122,7 @@ class Recording:
         if not sort.binning.carrier or (is_in_segment and not sort.removes):
             return self.add(sort, has_adjoint)
         self.add(sort, has_adjoint, runs=False)
-        top, carried = self.store.top, self._save_if_needed(sort.moved())
+        top, carried = self.store.top, self.store.save(self._needed(sort.moved()))
         sort.update(0 if is_in_segment else None)
         if not sort.has_moved():
             self.store.top = top
@@ -126,7 +151,8 @@ class Recording:
 
     def back(self, walk: Walk) -> None:
         for item in reversed(self.items):
-            walk.restore(item.saved[::-1])
+            if item.saved:
+                walk.restore(item.saved[::-1])
             if isinstance(item, Item):
                 item.entry.back(walk)
                 continue

@@ -30,8 +30,7 @@ class Sort(Entry):
     def __init__(self, binning: Binning, update: Callable[[int | None], None], count: Any, keep: Any) -> None:
         self.binning, self.update, self.removes = binning, update, bool(keep and binning.carrier)
         self._counts = [count._places()[0].level] if isinstance(count, Field) else []
-        given = (place.level for each in (binning.locator.x, keep) if each for place in each._places())
-        self._given = [*dict.fromkeys(given), *self._counts]
+        self._keep, self.repetition = keep, (binning, binning.sorter.domain.order, id(keep), *self._counts)
 
     def writes(self) -> list[Touch]:
         sorter = self.binning.sorter
@@ -42,7 +41,9 @@ class Sort(Entry):
         ]
 
     def reads(self) -> list[Touch]:
-        return _of_levels(self._given, CELLS | HELD)
+        fields = (each for each in (self.binning.locator.x, self._keep) if each)
+        levels = dict.fromkeys(place.level for each in fields for place in each._places())
+        return _of_levels([*levels, *self._counts], CELLS | HELD)
 
     def moved(self) -> list[Touch]:
         """What it writes too, if it moves the particles."""

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Hashable
-from contextlib import ExitStack
+import sys
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,9 @@ from snodes.ad import pytorch
 from snodes.ad.arrays import is_torch
 from snodes.ad.modes import Bare, Forward, Mode, Reverse
 from snodes.errors import ArgumentError, GradientError, KernelSyntaxError
-from snodes.fields.derivatives import twins_in
+from snodes.fields.derivatives import twin_of, twins_in
 from snodes.fields.field import Field
+from snodes.frontend.warn import warn
 from snodes.ir.builder import building
 from snodes.runtime.kernel import Kernel
 from snodes.runtime.ndarray import Ndarray
@@ -43,6 +45,26 @@ def _clear(kind: str) -> None:
                 holder._was_passed_over &= kind != "grad"
                 if kind in holder._derivatives:
                     holder._derivatives[kind].fill(0)
+
+
+@contextmanager
+def _gradients_set_aside() -> Iterator[None]:
+    """Or a kernel that works in place would take the old gradients for seeds."""
+    holders = list(HOLDERS)
+    twins = [twin for each in holders if isinstance(each, Tree) for twin in twins_in(each, "grad")]
+    arrays = [x._derivatives["grad"] for x in holders if isinstance(x, Ndarray) and "grad" in x._derivatives]
+    kept = [(each, each.to_numpy()) for each in arrays if each._is_alive]
+    twins = [twin for twin in twins if not twin.original.layout.destroyed]
+    for twin in twins:
+        twin.pour_into(twin_of(twin.original, "kept"))
+    _clear("grad")
+    try:
+        yield
+    finally:
+        for twin in twins:
+            twin_of(twin.original, "kept").pour_into(twin)
+        for array, values in kept:
+            array.from_numpy(array.to_numpy() + values)
 
 
 def clear_all_gradients(gradient_type: Any = None) -> None:
@@ -74,7 +96,7 @@ class Tape:
     what `x` held at its start.
 
     The loss is one number, in a field, an ndarray or a tensor, and starts from zero. With no loss, the
-    gradients that you have set are the seeds.
+    gradients that you set within it are the seeds.
     """
 
     def __init__(
@@ -97,28 +119,36 @@ class Tape:
     def __enter__(self) -> Tape:
         refuse_nesting()
         Kernel.has_gradients = True
+        self._afterwards = ExitStack()
         if self._clears:
             clear_all_gradients()
+        elif self.loss is not None:
+            self._afterwards.enter_context(_gradients_set_aside())
         if is_torch(self.loss):
             self.loss.detach().zero_()
         elif self.loss is not None:
             _set(self.loss, 0)
         self._mode, self._stack = Reverse(session(), self), ExitStack()
+        self._afterwards.callback(self._mode.store.close)
         self._stack.enter_context(self._mode.entered())
+        if hasattr(sys.modules.get("torch"), "overrides"):
+            self._stack.enter_context(pytorch.watcher(self._mode, None))
         return self
 
     def __exit__(self, error: Any, *_: Any) -> None:
         self._stack.close()
         mode = vars(self).pop("_mode")
-        try:
+        with self._afterwards:
             if error is None:
-                with LOCK, pytorch.gradients_of(mode, self.loss, self._clears) as seeds:
+                with LOCK, pytorch.gradients_of(mode, self.loss, self._clears, self.loss is None) as seeds:
                     if self.loss is not None and not is_torch(self.loss):
                         _set(self.loss.grad, 1)
                         seeds += things_in("loss", self.loss)
+                        if mode.was_last_set_by_python(seeds[-1]):
+                            warn(
+                                "Python set the loss last, so every gradient is zero; compute it in a kernel"
+                            )
                     mode.back(seeds)
-        finally:
-            mode.store.close()
 
 
 def _set(one: Any, number: float) -> None:
@@ -188,7 +218,7 @@ def run_adjoint(kernel: Kernel, *given: Any, **named: Any) -> None:
         try:
             with mode.entered():
                 kernel(*given, **named)
-            with pytorch.gradients_of(mode, None, False) as seeds:
+            with pytorch.gradients_of(mode, None, False, True) as seeds:
                 mode.back(seeds)
         finally:
             mode.store.close()
@@ -198,12 +228,10 @@ def repeat(step: Callable[[], Any], n: int) -> None:
     """Calls `step` n times. A tape keeps only some of their states, and works out the rest again."""
     if not callable(step) or not hasattr(n, "__index__") or operator.index(n) < 0:
         raise ArgumentError(f"`repeat` takes a function and a whole number from 0, not {step!r} and {n!r}")
-
-    def steps() -> None:
-        for _ in range(n):
-            step()
-
-    (mode.repeat if (mode := _mode()) else operator.call)(steps)
+    if mode := _mode():
+        return mode.repeat(step, operator.index(n))
+    for _ in range(n):
+        step()
 
 
 def _function_of(given: Any) -> Any:

@@ -59,6 +59,21 @@ class Twin:
         with session().off_tape():
             self._routines.run("follow", body)
 
+    def pour_into(self, other: Twin) -> None:
+        """Adds its values to those of another twin of the same level, and is left with none."""
+
+        def body() -> None:
+            with Cells(self.levels[self.original]).parallel() as cell:
+                for original, place in self.places.items():
+                    at = [x + shift for x, shift in zip(cell, place.shift, strict=True)]
+                    other.places[original].update(at, "add", place.read(at))
+
+        if self.tree.layout.sealed:
+            other.tree.layout.use()
+            with session().off_tape():
+                self._routines.run(("pour", other.kind), body)
+            self.clear()
+
     def clear(self) -> None:
         if not self.tree.layout.sealed:
             return

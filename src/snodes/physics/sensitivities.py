@@ -52,7 +52,7 @@ class Sensitivities:
 
     def by(self, name: str, material: Material | None) -> Any:
         if not self._found:
-            raise sn.GradientError("the gradient is known only once the `Tape` has ended")
+            raise sn.GradientError("the gradient is known only once a `Tape` has ended with no error")
         if material is not None:
             return self._by_parameter(name, material)
         if name == "gravity":

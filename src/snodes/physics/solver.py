@@ -25,7 +25,7 @@ _MOST_STEPS = 1e10
 _STEPS_A_SURVEY = 1024
 """How often the origin looks where the particles have gone. None moves a spacing in a step."""
 _MOST_CHANGES = 8
-_LONGEST_BATCH = 256
+_LONGEST_BATCH, _TAPED_BATCH = 256, 16
 """How many steps are sent before Python looks at the clock."""
 
 
@@ -100,10 +100,27 @@ class Solver:
     def run(self, seconds: float) -> None:
         """Advances the time by exactly this much."""
         end = self.time + checks.number("seconds", seconds, closed=True)
-        if self._join_tape():
-            sn.ad.repeat(lambda: self._run_until(end), 1)
-        else:
-            self._run_until(end)
+        is_taped = self._join_tape()
+        if not has_ended(self.time, end):
+            self._bodies.forget_loads()
+            if is_taped:  # It keeps less if it knows how many steps to expect.
+                steps = self._steps_until(end, self._pace_of_all())
+                sn.ad.repeat(lambda: self._advance(end, _TAPED_BATCH), math.ceil(steps / _TAPED_BATCH))
+        while not has_ended(self.time, end):
+            sn.ad.repeat(lambda: self._advance(end), 1) if is_taped else self._advance(end)
+        self.time = self._bodies.time = end
+
+    def _steps_until(self, end: float, pace: Pace) -> float:
+        if (steps := (end - self.time) / pace.longest_step(self._fastest)) > _MOST_STEPS:
+            raise sn.ArgumentError(f"that would take {steps:.1g} steps; check the units")
+        return steps
+
+    def _advance(self, end: float, most: int = _LONGEST_BATCH) -> None:
+        """By one batch of steps, if any are left."""
+        if not has_ended(self.time, end):
+            self._prepare()
+            self._steps_until(end, pace := self._pace_of_all())
+            self._take(min(self._batch(min(end, self._next_arrival()) - self.time, pace), most), end, pace)
 
     def _join_tape(self) -> bool:
         """For before anything that a tape would record. Says whether there is one."""
@@ -113,17 +130,6 @@ class Solver:
 
     def _refuse_under_tape(self, change: str) -> None:
         """For before Python changes what a tape has followed."""
-
-    def _run_until(self, end: float) -> None:
-        if not has_ended(self.time, end):
-            self._bodies.forget_loads()
-        while not has_ended(self.time, end):
-            self._prepare()
-            longest = (pace := self._pace_of_all()).longest_step(self._fastest)
-            if (steps := (end - self.time) / longest) > _MOST_STEPS:
-                raise sn.ArgumentError(f"that would take {steps:.1g} steps; check the units")
-            self._take(self._batch(min(end, self._next_arrival()) - self.time, pace), end, pace)
-        self.time = self._bodies.time = end
 
     def _pace_of_all(self) -> Pace:
         """With no material to set the step, bodies that move take a tenth of a spacing at most."""
@@ -141,7 +147,7 @@ class Solver:
             return 1
         steps = math.ceil(seconds / pace.longest_step(0 if self._hooks.calls else self._fastest) - 1e-9)
         pauses = (int(-self.steps - 1) % period + 1 for period in self._periods_of_pauses())
-        return max(min(steps - steps // 16, _LONGEST_BATCH, *pauses), 1)
+        return max(min(steps - steps // 16, *pauses), 1)
 
     def _periods_of_pauses(self) -> list[int]:
         """Python has work to do after every so many steps."""

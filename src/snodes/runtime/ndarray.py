@@ -42,6 +42,7 @@ from snodes.ir.types import DType, Number, u16
 from snodes.layout.buffers import Buffer
 from snodes.layout.level import MOST_CELLS
 from snodes.runtime import bulk
+from snodes.runtime.device import Device
 from snodes.runtime.direct import Scalars, Window, scalars_for, window
 from snodes.runtime.session import LOCK, session
 from snodes.runtime.tensors import Shared, Tensor, packed_strides, to_host
@@ -52,6 +53,8 @@ def clean(array: Any, dtype: DType) -> NDArray[Any]:
     """The same values, aligned and in C order. Conversion follows `cast`."""
     if type(array) is not np.ndarray and np.ma.is_masked(array):  # Importing `np.ma` takes a while.
         raise ArgumentError("this array has masked entries; choose their value with `.filled(...)`")
+    if type(array) is not np.ndarray and Device.current and Device.current.tape:
+        Device.current.tape.arrays.refuse_constant(array)
     array = to_host(array)
     try:
         source = np.asarray(array)

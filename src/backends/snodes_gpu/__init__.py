@@ -22,6 +22,10 @@ SCHEDULE = Schedule(
 )
 _THREADS_A_PROCESSOR = 32768
 """Many times what fits at once, so that the hardware evens out the groups, and few teams end alone."""
+_THREADS_IF_COSTLY = 8192
+"""For teams that end by adding up their totals, or that may have no group: even those take 0.7 ns each."""
+_LOOSE_BOUND = 1 << 22
+"""So many groups are likely to be only the most that the count's type allows."""
 _LONGEST_GRAPH = 256
 """A short step is repeated within one graph, up to this many launches, since each graph costs a start."""
 
@@ -79,7 +83,12 @@ class GpuBackend:
 
     def _kernel(self, step: Step) -> Kernel:
         team = step.task.team
-        grid = max(min(step.groups, self._driver.processors * _THREADS_A_PROCESSOR // max(team, 128)), 1)
+        threads = (
+            _THREADS_IF_COSTLY
+            if step.task.has_totals or step.groups >= _LOOSE_BOUND
+            else _THREADS_A_PROCESSOR
+        )
+        grid = max(min(step.groups, self._driver.processors * threads // max(team, 128)), 1)
         return Kernel(step.module.handle, f"task{step.number}", grid, team, step.arguments)
 
     def bind(self, steps: Sequence[Step]) -> Launcher:

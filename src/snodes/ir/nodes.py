@@ -143,6 +143,8 @@ class Task:
     span: Span | None = None
     registers: int = 0
     """If not 0, a thread should make do with so many, so that more teams run at once."""
+    has_totals: bool = False
+    """Whether each team ends by adding up what its lanes found, so that few teams are better."""
 
 
 class Update(NamedTuple):

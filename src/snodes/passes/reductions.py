@@ -51,7 +51,7 @@ def find_reductions(task: Task, passive: Collection[Level] = ()) -> None:
         task.notes.append(f"keeps {len(chosen)} total(s) in each thread, in place of atomics on one address")
         with Builder() as builder:
             _Reducer(chosen, fixed, task.team).block(task.body)
-        task.body = builder.body
+        task.body, task.has_totals = builder.body, True
 
 
 class _Reducer(Rewriter):

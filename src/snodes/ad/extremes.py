@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 
+import numpy as np
+
 from snodes.ad.flow import refusal, target
 from snodes.ad.hazards import Hazards
 from snodes.ad.markers import Slicer
@@ -14,6 +16,7 @@ from snodes.ad.shadows import Shadows
 from snodes.errors import GradientError
 from snodes.ir.builder import current
 from snodes.ir.nodes import Block, Op, walk
+from snodes.ir.optimisations import enabled
 from snodes.ir.statements import when
 from snodes.ir.values import Value
 from snodes.layout.status import Message
@@ -26,6 +29,13 @@ _ZERO = Message(
 
 def is_extreme(op: Op, outputs: Collection[Storage]) -> bool:
     return op.code == "update" and op.update.operator != "add" and target(op) in outputs
+
+
+def is_final(op: Op, at: list[Value], operand: Value, shadows: Shadows) -> Value:
+    """Another launch worked out the final value, and `fast_math` may have rounded it otherwise there."""
+    final = shadows.of(target(op), "spare").read(at)
+    slack = 8 * float(np.finfo(operand.dtype.numpy).eps) * enabled("fast_math")
+    return (operand == final) | (abs(operand - final) < slack * abs(final))
 
 
 def at_each(

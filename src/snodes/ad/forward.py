@@ -62,7 +62,7 @@ class _Tangents(Adder):
         elif op.update.operator == "mul":
             shadow.update(at, "add", dual * self._shadows.of(target(op), "spare").read(at) / operand)
         else:
-            with when(operand == self._shadows.of(target(op), "spare").read(at)):
+            with when(extremes.is_final(op, at, operand, self._shadows)):
                 shadow.write(at, dual)
 
 

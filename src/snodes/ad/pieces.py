@@ -19,6 +19,7 @@ from snodes.frontend.warn import warn
 from snodes.ir.nodes import Block, Op, Parameter, walk
 from snodes.layout.level import Level
 from snodes.layout.storage import Place, SharedCell, Storage
+from snodes.passes.rehearsal import round_each_product
 from snodes.passes.simplify import forward_variables, share_reads
 from snodes.runtime.program import Program
 
@@ -117,6 +118,8 @@ class Piece:
 
     def _linked(self, body: Block, shadows: Shadows, passive: Collection[Level], is_quiet: bool) -> Program:
         shadows.allocate()
+        if shadows.has_finals():  # Two launches must get the same operands, to the last bit.
+            round_each_product(list(walk(body)))
         return self._link(body, [array.data for array in shadows.arrays.values()], passive, is_quiet)
 
     def adjoint(self, inputs: Storages, outputs: Storages, is_bare: bool) -> Derived:

@@ -221,7 +221,7 @@ class _Sweep(Adder):
             adjoint = shadow.read(at)
             shadow.write(at, 0)
         else:  # Of the threads that may have stored the final value, one takes its gradient.
-            is_final = operator == "write" or operand == task.shadows.of(target(op), "spare").read(at)
+            is_final = operator == "write" or extremes.is_final(op, at, operand, task.shadows)
             taken = Variable(constant(operand.dtype, 0))
             with when(is_final):
                 taken.set(shadow.update(at, "mul", 0))

@@ -46,6 +46,9 @@ class Shadows:
             self._known[storage, f"{kind} apart"] = copy.copy(self.of(storage, kind))
         return self._known[storage, f"{kind} apart"]
 
+    def has_finals(self) -> bool:
+        return any(kind == "spare" for _, kind in self._known)
+
     def allocate(self) -> None:
         """A place has an offset only once its tree has memory."""
         for twin in self.twins:

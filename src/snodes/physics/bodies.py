@@ -16,7 +16,7 @@ from snodes.physics.gravity import Gravity
 from snodes.physics.origins import Origin
 from snodes.physics.rigids import Rigid
 
-_SAVED = "position", "turn", "angle", "velocity", "spin", "debt", "turning_debt"
+_SAVED = "position", "turn", "angle", "velocity", "spin", "debt", "turning_debt", "last_force", "last_torque"
 
 
 class Bodies:
@@ -98,7 +98,7 @@ class Bodies:
     def moving(self) -> Calls:
         return [(self.dynamics.move,)] if self.dynamics else []
 
-    def answering(self, partition: Partition) -> Calls:
+    def answering(self, partition: Partition, corrects: bool = False) -> Calls:
         """For after the material has loaded them, and has noted its own greatest speed."""
         if not self.dynamics:
             return []
@@ -108,7 +108,7 @@ class Bodies:
         calls: Calls = [(self.dynamics.agree, partition), (self._clock.agree, partition)] * (
             partition.size > 1
         )
-        return [*calls, (self.dynamics.answer,), *(self._contacts.calls() if self._contacts else [])]
+        return [*calls, (self.dynamics.answer, corrects), *(self._contacts.calls() if self._contacts else [])]
 
     def fastest(self) -> float:
         self.read()
@@ -124,7 +124,7 @@ class Bodies:
         self.drop()
         self.time = time
         for each in self.all:
-            each.state |= {"impulse": 0, "twist": 0, "elapsed": 0}
+            each.state |= {"impulse": 0, "twist": 0, "elapsed": 0, "last_force": 0, "last_torque": 0}
         for each, state in zip(self.free, saved, strict=True):
             each.state |= {name: np.array(value) for name, value in state.items()}
 

@@ -12,14 +12,25 @@ import numpy as np
 
 import snodes as sn
 from snodes.distributed import Partition
-from snodes.physics.checks import Array
+from snodes.physics.checks import Array, Template
 from snodes.physics.clocks import Clock
 from snodes.physics.gravity import Gravity
 from snodes.physics.motions import Driven, padded
 from snodes.physics.rigids import Rigid
 
 VECTOR, MATRIX = sn.types.vector(3, sn.f64), sn.types.matrix(3, 3, sn.f64)
-_VECTORS = "position", "velocity", "spin", "slides", "turns", "debt", "turning_debt", "impulse", "twist"
+_VECTORS: tuple[str, ...] = (
+    "position",
+    "velocity",
+    "spin",
+    "slides",
+    "turns",
+    "debt",
+    "turning_debt",
+    "impulse",
+    "twist",
+)
+_VECTORS += "last_force", "last_torque"
 _NUMBERS = "mass", "friction", "reach", "angle", "elapsed"
 _INSTANT = 1e-5
 """In seconds. A driven body's first velocity is a difference over it."""
@@ -169,8 +180,11 @@ class Dynamics:
         self._loads.from_numpy(np.asarray(partition.reduce(self._loads.to_numpy())))
 
     @sn.kernel
-    def answer(self) -> None:
-        """Gives the bodies the step's loads, and makes the next step short enough for them."""
+    def answer(self, corrects: Template) -> None:
+        """Gives the bodies the step's loads, and makes the next step short enough for them.
+
+        If the material `corrects` its last step to the trapezoid rule, so must they, to conserve momentum.
+        """
         for b in range(len(self.rigids)):
             body, loads, dt = self.state[b], self._loads[b], self._clock.span()[1]
             self._loads[b] = sn.Vector.zero(sn.f64, 8)
@@ -179,6 +193,11 @@ class Dynamics:
             body.impulse, body.twist = body.impulse + loads[:3], body.twist + loads[3:6]
             body.elapsed += dt
             if body.mass > 0:
+                if sn.static(corrects):
+                    force, torque, half = loads[:3] / dt, loads[3:6] / dt, self._clock.step.last[None] / 2
+                    body.debt += half * (force - body.last_force)
+                    body.turning_debt += half * (torque - body.last_torque)
+                    body.last_force, body.last_torque = force, torque
                 owed = loads[:3] + body.debt + body.mass * dt * widened(self._gravity.vector())
                 faster = owed * body.slides / (body.mass + loads[6])
                 quicker = inertia_of(body, loads[7]).inverse() @ (

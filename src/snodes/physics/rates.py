@@ -23,8 +23,8 @@ INSIDE, NEAR_SURFACE, ON_SURFACE = 0.0, 1.0, 2.0
 """A particle's `exposure`."""
 _DIFFUSION, _DAMPING, _SHIFTING = 0.1, 0.02, 0.5
 """Delta of the density diffusion, the least alpha of viscosity, and the gain of the shifting."""
-_SMOOTH_DAMPING = 0.01
-"""The smooth scheme needs less, and so takes less from waves."""
+_SMOOTH_DAMPING, _SMOOTH_SHIFTING = 0.01, 0.15
+"""The smooth scheme needs less. Damping takes from waves, and shifting changes the angular momentum."""
 _BULK = 1.0
 """The smooth scheme's bulk viscosity, over rho c h. It acts one step late, and at 1.5 begins to ring."""
 _SURFACE = 0.8
@@ -156,7 +156,8 @@ class Rates:
         else:
             # Crowding that the density explains is left alone, or shifting would feed sound waves.
             crowding = sums.away - (sums.push - 2 * pressure * sums.away) / (self.density * self.sound**2)
-            gain = _SHIFTING * kernel.support**4 / self.spacing**3 * sums.stirring
+            share = sn.static(_SMOOTH_SHIFTING if self.is_smooth else _SHIFTING)
+            gain = share * kernel.support**4 / self.spacing**3 * sums.stirring
             shift = sn.min(gain, kernel.h * self.sound / (2 * self.cfl)) * kernel.steepness * crowding
             rates.shift = shift * sn.min(sums.stirring / shift.norm(1e-30), 1)
             sums.parting += rates.shift.dot(sums.away + from_liquid)  # Or shifting would slowly add volume.

@@ -420,7 +420,8 @@ class SPH(Solver):
         self._is_new = False
         bodies, hulls = self._bodies, self._hulls
         calls = self._integrator.moves(hulls.loading(bodies.dynamics))
-        return [*calls, *bodies.answering(self._partition), *bodies.moving(), *hulls.placing(bodies.dynamics)]
+        calls += bodies.answering(self._partition, corrects=True)
+        return [*calls, *bodies.moving(), *hulls.placing(bodies.dynamics)]
 
     def _catch_up(self, reading: Reading) -> None:
         self._walls.particles.catch_up()

@@ -94,10 +94,10 @@ def _link(
     body: Block,
     more: list[Parameter | Buffer],
     passive: Collection[Level],
-    is_quiet: bool,
+    is_adjoint: bool,
 ) -> Program:
-    plan = partial(plan_kernel, body, results=results, passive=list(passive), is_quiet=is_quiet)
-    return link(device, f"{name}.grad" if is_quiet else name, plan, [*inputs, *more])[1]
+    plan = partial(plan_kernel, body, results=results, passive=list(passive), is_adjoint=is_adjoint)
+    return link(device, f"{name}.grad" if is_adjoint else name, plan, [*inputs, *more])[1]
 
 
 class Differentiable(Compiled):

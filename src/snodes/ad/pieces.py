@@ -25,7 +25,7 @@ from snodes.runtime.program import Program
 
 Storages = frozenset[Storage]
 Linker = Callable[[Block, list[Parameter], Collection[Level], bool], Program]
-"""Takes a body, its further inputs, its passive levels, and whether a stray write is silent."""
+"""Takes a body, its further inputs, its passive levels, and whether it is an adjoint."""
 
 
 class Derived(NamedTuple):
@@ -116,11 +116,11 @@ class Piece:
         ours = {column for array in shadows.arrays.values() for column in array.columns}
         return footprints.reads_of(body, self.flow.inputs, lambda storage: storage not in ours)
 
-    def _linked(self, body: Block, shadows: Shadows, passive: Collection[Level], is_quiet: bool) -> Program:
+    def _linked(self, body: Block, shadows: Shadows, passive: Collection[Level], is_adjoint: bool) -> Program:
         shadows.allocate()
         if shadows.has_finals():  # Two launches must get the same operands, to the last bit.
             round_each_product(list(walk(body)))
-        return self._link(body, [array.data for array in shadows.arrays.values()], passive, is_quiet)
+        return self._link(body, [array.data for array in shadows.arrays.values()], passive, is_adjoint)
 
     def adjoint(self, inputs: Storages, outputs: Storages, is_bare: bool) -> Derived:
         """Unless it deactivates, it activates nothing, and so a gradient goes only to active cells."""

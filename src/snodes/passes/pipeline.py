@@ -31,6 +31,7 @@ from snodes.passes.randomness import seed_streams
 from snodes.passes.reductions import find_reductions
 from snodes.passes.rehearsal import rehearse, round_each_product
 from snodes.passes.simplify import forward_variables, share_reads
+from snodes.passes.sink import sink_writes
 from snodes.passes.split import split
 from snodes.schedule.decisions import team_size
 from snodes.schedule.loops import schedule_task
@@ -46,10 +47,14 @@ def _checked(body: Block, lowered: bool = False) -> Block:
 
 
 def plan_kernel(
-    body: Block, schedule: Schedule, results: int = 0, passive: Collection[Level] = (), is_quiet: bool = False
+    body: Block,
+    schedule: Schedule,
+    results: int = 0,
+    passive: Collection[Level] = (),
+    is_adjoint: bool = False,
 ) -> LaunchList:
-    """If it `is_quiet`, a write that is out of range and would activate nothing is no error."""
-    reporter, launches = Reporter(is_quiet), list[Launch]()
+    """If it `is_adjoint`, a write that is out of range and would activate nothing is no error."""
+    reporter, launches = Reporter(is_adjoint), list[Launch]()
     body = _checked(forward_variables(_checked(body)))  # First, so that fewer variables cross between tasks.
     for number, piece in enumerate(split(body, results)):
         piece = _checked(seed_streams(_checked(piece), number))
@@ -61,6 +66,9 @@ def plan_kernel(
         piece = _checked(hold_words(piece, passive))  # After demotion, which leaves reads and writes.
         launches += _plan_task(piece, schedule, reporter, passive)
         launches += (Launch.of(upkeep.deactivate_noted(level, schedule)) for level in postponed)
+    for launch in launches if is_adjoint and not schedule.lockstep else ():
+        sink_writes(launch.task.body)
+        _checked(launch.task.body, lowered=True)
     return LaunchList(tuple(launches), tuple(reporter.messages))
 
 

@@ -221,8 +221,7 @@ def test_pytorch_shares_both_ways(arch):
         add(part, 1)
     assert theirs.tolist() == [[2, 3, 4, 5], [6, 8, 8, 9], [10, 12, 12, 13]]
     assert total(theirs.cpu()) == total(theirs.half()) == 92
-    with pytest.raises(sn.ArgumentError, match="detach"):
-        total(theirs.requires_grad_())
+    assert total(theirs.requires_grad_()) == 92
     assert total(theirs.detach().bfloat16()) == 92
     if view.is_cuda:
         sn.init(arch=sn.cpu)

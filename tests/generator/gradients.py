@@ -19,7 +19,7 @@ START = """
 import numpy as np
 import snodes as sn
 
-f64, PARTICLES = sn.f64, COUNT
+f64, count = sn.f64, sn.field(sn.i32, ())
 loss, gain = sn.field(f64, ()), sn.field(f64, ())
 table, bag = sn.ndarray(f64, 32), sn.field(f64)
 bags = sn.FieldsBuilder().pointer(sn.i, 5)
@@ -45,7 +45,7 @@ def skewed(a, b):
 
 @sn.kernel
 def move(step: int):
-    for p in range(PARTICLES):
+    for p in range(count[None]):
         if ids[p] != 0:
             x[p] += ((ids[p] * step) % 31 - 15) / 8 + 0.1 * sn.sin(load[p])
             if sn.static(REMOVES) and (ids[p] + step) % 5 == 0:
@@ -53,7 +53,7 @@ def move(step: int):
 
 def rebin(step):
     move(step)
-    bins.update(PARTICLES, keep=ids if REMOVES else None)
+    bins.update(count, keep=ids if REMOVES else None)
 """
 UNARY = [
     *("sn.sin({})", "sn.cos({})", "sn.tanh({})", "sn.exp(sn.sin({}))", "sn.log(2 + sn.cos({}))", "-({})"),
@@ -329,7 +329,7 @@ class Start:
             field.from_numpy(moved) if cells is None else field.from_coo(cells, moved)
         if self.program.COUNT:
             self.program.ids.from_numpy(np.arange(self.program.COUNT) + 1)
-        self.program.loss[None] = 0
+        self.program.loss[None], self.program.count[None] = 0, self.program.COUNT
 
     def forwards(self):
         self.go()

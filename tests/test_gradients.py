@@ -94,6 +94,23 @@ def test_forward_mode_forgets_another_kernels_locals():
         assert loss.dual[None] == 42
 
 
+def test_shared_extremes_beside_an_append_have_duals():
+    x, most, product, bag = numbers(1, 5, 2), scalar(), scalar(), sn.field(float)
+    sn.root.dynamic(sn.i, 8).place(bag)
+    product[None] = 2
+
+    @sn.kernel
+    def gather():
+        for i in x:
+            bag.append(x[i])
+            sn.atomic_max(most[None], x[i] ** 2)
+            sn.atomic_mul(product[None], x[i])
+
+    with sn.ad.FwdMode(most, [x, product], [[1, 10, 100], [1000]]):
+        gather()
+    assert (most.dual[None], product.dual[None]) == pytest.approx((100, 2 * (10 + 20 + 500) + 10_000))
+
+
 def test_every_intrinsic_of_floats_has_a_slope():
     of_floats = {
         name for name, each in INTRINSICS.items() if spelling(each.llvm, sn.f64) and not each.compares
@@ -342,7 +359,7 @@ def test_a_tape_past_the_memory_limit_names_repeat(init):
 
 
 @pytest.mark.large
-@pytest.mark.parametrize("binned", [False, True])
+@pytest.mark.parametrize("binned", [pytest.param(False, marks=pytest.mark.long), True])
 @pytest.mark.parametrize("material", ["fluid", pytest.param("elastic", marks=pytest.mark.long)])
 def test_the_mpm_workload_as_it_stands(init, tmp_path, material, binned):
     text = (REPOSITORY / "benchmarks" / "workloads.py").read_text()

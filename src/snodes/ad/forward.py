@@ -25,6 +25,7 @@ class _Tangents(Adder):
     def __init__(self, flow: Flow, active: set[Op], outputs: Collection[Storage], shadows: Shadows) -> None:
         super().__init__()
         self._flow, self._active, self._outputs, self._shadows = flow, active, outputs, shadows
+        self.postponed: extremes.Postponed | None = None
         self._duals: dict[Op, Value] = {}
         self._variables: dict[Op, Variable] = {}
 
@@ -59,6 +60,8 @@ class _Tangents(Adder):
         elif op.update.operator == "add":
             if op.args[-1] in self._duals:
                 shadow.update(at, "add", dual)
+        elif self.postponed:
+            self.postponed.note(op, at, operand, dual)
         elif op.update.operator == "mul":
             shadow.update(at, "add", dual * self._shadows.of(target(op), "spare").read(at) / operand)
         else:
@@ -68,15 +71,22 @@ class _Tangents(Adder):
 
 def with_duals(
     body: Block,
-    stable: Block,
+    stable: Block | None,
     flow: Flow,
     inputs: Collection[Storage],
     outputs: Collection[Storage],
     shadows: Shadows,
 ) -> Block:
-    """`stable` is the task as it can be computed ahead of itself."""
+    """`stable` is the task as it can be computed ahead of itself, if it can."""
     tangents = _Tangents(flow, flow.active(inputs, outputs), outputs, shadows)
     with Builder() as before:
-        extremes.find_finals(stable, outputs, shadows)
-        extremes.scale_by_factors(stable, outputs, shadows, "dual")
-    return before.body + stripped(tangents.applied_to(body))
+        if stable is None:
+            tangents.postponed = extremes.Postponed(body, outputs, shadows)
+            tangents.postponed.begin()
+        else:
+            extremes.find_finals(stable, outputs, shadows)
+            extremes.scale_by_factors(stable, outputs, shadows, "dual")
+    with Builder() as after:
+        if tangents.postponed:
+            tangents.postponed.finish()
+    return before.body + stripped(tangents.applied_to(body)) + after.body

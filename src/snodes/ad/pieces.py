@@ -145,12 +145,11 @@ class Piece:
 
     def with_duals(self, inputs: Storages, outputs: Storages) -> Derived:
         if (key := (inputs, outputs)) not in self._derived:
-            shared = [op for op in walk(self._body) if is_extreme(op, outputs)]
-            if shared and self._plan.logged:
-                raise refusal(
-                    shared[0], "forward mode cannot follow this atomic beside the loop's other effects"
-                )
-            shadows, ahead = Shadows(), stable.stabilised(self._plan) if shared else []
+            shadows, ahead = Shadows(), None
+            if not any(is_extreme(op, outputs) for op in walk(self._body)):
+                ahead = Block()
+            elif not self._plan.logged:
+                ahead = stable.stabilised(self._plan)
             body = forward.with_duals(self._body, ahead, self.flow, inputs, outputs, shadows)
             self._derived[key] = Derived(self._linked(body, shadows, self._passive, False), shadows)
         return self._derived[key]

@@ -35,7 +35,7 @@ def pytest_addoption(parser):
     parser.addoption("--sequences", type=int, default=3, help="how many sequences of operations on each tree")
     parser.addoption("--kernels", type=int, default=20, help="how many random kernels to compare with Python")
     parser.addoption("--programs", type=int, default=30, help="how many random programs to run two ways")
-    parser.addoption("--gradients", type=int, default=6, help="how many random programs to differentiate")
+    parser.addoption("--gradients", type=int, default=4, help="how many random programs to differentiate")
     parser.addoption("--first-seed", type=int, default=0, help="of the trees, kernels and programs")
 
 

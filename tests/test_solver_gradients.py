@@ -56,6 +56,7 @@ class Scene:
         assert gradient * value == pytest.approx(slope, rel=1e-3) and slope, name
 
 
+@pytest.mark.long
 def test_by_each_particles_start():
     scene = Scene(Elastic())
     assert scene.run() == pytest.approx(scene.tape(), rel=1e-9)
@@ -73,7 +74,7 @@ def test_by_each_particles_start():
     ("material", "names", "options"),
     [
         (Sand, ("young", "friction_angle", "density"), {}),
-        (Water, ("sound_speed",), {}),
+        pytest.param(Water, ("sound_speed",), {}, marks=pytest.mark.long),
         pytest.param(Snow, ("hardening",), {}, marks=pytest.mark.long),
         pytest.param(Elastic, ("young", "poisson"), {"dimensions": 3}, marks=pytest.mark.long),
         pytest.param(

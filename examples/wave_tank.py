@@ -35,7 +35,7 @@ def separated(rows, places, period, length):
 
 
 def main():
-    parser = CommandLine(__doc__, 35, "particles down the water")
+    parser = CommandLine(__doc__, 30, "particles down the water")
     parser.add_positive("--period", 1.5, "of the piston, in seconds")
     parser.add_positive("--stroke", 0.08, "of the piston, peak to peak, in metres")
     options = parser.start(distributed=True)

@@ -1,7 +1,8 @@
 """Random programs in f64, and the comparison of reverse mode, forward mode and finite differences on them.
 
 Each field has one role in a loop, as in `loops.py`. The programs overwrite, clear, activate and reorder what
-they compute with, and their loss depends on all that is left.
+they compute with, and their loss depends on all that is left. What many iterations add up is scaled down,
+or a program would be chaotic, and have no finite difference to compare with.
 """
 
 import itertools
@@ -152,9 +153,10 @@ class Loop:
     def scatter(self):
         field = self.pick(*self.having("sum"))
         indices, operator, lines = self.near(), self.operators[field], []
+        is_crowded = self.is_binned or "%" in indices[0]
         for scalar in field.scalars:
             amount = {
-                "add": f"0.3 * sn.sin({self.value()})",
+                "add": f"{0.01 if is_crowded else 0.3} * sn.sin({self.value()})",
                 "mul": f"1 + 0.01 * sn.sin({self.value(1)})",
             }.get(operator, f"sn.sin({self.value(1)}) + 0.013 * sn.sin(1.7 * {self.whole()} + 0.3)")
             lines.append(f"sn.atomic_{operator}({self.at(field, indices)}{scalar}, {amount})")
@@ -166,7 +168,7 @@ class Loop:
             cell, name = self.at(field, self.indices) + self.pick(*field.scalars), self.pick(*self.locals)
             lines += self.pick(
                 [f"{cell} {self.pick('=', '=', '+=', '*=')} sn.sin({self.value(1)})"],
-                [f"{cell} = sn.sin({cell} * {self.value(1)} + 0.4)"],
+                [f"{cell} = sn.sin({cell} * sn.cos({self.value(1)}) + 0.4)"],
                 [f"{name} = sn.sin({name} + {cell})"],
                 [f"if {cell} > 0.1913: {cell} *= sn.cos({name})"],
             )
@@ -240,7 +242,7 @@ def _kernel(rng, scene, name):
     names = (f"t{number}" for number in itertools.count())
     lines = ["total, shared = 0.0, sn.sin(gain[None] * table[a % 32])"]
     for _ in range(rng.choice([1, 1, 2])):
-        lines += [*Loop(rng, scene, names).lines(), "shared += 0.1 * sn.sin(total)"]
+        lines += [*Loop(rng, scene, names).lines(), "shared += 0.1 * sn.sin(total / 8)"]
     lines.append(
         rng.choice(["gain[None] = sn.cos(shared)", "table[a % 32] *= shared", "loss[None] += shared"])
     )

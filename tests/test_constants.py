@@ -403,3 +403,23 @@ def test_a_dropped_kernel_lets_go_of_a_template_that_it_also_reads():
     gc.collect()  # The kernel, which is in a cycle, goes first.
     gc.collect()
     assert field() is None
+
+
+def test_a_change_is_seen_after_any_number_of_calls_and_under_any_name():
+    class Settings:
+        gain = 1
+
+    settings, names = Settings(), ["class", "a b", "x) or (True", "ﬁ"]
+    vars(settings).update(dict.fromkeys(names, 0))
+
+    @sn.kernel
+    def read() -> int:
+        total = settings.gain + getattr(settings, "late", 0)
+        for name in sn.static(names):
+            total += getattr(settings, name)
+        return total
+
+    for number, name in enumerate([*names, "late", "gain"]):
+        assert [read() for _ in range(4)] == [1 + 10 * number] * 4
+        setattr(settings, name, 10 + (name == "gain"))
+    assert read() == 61

@@ -11,7 +11,7 @@ import numpy as np
 
 from snodes.errors import ArgumentError, KernelSyntaxError, KernelTypeError, LayoutError, NotOfferedError
 from snodes.frontend.compound import MatrixType, Type, as_type, leaves
-from snodes.frontend.guards import all_hold, fingerprint
+from snodes.frontend.guards import fingerprint
 from snodes.frontend.source import is_template
 from snodes.frontend.warn import warn
 from snodes.frontend.wholes import is_compound
@@ -242,7 +242,7 @@ class Graph:
             compiled = self._compiled.get(position)
             if session().tape:  # It compiles kernels in its own way.
                 kernel(*values)
-            elif compiled and all_hold(compiled.guards) and compiled.program.is_usable():
+            elif compiled and compiled.guards.hold() and compiled.program.is_usable():
                 compiled(values)
             else:
                 kernel(*values)

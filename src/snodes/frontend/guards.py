@@ -16,16 +16,17 @@ from snodes.frontend.wholes import any_parts, is_compound, parts, within
 from snodes.ir.values import NUMBERS
 
 MISSING = object()
+_FLOATS, _PLAIN, _SEQUENCES = (float, np.floating), (str, *NUMBERS), (tuple, list)
 _bits = struct.Struct("d").pack
 
 
 def fingerprint(thing: Any, objects: list[Any]) -> Any:
     """Equal for things that compile alike. It is valid while the `objects` that it adds live."""
-    if isinstance(thing, float | np.floating):
+    if isinstance(thing, _FLOATS):
         return type(thing), _bits(thing)
-    if thing is None or isinstance(thing, (str, *NUMBERS)):
+    if thing is None or isinstance(thing, _PLAIN):
         return type(thing), thing
-    if isinstance(thing, tuple | list):
+    if isinstance(thing, _SEQUENCES):
         return type(thing), *[fingerprint(each, objects) for each in thing]
     if hasattr(type(thing), "_contents"):
         methods = vars(thing).get("_methods", {})

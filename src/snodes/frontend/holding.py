@@ -37,6 +37,10 @@ def always(thing: Any) -> Callable[[], Any]:
     return itertools.repeat(thing).__next__
 
 
+def is_strong(held: Callable[[], Any]) -> bool:
+    return type(getattr(held, "__self__", None)) is itertools.repeat
+
+
 def hold(thing: Any, on_death: Callable[[Any], object] | None = None) -> Callable[[], Any]:
     """A function that gives `thing`, or None once the rest of the program has dropped it."""
     if isinstance(thing, _ATOMS):

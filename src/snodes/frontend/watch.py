@@ -20,12 +20,13 @@ import operator
 from bisect import bisect
 from collections.abc import Callable, Collection, Hashable, Iterator
 from functools import partial
-from types import MethodType
+from types import MethodType, ModuleType
 from typing import Any, TypeVar
 
 import numpy as np
 
 from snodes.errors import CaptureError, SnodesError, Span
+from snodes.frontend.checklists import Checklist, attribute_of
 from snodes.frontend.guards import MISSING, Check, Guard, all_hold
 from snodes.frontend.guards import fingerprint as fingerprint
 from snodes.frontend.holding import always, hold, let_go
@@ -305,11 +306,13 @@ class Watcher:
             self._forget(key)
         held = self._owners.setdefault(key, hold(owner))
         if (seen := getattr(owner, name, MISSING)) is MISSING:
-            return self.read(key, lambda: getattr(held(), name, MISSING), may_hide)
+            if type(owner) is ModuleType and "__getattr__" not in vars(owner):  # Its errors are slow to make.
+                return self.read(key, partial(vars(owner).get, name, MISSING), may_hide)
+            return self.read(key, partial(attribute_of, held, name, MISSING), may_hide)
         if isinstance(seen, MethodType) and seen.__self__ is owner:
             self.read(key, partial(_method_of, held, name), may_hide)
             return seen
-        return self.read(key, lambda: getattr(held(), name), may_hide)
+        return self.read(key, partial(attribute_of, held, name), may_hide)
 
     def may_read_device(self) -> bool:
         """Whether a number that the device keeps can be read when the kernel runs, which spares a wait."""
@@ -322,12 +325,12 @@ class Watcher:
         self.checks.pop(("step", key), None)
         self.followed.pop(key, None)
 
-    def finish(self) -> list[Check]:
+    def finish(self) -> Checklist:
         """The checks, less those on objects that lived only while the kernel was compiled."""
         let_go()
         for key in [key for key, held in self._owners.items() if held() is None]:
             self._forget(key)
-        return list(self.checks.values())
+        return Checklist(list(self.checks.values()))
 
 
 def _has_only_numbers(thing: Any) -> bool:

@@ -57,10 +57,10 @@ class Recording:
 
     def is_current(self) -> bool:
         """Whether the same calls would make the same launches now."""
-        return all(
-            call.program.is_usable() and (call.source is None or call.source.is_current())
-            for call in self._distinct
-        )
+        for program, _, source in self._distinct:
+            if not (program.is_usable() and (source is None or source.is_current())):
+                return False
+        return True
 
     def reaches(self, array: Any) -> bool:
         """Whether its kernels may use the memory of another library's array."""

@@ -14,7 +14,7 @@ from snodes.errors import ArgumentError, KernelTypeError
 from snodes.frontend.assignment import load
 from snodes.frontend.compound import Type, assemble, flatten, leaves
 from snodes.frontend.context import Compilation
-from snodes.frontend.guards import all_hold, fingerprint
+from snodes.frontend.guards import fingerprint
 from snodes.frontend.watch import History, Watcher
 from snodes.ir.builder import building
 from snodes.ir.nodes import Block, Parameter
@@ -176,14 +176,15 @@ class _Source:
         self._compiled, self._given, self._staged = compiled, given, packing.staged
         self.borrows = bool(packing.staged)
         self._prints = [fingerprint(x, []) for x in given]
-        self._hidden = fingerprint(compiled.hidden_values(), [])
+        self._hidden = (hidden := compiled.hidden_values()) and fingerprint(hidden, [])
+        self._arrays = [x for x in given if isinstance(x, Ndarray)]
 
     def is_current(self) -> bool:
         compiled = self._compiled
         return (
-            all_hold(compiled.guards)
-            and fingerprint(compiled.hidden_values(), []) == self._hidden
-            and all(x._is_alive for x in self._given if isinstance(x, Ndarray))
+            compiled.guards.hold()
+            and (not self._hidden or fingerprint(compiled.hidden_values(), []) == self._hidden)
+            and (not self._arrays or all(x._is_alive for x in self._arrays))
         )
 
     def what_differs(self, other: _Source) -> str | None:

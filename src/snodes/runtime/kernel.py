@@ -12,7 +12,6 @@ from typing import Any
 from snodes.errors import ArgumentError, CompilationError, KernelSyntaxError, KernelTypeError, SnodesError
 from snodes.frontend import packs
 from snodes.frontend.compound import Type, as_type, convert
-from snodes.frontend.guards import all_hold
 from snodes.frontend.holding import hold
 from snodes.frontend.keywords import synonyms
 from snodes.frontend.reach import is_core
@@ -41,10 +40,10 @@ class _Versions:
 
     def find(self) -> Compiled | None:
         for each in self.compiled:
-            if all_hold(each.guards) and each.program.is_usable():
+            if each.guards.hold() and each.program.is_usable():
                 return each
         if self.compiled:
-            self.history.note_changes(self.compiled[0].guards)
+            self.history.note_changes(self.compiled[0].guards.checks)
         return None
 
 

@@ -12,11 +12,14 @@ import functools
 import random
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
-from types import CodeType, FunctionType
+from itertools import chain
+from operator import is_
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
+from snodes.frontend.checklists import Checklist
 from snodes.frontend.guards import MISSING, Check, Guard, all_hold
 from snodes.frontend.holding import always
 from snodes.frontend.reach import Reach, is_core, is_library
@@ -29,6 +32,7 @@ _NAMED = {"LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR", "LOAD_METHOD"}
 _ATTRIBUTES = {"LOAD_ATTR", "LOAD_METHOD"}
 _ADDERS = {"append", "extend", "add"}
 _MEASURES = {"shape", "size", "ndim", "dtype"}
+_BOUND = "args", "keywords"
 _STORES = {"STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR"}
 
 
@@ -109,8 +113,36 @@ def _functions(reach: Reach) -> list[FunctionType]:
     ]
 
 
-def _bound_arguments(function: functools.partial[Any]) -> Any:
-    return function.args, function.keywords
+class _Unmoved:
+    """A quick way round a guard on a container: it and those within it hold the very same items."""
+
+    def __init__(self, guard: Guard, read: Callable[[], Any], views: list[Any]) -> None:
+        self.key, self.held, self._guard = guard.key, always(True), guard
+        self._find, self._seen, self._views = read, read(), views
+        self._sizes, self._items = list(map(len, views)), list(chain.from_iterable(views))
+
+    def read(self) -> bool:
+        views = self._views
+        is_alike = self._find() is self._seen and list(map(len, views)) == self._sizes
+        return is_alike and all(map(is_, chain.from_iterable(views), self._items))
+
+    def accepts(self, now: Any) -> bool:
+        return all_hold([self._guard])
+
+
+def _views(thing: Any, depth: int = _DEEPEST) -> Iterator[Any]:
+    """Of all that `_contents` looks into and that can change. None stands for what has no view."""
+    if isinstance(thing, np.ndarray) or hasattr(type(thing), "_contents"):
+        yield None
+    elif isinstance(thing, MethodType | BuiltinMethodType):
+        owner = thing.__self__
+        yield from [None] if isinstance(owner, tuple | list) else _views(owner, 0)
+    elif isinstance(thing, _CONTAINERS) and (not depth or len(thing) > _MOST_ITEMS):
+        yield from [None] * bool(depth)
+    elif isinstance(thing, _CONTAINERS):
+        for view in (thing.keys(), thing.values()) if isinstance(thing, dict) else [thing]:
+            yield from [view] * (type(view) is not tuple)
+            yield from (inner for each in view for inner in _views(each, depth - 1))
 
 
 class Surroundings:
@@ -131,7 +163,7 @@ class Surroundings:
                 for x, read in reach.variables.items()
             ),
             *((name, functools.partial(getattr, x, name, MISSING)) for x, name in reach.attributes),
-            *(("partial.args", functools.partial(_bound_arguments, x)) for x in partials),
+            *(("partial.args", functools.partial(getattr, x, y)) for x in partials for y in _BOUND),
         ]
         self._guards: list[Check] = []
         uses_numpys = id(np) in reach.things and self._uses["random"]
@@ -144,6 +176,7 @@ class Surroundings:
             for inner in self._watch(name, read, is_shared):
                 readers += [(name, always(inner))] * (id(inner) not in watched)
                 watched.add(id(inner))
+        self._checklist = Checklist(self._guards)
 
     def _watch(self, name: str, read: Callable[[], Any], is_shared: Callable[[Any], bool]) -> list[Any]:
         """Gives the containers that lie too deep in it."""
@@ -161,11 +194,12 @@ class Surroundings:
         elif uses and _moves_unseen(seen):
             self._obstacle = f"draws values from `{name}`"
         reader = read if shared or _contents(seen, deeper) is seen else read_contents
-        self._guards.append(Guard(name, reader, reader()))
+        guard, views = Guard(name, reader, reader()), [None] if reader is read else list(_views(seen))
+        self._guards.append(guard if any(x is None for x in views) else _Unmoved(guard, read, views))
         return deeper
 
     def are_unchanged(self) -> bool:
-        return all_hold(self._guards)
+        return self._checklist.hold()
 
     def obstacle(self) -> str | None:
         """For after the step has run once more: why its next run might differ from that one."""

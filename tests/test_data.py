@@ -211,3 +211,14 @@ def test_copy_from_crosses_layouts():
     y.fill(1)
     y.copy_from(x)
     assert y.to_numpy().tolist() == [0, 0, 0, 4, 0, 0, 0, 0]
+
+
+def test_a_small_field_among_others_comes_back_whole_and_in_boxes():
+    before, x, after = sn.field(sn.u8), sn.Matrix.field(2, 2, sn.i16), sn.field(sn.f64)
+    rows = sn.root.dense(sn.j, 5)
+    rows.place(sn.field(sn.i32))
+    rows.dense(sn.ik, (3, 1)).place(before, x, after, offset=(1, -2, 0))
+    given = np.arange(60, dtype=np.int16).reshape(*x.shape, 2, 2)
+    before.fill(7), x.from_numpy(given), after.fill(-1)
+    assert (x.to_numpy() == given).all() and x.to_numpy().flags.c_contiguous
+    assert (x.to_numpy(lo=(2, -1, 0), hi=(3, 1, 1)) == given[1:2, 1:3]).all()

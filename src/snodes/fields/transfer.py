@@ -32,6 +32,7 @@ from snodes.runtime.ndarray import clean
 from snodes.runtime.session import LOCK, session
 
 Array = NDArray[Any]
+_MOST_INTERLEAVED_BYTES = 1 << 18
 
 
 def _address(place: Place, indices: Sequence[int]) -> int | None:
@@ -106,6 +107,30 @@ def _packed_address(field: Elements, low: list[int], high: list[int]) -> int | N
     return _address(places[0], low) if nested and whole and Cells(level).is_box else None
 
 
+def _download_interleaved(field: Elements, low: list[int], array: Array) -> bool:
+    """A small box of a dense field is quicker copied with all that lies between than packed by a kernel."""
+    places, rank = field._places(), len(low)
+    level, high = places[0].level, [x + n - 1 for x, n in zip(low, array.shape, strict=False)]
+    axes = [axis for each in level.path for axis in each.sizes]
+    is_regular = len(axes) == len({*axes}) and all(
+        x.level is level and x.shift == places[0].shift for x in places
+    )
+    starts, ends = ([_address(x, at) for x in places] for at in (low, high))
+    if not (is_regular and array.size and field.dtype.in_numpy is field.dtype) or None in starts:
+        return False
+    first, last = min(filter(None, starts)), max(filter(None, ends))
+    if last - first > _MOST_INTERLEAVED_BYTES:
+        return False
+    session().download(first, copy := np.empty(last - first + array.itemsize, np.uint8))
+    strides = [
+        level.cell_offset(unit) - level.cell_offset([0] * rank) for unit in np.eye(rank, dtype=int).tolist()
+    ]
+    columns = array.reshape(*array.shape[:rank], -1)
+    for n, start in enumerate(filter(None, starts)):
+        columns[..., n] = np.ndarray(array.shape[:rank], array.dtype, copy.data, start - first, strides)
+    return True
+
+
 def _through(field: Elements, rank: int) -> NdarrayType:
     return NdarrayType(field._in_arrays, rank)
 
@@ -121,7 +146,7 @@ def to_numpy(field: Elements, dtype: Any, lo: Any, hi: Any) -> Array:
         raise OutOfMemoryError(
             f"a dense array of shape {shape} needs {size:,} bytes; use `to_coo()`, or `lo=` and `hi=`"
         )
-    array = np.zeros(shape, field.dtype.in_numpy.numpy)
+    array = np.empty(shape, field.dtype.in_numpy.numpy)
 
     def body(out: ArrayView, *corner: Value) -> None:
         with out._iterate(parallel=True) as (steps, _):
@@ -130,7 +155,7 @@ def to_numpy(field: Elements, dtype: Any, lo: Any, hi: Any) -> Array:
     with LOCK:
         if (address := _packed_address(field, low, high)) is not None:
             session().download(address, array)
-        else:
+        elif not _download_interleaved(field, low, array):
             field._routines.run(
                 "to_numpy", body, (_through(field, len(low)), array), *((i32, x) for x in low)
             )

@@ -80,18 +80,20 @@ def test_quotients_and_roots(init, is_fast):
         *itertools.product(SPECIAL, repeat=2),
         *np.random.default_rng(1).permutation(floats(100)).reshape(-1, 2),
     ]
-    given, found = np.array(pairs, np.float32), np.zeros((len(pairs), 3), np.float32)
+    given, found = np.array(pairs, np.float32), np.zeros((len(pairs), 4), np.float32)
 
     @sn.kernel
     def run(given: sn.types.ndarray(), found: sn.types.ndarray()):
         for n in range(given.shape[0]):
             a, b = given[n, 0], given[n, 1]
             found[n, 0], found[n, 1], found[n, 2] = a / b, 3 / b, sn.sqrt(a)
+            found[n, 3] = a / sn.sqrt(b)
 
     run(given, found)
     a, b = given.astype(np.float64).T
     with np.errstate(all="ignore"):
-        assert units_off(found, np.stack([a / b, 3 / b, np.sqrt(a)], 1)) <= (3 if is_fast else 0.5)
+        assert units_off(found[:, 3], a / np.sqrt(b)) <= (3 if is_fast else 1.5)
+        assert units_off(found[:, :3], np.stack([a / b, 3 / b, np.sqrt(a)], 1)) <= (3 if is_fast else 0.5)
     assert ("fast_math" in Optimisations.current.applied) == is_fast
 
 

@@ -20,6 +20,17 @@ def test_estimates_are_used_only_where_they_are_cheap_and_allowed():
     assert codes(program, False) == ["div", "exp", "sqrt"]
 
 
+def test_a_quotient_by_a_root_needs_one_estimate():
+    sn.init(fast_math=True)
+    x = dense()
+
+    def program():
+        for i in x:
+            x[i] = 3 / sn.sqrt(x[i])
+
+    assert [op.code for op in ops(loosened(program, True), "rsqrt", "reciprocal", "div")] == ["rsqrt"]
+
+
 def test_quotients_share_a_reciprocal_unless_one_becomes_an_integer():
     sn.init(fast_math=True)
     x, y = dense(), dense()

@@ -62,5 +62,7 @@ class _Loosener(Rewriter):
         if op.code != "div":
             return apply(f"quick_{op.code}", *self.operands(op)).op
         a, b = self.operands(op)
+        if op.args[1].code == "sqrt":  # A root is never huge.
+            return (a * apply("rsqrt", *self.operands(op.args[1]))).op
         scale: Value = select(abs(b) > _HUGE[b.dtype.bits], constant(b.dtype, 0.25), constant(b.dtype, 1))
         return (a * apply("reciprocal", b * scale) * scale).op

@@ -8,15 +8,18 @@ waits in a ring for a few calls, so that its cache line has been fetched by the 
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from snodes.ir.nodes import Op, alignment
 from snodes_cpu import memory
 from snodes_cpu.atomics import update
 from snodes_cpu.sums import Table, item
-from snodes_cpu.writer import Writer, scalar_type, vector_type
+from snodes_cpu.writer import Writer, integers, scalar_type, vector_type
 
 _CALLS, _ENTRY_BYTES, _ROW = 8, 32, 16
+Helper = tuple[Callable[[Writer], str], int]
+"""What prints a function's body and gives its heading, and for how many lanes."""
 
 
 class Adder(NamedTuple):
@@ -25,10 +28,6 @@ class Adder(NamedTuple):
     table: Table
     width: int
     aligned: int
-
-    @classmethod
-    def for_op(cls, op: Op) -> Adder:
-        return cls(Table(op.type), op.access.width, alignment(op.args[0], op.access.offset))
 
     @property
     def _name(self) -> str:
@@ -56,6 +55,9 @@ class Adder(NamedTuple):
     @property
     def _values(self) -> list[str]:
         return [f"%value{n}" for n in range(self.width)]
+
+    def helpers(self, team: int) -> list[Helper]:
+        return [(self.print_add, team), (self.print_delay, team)]
 
     def print_add(self, out: Writer) -> str:
         """Gives the function's heading."""
@@ -86,3 +88,73 @@ class Adder(NamedTuple):
         out.do("ret void")
         formals = self._actuals(out, "%at", self._values)
         return f"internal void @delay_{self._name}(ptr %ring, {formals}) noinline"
+
+
+class RunAdder(NamedTuple):
+    """For lanes whose values lie side by side. They are added as one or two aligned vectors."""
+
+    table: Table
+    lanes: int
+
+    def open(self, out: Writer) -> None:
+        """It has no ring."""
+
+    def close(self, out: Writer) -> None:
+        """So it has nothing to empty."""
+
+    def add(self, out: Writer, op: Op) -> None:
+        """A sum of zero never reaches memory, so a resting lane's address need not be valid."""
+        length, kind = memory.run_length(out, op, op.type), vector_type(op.type, self.lanes)
+        offsets, mask = out.shapes.patterns[op.args[0]].offsets, out.spelt(memory.running(out, op))
+        for first in range(0, self.lanes, length):
+            ours = out.both(
+                mask, integers("i1", [first <= n < first + length for n in range(self.lanes)]).lower()
+            )
+            values = out.let(
+                f"select {out.mask_type} {ours}, {kind} {out.vector(op.args[2])}, {kind} zeroinitializer"
+            )
+            at = memory.moved(
+                out, out.scalar(op.args[0]), op.access.offset + offsets[first] - first * op.type.size
+            )
+            out.do(f"call void @add_run_{op.type}(ptr %{self.table.name}, ptr {at}, {kind} {values})")
+
+    def helpers(self, team: int) -> list[Helper]:
+        return [(self.print_add, 1)]
+
+    def print_add(self, out: Writer) -> str:
+        """A load that overlaps an earlier store in part would wait for it, so the lanes are rotated."""
+        dtype, lanes = self.table.dtype, self.lanes
+        kind, element, size = vector_type(dtype, lanes), scalar_type(dtype), dtype.size * lanes
+        address = out.let("ptrtoint ptr %at to i64")
+        shift = out.let(f"trunc i64 {out.let(f'udiv i64 {address}, {dtype.size}')} to i32")
+        across = f"<{lanes} x i32>"
+        shifts = out.shuffle(
+            "<1 x i32>", out.splat("i32", out.let(f"and i32 {shift}, {lanes - 1}")), "poison", [0] * lanes
+        )
+        steps = out.let(f"sub {across} {integers('i32', range(lanes))}, {shifts}")
+        sources, rotated = out.let(f"and {across} {steps}, splat (i32 {lanes - 1})"), "poison"
+        for n in range(lanes):
+            x = out.let(
+                f"extractelement {kind} %values, i32 {out.let(f'extractelement {across} {sources}, i32 {n}')}"
+            )
+            rotated = out.let(f"insertelement {kind} {rotated}, {element} {x}, i32 {n}")
+        start = out.let(f"inttoptr i64 {out.let(f'and i64 {address}, -{size}')} to ptr")
+        for number, test in enumerate(("sge", "slt")):
+            ours = out.let(f"icmp {test} {across} {steps}, zeroinitializer")
+            part = out.let(f"select <{lanes} x i1> {ours}, {kind} {rotated}, {kind} zeroinitializer")
+            with out.when(
+                out.let(f"icmp ne i{8 * size} {out.let(f'bitcast {kind} {part} to i{8 * size}')}, 0")
+            ):
+                self.table.add(out, out.splat("ptr", memory.moved(out, start, number * size)), kind, [part])
+        out.do("ret void")
+        return f"internal void @add_run_{dtype}(ptr %table, ptr %at, {kind} %values) noinline"
+
+
+def adder_for(out: Writer, op: Op) -> Adder | RunAdder | None:
+    if op.code != "atomic" or not op.access.unordered or out.shapes.is_uniform(op.args[0]):
+        return None
+    if op.access.width == 1 and op.type.size >= 4 and memory.run_length(out, op, op.type):
+        return RunAdder(Table(op.type), out.width)
+    if op.args[0] in out.shapes.varying:
+        return Adder(Table(op.type), op.access.width, alignment(op.args[0], op.access.offset))
+    return None

@@ -51,7 +51,7 @@ def moved(out: Writer, address: str, size: int) -> str:
     return out.pure(f"getelementptr i8, ptr {address}, i64 {size}") if size else address
 
 
-def _run_length(out: Writer, op: Op, dtype: DType) -> int:
+def run_length(out: Writer, op: Op, dtype: DType) -> int:
     """How many lanes in a row have adjacent addresses: all, half, or else 0."""
     pattern = out.shapes.patterns.get(op.args[0])
     for length in (out.width, out.width // 2) if pattern else ():
@@ -122,7 +122,7 @@ def load(out: Writer, op: Op) -> list[str]:
             for at in offsets
         ]
     mask = running(out, op)
-    if length := _run_length(out, op, dtype):
+    if length := run_length(out, op, dtype):
         if is_private(op) and is_true(op.args[1]) and length == out.width:
             mask = None  # Scratch memory has margins.
         return [_load_runs(out, dtype, _runs(out, op, length, at, mask)) for at in offsets]
@@ -286,7 +286,7 @@ def store(out: Writer, op: Op, adding: bool = False) -> None:
                 )
         return
     mask, vectors = running(out, op), [out.vector(x) for x in values]
-    if (length := _run_length(out, op, dtype)) and not (adding and length < out.width):
+    if (length := run_length(out, op, dtype)) and not (adding and length < out.width):
         for n, vector in enumerate(vectors):
             if adding and mask:  # Scratch memory has margins, and this zero changes nothing.
                 vector = out.let(f"select {out.mask_type} {mask}, {kind} {vector}, {kind} zeroinitializer")

@@ -24,10 +24,10 @@ from snodes.ir.nodes import (
     used,
     walk,
 )
-from snodes_cpu import memory
+from snodes_cpu import memory, shortcuts
 from snodes_cpu.arithmetic import compute
 from snodes_cpu.atomics import atomic
-from snodes_cpu.deferred import Adder
+from snodes_cpu.deferred import Adder, RunAdder, adder_for
 from snodes_cpu.uniformity import Uniformity
 from snodes_cpu.writer import Mask, Writer, integers, scalar_type, vector_type
 
@@ -63,7 +63,7 @@ def print_functions(named: Mapping[str, Function], slots: Sequence[Parameter]) -
 def print_module(tasks: Sequence[Task], slots: Sequence[Parameter]) -> str:
     declarations: dict[str, None] = {}
     texts, symbols = _start_module([op for task in tasks for op in task.body], slots, declarations)
-    adders: dict[Adder, int] = {}
+    adders: dict[Adder | RunAdder, int] = {}
     for number, task in enumerate(tasks):
         for each in subroutines(task.body):
             if (each, task.team) not in symbols:
@@ -73,7 +73,7 @@ def print_module(tasks: Sequence[Task], slots: Sequence[Parameter]) -> str:
         printer = _Printer(task.body, task.team, slots, symbols, declarations)
         texts.append(printer.task(f"@task{number}"))
         adders |= dict.fromkeys(printer.adders.values(), task.team)
-    helpers = [(x, width) for adder, width in adders.items() for x in (adder.print_add, adder.print_delay)]
+    helpers = [each for adder, team in adders.items() for each in adder.helpers(team)]
     for table in dict.fromkeys(adder.table for adder in adders):
         helpers += [
             (x, 1) for x in (table.print_flush, table.print_close, table.print_grow, table.print_miss)
@@ -125,11 +125,7 @@ class _Printer:
         self._status = out.stack("i32")
         self._turns: dict[Op, str] = {}
         """For a load that fetches ahead, how many times its loop has gone round."""
-        self.adders = {
-            op: Adder.for_op(op)
-            for op in walk(body)
-            if op.code == "atomic" and op.access.unordered and op.args[0] in self._shapes.varying
-        }
+        self.adders = {op: adder for op in walk(body) if (adder := adder_for(out, op))}
         for parameter in parameters(body):
             address = out.at_entry(f"getelementptr i64, ptr %arguments, i32 {slots.index(parameter)}")
             out.names[parameter.op] = out.at_entry(f"load {scalar_type(parameter.type)}, ptr {address}")
@@ -213,6 +209,9 @@ class _Printer:
                 out.names[op] = out.at_entry(f"getelementptr i8, ptr {start}, i32 {_MARGIN}")
             case "load" if op in self._turns:
                 self._wide[op] = [memory.load_ahead(out, op, self._turns[op])]
+                out.names[op] = self._wide[op][0]
+            case "load" if any(each.code == "loop" for each in self._targets) and shortcuts.suit(out, op):
+                self._wide[op] = shortcuts.load(out, op)
                 out.names[op] = self._wide[op][0]
             case "load":
                 self._wide[op] = memory.load(out, op)

@@ -185,7 +185,9 @@ def _is_legal(op: Op, effects: Effects, passive: Collection[Level]) -> bool:
     )
 
 
-def plan_cursors(body: Block, effects: Effects, passive: Collection[Level]) -> list[Cursor]:
+def plan_cursors(
+    body: Block, effects: Effects, passive: Collection[Level], taken: Collection[Op] = ()
+) -> list[Cursor]:
     """Lanes share the walk to an index that follows the loop's own, so only a search there gets a cursor."""
     if not enabled("cursors"):
         return []
@@ -194,6 +196,7 @@ def plan_cursors(body: Block, effects: Effects, passive: Collection[Level]) -> l
     for op in walk(body):
         if (
             op.code in ACCESSES
+            and op not in taken
             and isinstance(place := storage_of(op), Place)
             and _is_legal(op, effects, passive)
         ):

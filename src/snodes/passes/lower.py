@@ -11,18 +11,19 @@ from snodes.ir.nodes import LOOPS, Op, Task, walk
 from snodes.ir.optimisations import applies, enabled
 from snodes.ir.rewrite import Rewriter, prune
 from snodes.ir.statements import Pointer, when
-from snodes.ir.values import Value
+from snodes.ir.values import Value, select, value
 from snodes.layout.domains import Cells
 from snodes.layout.level import Level
 from snodes.layout.status import Reporter, halted_earlier
 from snodes.layout.storage import Place
 from snodes.layout.walk import Walker
 from snodes.passes.cursors import Cursor, plan_cursors
+from snodes.passes.rows import Row, find_rows
 
 _WIDEST_GAP = 8
 
 
-def lower(task: Task, reporter: Reporter, passive: Collection[Level]) -> Walker:
+def lower(task: Task, reporter: Reporter, passive: Collection[Level], in_lockstep: bool = False) -> Walker:
     """Gives the walker, which knows what the task may activate."""
     prune(task.body)
     effects = Effects(task.body, passive)
@@ -30,19 +31,23 @@ def lower(task: Task, reporter: Reporter, passive: Collection[Level]) -> Walker:
         walker = Walker(reporter, effects.changing, effects.shrinking | effects.half_passive, passive)
     else:
         walker = Walker(reporter, effects.in_tree, effects.in_tree, passive)
-    cursors = plan_cursors(task.body, effects, passive)
+    rows = find_rows(task, effects) if in_lockstep else {}
+    cursors = plan_cursors(task.body, effects, passive, rows)
     task.notes += dict.fromkeys(cursor.describe() for cursor in cursors)
+    task.notes += ["lanes that go along a row share their walks"] * bool(rows)
     with Builder() as builder, when(~halted_earlier()):
-        _Lowerer(walker, effects, cursors).block(task.body)
+        _Lowerer(walker, effects, cursors, rows).block(task.body)
     task.body = builder.body
     prune(task.body)
     return walker
 
 
 class _Lowerer(Rewriter):
-    def __init__(self, walker: Walker, effects: Effects, cursors: Collection[Cursor]) -> None:
+    def __init__(
+        self, walker: Walker, effects: Effects, cursors: Collection[Cursor], rows: dict[Op, Row]
+    ) -> None:
         super().__init__()
-        self._walker, self._effects = walker, effects
+        self._walker, self._effects, self._rows = walker, effects, rows
         self._cursor_of = {op: cursor for cursor in cursors for op in cursor.accesses}
         self._before: dict[Op | None, list[Callable[[], None]]] = defaultdict(list)
         for cursor in cursors:
@@ -66,21 +71,17 @@ class _Lowerer(Rewriter):
         for prepare in self._before.get(op, ()):
             prepare()
         match op.code:
+            case "read" if op in self._rows:
+                result = self._read_row(op, self._rows[op])
             case "read":
                 cell, exists = self._cell(op, self.operands(op))
                 result = storage_of(op).load(cell, exists, movable=op.pure)
-            case "write":
-                *indices, new = self.operands(op)
-                cell, exists = self._cell(op, indices)
-                storage_of(op).store(cell, new, exists)
             case "update" if op.update.operator == TOUCH:
                 self._touch(op.attr.storage, self.operands(op)[:-1])
-            case "update":
-                storage, operator = storage_of(op), op.update.operator
-                *indices, operand = self.operands(op)
-                cell, exists = self._cell(op, indices)
-                unordered = applies("deferral", self._effects.only_accumulates(storage, "add"))
-                result = storage.atomic(cell, operator, operand, exists, unordered=unordered)
+            case "update" if op in self._rows:
+                self._add_to_row(op, self._rows[op])
+            case "write" | "update":
+                result = self._change(op, *self._cell(op, self.operands(op)[:-1]))
             case "hint":
                 return self.operand(op.args[0])
             case "query":
@@ -95,6 +96,30 @@ class _Lowerer(Rewriter):
                     walker.something_changed()  # An earlier iteration may have.
                 return self.copy(op)
         return None if result is None else result.op
+
+    def _change(self, op: Op, cell: Pointer, exists: Value) -> Value | None:
+        storage, operand = storage_of(op), self.operands(op)[-1]
+        if op.code == "write":
+            storage.store(cell, operand, exists)
+            return None
+        unordered = applies("deferral", self._effects.only_accumulates(storage, "add"))
+        return storage.atomic(cell, op.update.operator, operand, exists, unordered=unordered)
+
+    def _read_row(self, op: Op, row: Row) -> Value:
+        result = row.place.background
+        for is_in, cell, found in row.pieces(self._walker, self.operands(op), self.operand, op.pure):
+            result = select(is_in, row.place.load(cell, is_in & found.in_range, movable=op.pure), result)
+        return result
+
+    def _add_to_row(self, op: Op, row: Row) -> None:
+        """A lane whose block is not there yet goes the usual way."""
+        indices, is_done = self.operands(op)[:-1], value(False)
+        for is_in, cell, found in row.pieces(self._walker, indices, self.operand, True):
+            with when(is_in & found.active):
+                self._change(op, cell, value(True))
+            is_done |= is_in & found.active
+        with when(~is_done):
+            self._change(op, *self._cell(op, indices))
 
     def _touch(self, place: Place, indices: list[Value]) -> None:
         """There is nothing to do where an earlier cell of the same block was touched too."""

@@ -258,6 +258,10 @@ class Loop:
         if field.node.top is self.shrunk:
             gone = f"sn.deactivate({field.node.name}, {self.in_node(field, indices)})"
             lines.insert(self.rng.randint(0, len(lines)), f"if {self.condition()}: {gone}")
+        if self.chance(0.2):
+            lines.insert(self.rng.randint(0, len(lines)), f"if {self.condition()}: continue")
+        if self.chance(0.2):
+            lines = [f"for {next(self.names)} in range(a % 4):", *indented(lines)]
         return [first, f"if {guard}:", *indented(lines)]
 
     def active_again(self, field, indices):

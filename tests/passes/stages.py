@@ -30,9 +30,11 @@ from snodes.passes.fast_math import loosen_arithmetic
 from snodes.passes.lower import lower
 from snodes.passes.merge import merge_accesses
 from snodes.passes.postpone import postpone_deactivations
+from snodes.passes.promote import promote_cells
 from snodes.passes.randomness import seed_streams
 from snodes.passes.reductions import find_reductions
 from snodes.passes.rehearsal import rehearse
+from snodes.passes.rows import find_rows
 from snodes.passes.simplify import forward_variables, share_reads
 from snodes.passes.split import split
 from snodes.schedule.decisions import decide, team_size
@@ -91,6 +93,15 @@ def demote(body):
 
 def demoted(program):
     return demote(shared(program))
+
+
+def promoted(program):
+    return verify(promote_cells(demoted(program), _task(program)[1]))
+
+
+def rows(program):
+    task, passive = _scheduled(program, CPU)
+    return find_rows(task, effects.Effects(task.body, passive))
 
 
 def reduced(program):

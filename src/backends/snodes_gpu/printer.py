@@ -87,6 +87,14 @@ def _worth_unrolling(body: Block) -> set[Op]:
     return found
 
 
+def _nearly_always_runs(op: Op) -> bool:
+    """Whether it is an `if` on two integers that differ, which only computes."""
+    if op.code != "if" or op.blocks[1] or op.args[0].code != "ne":
+        return False
+    is_harmless = all(each.pure or each.code in ("part", "get", "set") for each in op.blocks[0])
+    return is_harmless and all(x.type.is_integer and x.code != "const" for x in op.args[0].args)
+
+
 class _Printer:
     def __init__(self, slots: Sequence[Parameter], symbols: dict[object, str], team: int) -> None:
         self._symbols, self._team = symbols, team
@@ -95,6 +103,8 @@ class _Printer:
         self._lines: list[str] = []
         self._depth = 0
         self._unrolled: set[Op] = set()
+        self._flattened: set[Op] = set()
+        """The `if`s that are printed with no branch, which would keep an unrolled loop's turns apart."""
         self._far: set[Op] = set()
 
     def function(self, function: Function) -> str:
@@ -119,6 +129,7 @@ class _Printer:
 
     def task(self, task: Task, symbol: str) -> str:
         self._unrolled, self._far = _worth_unrolling(task.body), far_indices(task.body)
+        self._flattened = {op for loop in self._unrolled for op in loop.blocks[0] if _nearly_always_runs(op)}
         # Unless told that one team will do, the compiler spares registers and keeps few loads in flight.
         teams = _REGISTERS // (task.team * task.registers) if task.registers else int(bool(self._unrolled))
         bounds = f"RESIDENT({task.team}, {teams})" if teams else f"__launch_bounds__({task.team})"
@@ -211,6 +222,14 @@ class _Printer:
 
     def _compound(self, op: Op, args: list[str]) -> None:
         name = self._name(op)
+        if op in self._flattened:
+            for each in op.blocks[0]:
+                if each.code == "set":
+                    variable, new = map(self._name, each.args)
+                    self._line(f"{variable} = {args[0]} ? {new} : {variable};")
+                else:
+                    self._block([each])
+            return
         match op.code:
             case "if":
                 heading = f"if ({args[0]})"

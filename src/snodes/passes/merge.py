@@ -87,6 +87,7 @@ def _wide_load(neighbours: list[Op]) -> dict[Op, list[Op]]:
     access = first.access._replace(offset=min(offsets), width=(max(offsets) - min(offsets)) // size + 1)
     access = access._replace(beside=tuple(op.access.region for op in neighbours[1:]))
     wide = Op("load", first.type, first.args, access, first.span)
+    wide.pure = first.pure
     for op, offset in zip(neighbours, offsets, strict=True):
         op.code, op.args, op.attr = "part", (wide,), (offset - access.offset) // size
     return {first: [wide, first]}

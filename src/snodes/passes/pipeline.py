@@ -27,6 +27,7 @@ from snodes.passes.launches import Launch, LaunchList
 from snodes.passes.lower import lower
 from snodes.passes.merge import merge_accesses
 from snodes.passes.postpone import postpone_deactivations
+from snodes.passes.promote import promote_cells
 from snodes.passes.randomness import seed_streams
 from snodes.passes.reductions import find_reductions
 from snodes.passes.rehearsal import rehearse, round_each_product
@@ -64,9 +65,10 @@ def plan_kernel(
         piece = _checked(loosen_arithmetic(piece, schedule))  # After sharing shows equal divisors.
         piece = _checked(demote_atomics(piece))  # Before the slice, which can follow a read and a write.
         piece = _checked(hold_words(piece, passive))  # After demotion, which leaves reads and writes.
+        piece = _checked(promote_cells(piece, passive))
         launches += _plan_task(piece, schedule, reporter, passive)
         launches += (Launch.of(upkeep.deactivate_noted(level, schedule)) for level in postponed)
-    for launch in launches if is_adjoint and not schedule.lockstep else ():
+    for launch in () if schedule.lockstep else launches:
         sink_writes(launch.task.body)
         _checked(launch.task.body, lowered=True)
     return LaunchList(tuple(launches), tuple(reporter.messages))
@@ -110,7 +112,7 @@ def _finish(
     loop = parallel_loop(_checked(task.body))
     schedule_task(task, schedule, passive)  # Before lowering, while accesses still have indices.
     _checked(task.body)
-    activations = lower(task, reporter, passive).activations
+    activations = lower(task, reporter, passive, schedule.lockstep).activations
     _checked(task.body, lowered=True)
     task.body = _checked(split_chunk_loops(task.body), lowered=True)  # After lowering shows the lookups.
     if task.team == 1:

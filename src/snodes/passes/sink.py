@@ -3,7 +3,7 @@
     a = load(x);  store(x, 0)          a = load(x);  b = load(y)
     b = load(y);  store(y, 0)    =>    store(x, 0);  store(y, 0)
 
-Its compiler cannot, as it does not know that regions never overlap. Adjoints are full of such pairs.
+Its compiler cannot, as it does not know that regions never overlap.
 """
 
 from snodes.ir.nodes import Block, Op, used
@@ -33,18 +33,25 @@ def _seen_by(load: Op, writes: list[Op]) -> set[Op]:
 
 def _sink(block: Block, needed: set[Op]) -> None:
     placed, waiting = list[Op](), list[Op]()
-    for op in block:
+    last_load = max((n for n, op in enumerate(block) if op.code == "load"), default=0)
+    for position, op in enumerate(block):
         for inner in op.blocks:
             _sink(inner, needed)
         is_access = op.code in ("load", "store", "atomic") and op.access.region is not None
+        if position > last_load:
+            placed += [*waiting, op]
+            waiting = []
+            continue
         if is_access and op.code != "load" and op not in needed:
             waiting.append(op)
             placed += [waiting.pop(0)] if len(waiting) > _MOST_WAITING else []
             continue
         if is_access and op.code == "load":
             due = _seen_by(op, waiting) if applies("sinking", waiting) else set(waiting)
-            placed, waiting = placed + [x for x in waiting if x in due], [x for x in waiting if x not in due]
+            placed += [x for x in waiting if x in due]
+            waiting = [x for x in waiting if x not in due]
         elif not (op.pure or op.code in ("part", "get", "set", "var")):
-            placed, waiting = placed + waiting, []
+            placed += waiting
+            waiting = []
         placed.append(op)
     block[:] = placed + waiting

@@ -170,3 +170,22 @@ def test_taichis_exception_names_are_aliases():
     assert issubclass(sn.LayoutError, sn.TaichiCompilationError)
     assert issubclass(sn.OutOfRangeError, sn.TaichiRuntimeError)
     assert all(issubclass(getattr(sn, name), sn.SnodesError) for name in sn.__all__ if name.endswith("Error"))
+
+
+def test_a_kernel_of_several_loops_keeps_its_arguments_and_its_errors_over_many_calls():
+    x, y = sn.field(sn.i32, 8), sn.field(sn.i32, 8)
+
+    @sn.kernel
+    def step(amount: int, shift: int):
+        for i in x:
+            x[i + shift] += amount
+        for i in y:
+            y[i] += x[i]
+
+    for n in range(1, 21):
+        step(n, 0)
+    with pytest.raises(sn.OutOfRangeError):
+        step(0, 1), step(100, 0), sn.sync()
+    assert (x[3], y[3]) == (210, 1540)
+    step(1, 0)
+    assert (x[3], y[3]) == (211, 1751)

@@ -44,7 +44,7 @@ class Recorder:
     def ignore(self, *_):
         pass
 
-    load = unload = free = free_pinned = upload = ignore
+    joint_launcher = load = unload = free = free_pinned = upload = ignore
     start_download = download
 
 

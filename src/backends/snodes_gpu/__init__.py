@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import weakref
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,8 +12,10 @@ from numpy.typing import NDArray
 
 from snodes.errors import BackendError
 from snodes.ir.nodes import TICKS, Parameter, Task
+from snodes.ir.optimisations import applies, enabled
 from snodes.ir.schedule import Schedule
 from snodes.runtime.backend import Launcher, Step, address_of
+from snodes.runtime.interrupts import uninterrupted
 from snodes_gpu.driver import Driver, Kernel
 from snodes_gpu.pinned import PIECE_BYTES, SMALL_BYTES, Copier
 from snodes_gpu.printer import print_module
@@ -28,6 +31,7 @@ _LOOSE_BOUND = 1 << 22
 """So many groups are likely to be only the most that the count's type allows."""
 _LONGEST_GRAPH = 256
 """A short step is repeated within one graph, up to this many launches, since each graph costs a start."""
+_USES_BEFORE_A_GRAPH = 2
 
 
 def create(arch: str, threads: int | None, device: int) -> GpuBackend:
@@ -92,12 +96,27 @@ class GpuBackend:
         return Kernel(step.module.handle, f"task{step.number}", grid, team, step.arguments)
 
     def bind(self, steps: Sequence[Step]) -> Launcher:
-        launchers = [(self._driver.launcher(self._kernel(step)), step.arguments) for step in steps]
+        kernels = [self._kernel(step) for step in steps]
+        launchers = [(self._driver.launcher(kernel), kernel.arguments) for kernel in kernels]
+        uses, graphs = Counter[tuple[int, int]](), dict[tuple[int, int], Callable[[], None]]()
 
         def launch(first: int, stop: int, _keeps: object = steps) -> None:
-            for start, arguments in launchers[first:stop]:
+            if stop - first == 1:
+                start, arguments = launchers[first]
                 start()
                 arguments[0] += TICKS
+            elif graph := graphs.get((first, stop)):
+                graph()
+            else:
+                with uninterrupted:
+                    for start, arguments in launchers[first:stop]:
+                        start()
+                        arguments[0] += TICKS
+                uses[first, stop] += 1
+                is_due = stop > first and uses[first, stop] == _USES_BEFORE_A_GRAPH and enabled("graphs")
+                if is_due and (graph := self._driver.joint_launcher(kernels[first:stop], TICKS)):
+                    applies("graphs")
+                    graphs[first, stop] = graph
 
         return launch
 

@@ -1,6 +1,8 @@
 """NVIDIA cards, through cuda-bindings and NVRTC."""
 
 import ctypes
+import os
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -112,6 +114,39 @@ class CudaDriver:
             self._call(cuda.cuLaunchKernel, *given)
 
         return launch
+
+    def joint_launcher(self, kernels: Sequence[Kernel], ticks: int) -> Callable[[], None]:
+        """Giving a graph's nodes new arguments costs a fraction of launching each."""
+        graph, nodes, tables = self._call(cuda.cuGraphCreate, 0), list[Any](), []
+        for kernel in kernels:
+            tables.append(table := ctypes.pointer(kernel.arguments))
+            settings = cuda.CUDA_KERNEL_NODE_PARAMS()
+            settings.func = self._call(cuda.cuModuleGetFunction, kernel.module, kernel.symbol.encode())
+            settings.gridDimX, settings.blockDimX = kernel.grid, kernel.team
+            settings.gridDimY = settings.gridDimZ = settings.blockDimY = settings.blockDimZ = 1
+            settings.kernelParams = ctypes.addressof(table)
+            after = [node for node, *_ in nodes[-1:]]
+            node = self._call(cuda.cuGraphAddKernelNode, graph, after, len(after), settings)
+            nodes.append((node, settings, kernel.arguments))
+        ready, stream = self._call(cuda.cuGraphInstantiate, graph, 0), cuda.CUstream(0)
+
+        def send() -> Any:
+            for node, settings, arguments in nodes:
+                if (outcome := cuda.cuGraphExecKernelNodeSetParams(ready, node, settings))[0]:
+                    return outcome
+                arguments[0] += ticks
+            return cuda.cuGraphLaunch(ready, stream)
+
+        def launch(_keeps: object = tables) -> None:
+            self._call(send)
+
+        for destroy, handle in ((cuda.cuGraphDestroy, graph), (cuda.cuGraphExecDestroy, ready)):
+            weakref.finalize(launch, self._destroy, destroy, handle, os.getpid()).atexit = False
+        return launch
+
+    def _destroy(self, destroy: Any, handle: object, owner: int) -> None:
+        if os.getpid() == owner:  # A forked child must not call the driver.
+            self._call(destroy, handle)
 
     def make_graph(self, kernels: Sequence[Kernel]) -> object:
         """The default stream cannot be captured, so another one stands in for it."""

@@ -53,6 +53,9 @@ class Driver(Protocol):
     def launcher(self, kernel: Kernel) -> Callable[[], None]:
         """A function that queues the kernel, with a copy of the arguments as they are when it is called."""
 
+    def joint_launcher(self, kernels: Sequence[Kernel], ticks: int) -> Callable[[], None] | None:
+        """As `launcher` for each in turn, adding `ticks` to its first argument, if it knows a quicker way."""
+
     def make_graph(self, kernels: Sequence[Kernel]) -> object:
         """The kernels one after another, with their arguments as they are now."""
 

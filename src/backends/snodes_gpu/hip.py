@@ -142,6 +142,9 @@ class HipDriver:
 
         return launch
 
+    def joint_launcher(self, kernels: Sequence[Kernel], ticks: int) -> None:
+        """Whether a graph would be quicker here has not been measured."""
+
     def make_graph(self, kernels: Sequence[Kernel]) -> object:
         """The default stream cannot be captured, so another one stands in for it."""
         stream = self._on_device(hip.hipStreamCreateWithFlags, hip.hipStreamNonBlocking)

@@ -58,7 +58,7 @@ class Program:
         self.buffers = dict.fromkeys(each for each in used if isinstance(each, Buffer))
         self.writes = frozenset(each for launch in self.launches for each in launch.writes)
         self.asks = any(launch.asks for launch in self.launches)
-        self.is_plain = (len(self.launches) == 1 or machine.backend.on_host) and not any(
+        self.is_plain = not any(
             launch.takes or launch.asks or launch.blanks or launch.visits for launch in self.launches
         )
         """Whether it is one call of the back end, with nothing to decide or to note."""

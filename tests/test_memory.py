@@ -5,6 +5,7 @@ import pytest
 from helpers import blocks_taken, nonzero, raises_by_sync
 
 import snodes as sn
+from snodes.ir.optimisations import Optimisations
 from snodes.runtime.session import session
 
 pytestmark = pytest.mark.usefixtures("arch")
@@ -145,3 +146,14 @@ def test_one_task_may_deactivate_and_activate_a_cell_any_number_of_times():
 
     flicker(500)
     assert (x[0], blocks_taken(node)) == (499, 1)
+
+
+def test_a_new_ndarray_is_zeros_and_its_own_whatever_was_dropped_before():
+    for size in (5000, 4500, 5000, 100, 5000):
+        kept, dropped = sn.ndarray(sn.i32, size), sn.ndarray(sn.i32, size)
+        assert not kept.to_numpy().any() and not dropped.to_numpy().any()
+        kept.fill(1), dropped.fill(2)
+        del dropped
+        sn.ndarray(sn.i32, size).fill(3)
+        assert (kept.to_numpy() == 1).all()
+    assert "recycling" in Optimisations.current.applied

@@ -30,6 +30,11 @@ totals, kept_table = sn.Vector.field(3, sn.i32, shape=()), sn.ndarray(sn.i32, 32
 kept_table.from_numpy(table)
 BINNED = PARTICLES = None
 
+def renewed(entry):
+    sn.ndarray(sn.i32, 32).fill(9)
+    (new := sn.ndarray(sn.i32, 32))[entry] = 5
+    return new
+
 def scaled():
     return 2 * K + 1
 
@@ -68,6 +73,7 @@ def move(step: int):
                 ids[p] = 0
 """
 CHANGES = [
+    "kept_table = renewed({n})",
     *("K = {n}", "K += 1", "T += 0.25", "settings.gain = {n}", "G = sn.Vector([0, {n}])", "G[1] = {n}"),
     *("settings = types.SimpleNamespace(gain={n})", "table[{n}] += 7"),
 ]
@@ -128,7 +134,7 @@ def _calls(rng, scene, kernels):
             lines.append(f"{rng.choice(scene.nodes).name}.deactivate_all()")
         if scene.particles and rng.random() < 0.6:
             lines.append(f"rebin({rng.randint(1, 9)})")
-    return ["def main(call, rebin):", *indented(["global K, T, G, settings, bins", *lines])]
+    return ["def main(call, rebin):", *indented(["global K, T, G, settings, bins, kept_table", *lines])]
 
 
 def write(seed):

@@ -11,7 +11,7 @@ NAMES = (
     "bounds", "hoisting", "sharing", "demotion", "reductions", "own_cell", "tiles", "z_order", "lanes",
     "deferral", "chunks", "versions", "merging", "rehearsals", "crowds", "marks", "fast_math", "polynomials",
     "cursors", "guesses", "chains", "coalescing", "postponement", "unrolling", "patches", "halves",
-    "held_words", "outlining", "sinking", "promotion", "graphs", "shortcuts", "rows",
+    "held_words", "outlining", "sinking", "promotion", "graphs", "shortcuts", "rows", "recycling",
 )  # fmt: skip
 """`docs/doubting-a-result.md` says what each does."""
 

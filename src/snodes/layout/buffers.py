@@ -20,6 +20,9 @@ class Buffer(Parameter):
     A buffer without it is *transient*: a launch that writes it may run again without it being put back.
     """
 
+    is_short_lived = False
+    """Whether programs make and drop many like it, and never resize one."""
+
     def __init__(
         self, name: str, bytes_in_use: Callable[[], Scalar] | None = None, alignment: int = 16
     ) -> None:

@@ -16,6 +16,7 @@ from snodes.layout.status import CLOCK, SHARED, Workspace
 from snodes.passes.merge import merge_accesses
 from snodes.runtime.backend import Backend, Launcher, Step
 from snodes.runtime.linker import Linker
+from snodes.runtime.spares import Spares
 
 _PIECE = 16
 _TO, _FROM, _PIECES = Parameter("to", pointer), Parameter("from", pointer), Parameter("pieces", i64)
@@ -27,7 +28,7 @@ class Loan:
 
 class Memory:
     def __init__(self, backend: Backend, linker: Linker) -> None:
-        self._backend, self._linker = backend, linker
+        self._backend, self._linker, self._spares = backend, linker, Spares(backend)
         self._arguments = (ctypes.c_int64 * 4)()
         self.values: weakref.WeakKeyDictionary[Parameter, Number] = weakref.WeakKeyDictionary()
         """Each buffer's address, and the other values that launches share, such as capacities."""
@@ -67,9 +68,9 @@ class Memory:
             address = self._backend.reallocate(self.address(buffer), size + PADDING)
             self.bytes -= self.sizes[buffer]
         else:
-            address = self._backend.allocate(size + PADDING)
+            address, is_used = self._spares.take(size + PADDING, buffer.is_short_lived)
             self.copy(address, int(self.values.get(buffer, 0)), keep)
-            if zeroed and not self._backend.on_host:
+            if zeroed and (is_used or not self._backend.on_host):
                 self.zero(address + keep, size + _PIECE - keep)  # A workspace has a word past its end.
             self.release(buffer)
         self.bytes, self.sizes[buffer] = self.bytes + size, size
@@ -86,13 +87,14 @@ class Memory:
                     self.epoch + 1,
                 )
                 if loan := self._loan(buffer):
-                    weakref.finalize(loan, self._backend.free, address).atexit = False
+                    weakref.finalize(loan, self._spares.give_back, address, False).atexit = False
                 else:
-                    self._backend.free(address)
+                    self._spares.give_back(address)
 
     def close(self) -> None:
         del self.sizes[SHARED]  # It is a part of the status.
         self.release(*self.sizes)
+        self._spares.free_idle()
         self.is_open, self.epoch = False, self.epoch + 1
 
     def _loan(self, buffer: Buffer) -> Loan | None:

@@ -126,7 +126,7 @@ class Ndarray(Shared):
         self.shape, self.dtype = sizes(shape, least=0), leaves(self._element)[0]
         self.element_shape: tuple[int, ...] = getattr(self._element, "shape", ())
         self._buffer, size = Buffer("ndarray"), math.prod(self.shape + self.element_shape) * self.dtype.size
-        self._nbytes = size
+        self._nbytes, self._buffer.is_short_lived = size, True
         with LOCK:
             if size > session().backend.total_memory:
                 raise OutOfMemoryError(

@@ -511,3 +511,20 @@ def test_memory_that_a_step_does_not_use_may_come_and_go(adder, monkeypatch):
         run(3)
         sn.ndarray(sn.i32, 4)
     assert x[None] == 12 and len(chains) == 1
+
+
+@pytest.mark.parametrize(
+    ("settings", "name"), [({0: 1}, "get"), ([1], "__getitem__"), (np.ones(1, int), "item")]
+)
+def test_a_container_that_is_read_through_its_bound_method_is_watched(settings, name):
+    x, read, log = sn.field(sn.i32, ()), getattr(settings := settings.copy(), name), [].append
+
+    @sn.kernel
+    def add(amount: int):
+        x[None] += amount
+
+    run = sn.capture(lambda: log(add(read(0))))
+    run(5), run(5)
+    settings[0] = 10
+    run(5)
+    assert x[None] == 60

@@ -423,3 +423,20 @@ def test_a_change_is_seen_after_any_number_of_calls_and_under_any_name():
         assert [read() for _ in range(4)] == [1 + 10 * number] * 4
         setattr(settings, name, 10 + (name == "gain"))
     assert read() == 61
+
+
+def test_a_global_that_comes_to_shadow_a_builtin_is_seen(monkeypatch):
+    def helper():
+        return round(2.4)
+
+    @sn.kernel
+    def direct() -> float:
+        return round(2.4)
+
+    @sn.kernel
+    def through_python() -> float:
+        return helper()
+
+    assert (direct(), through_python()) == (2, 2)
+    monkeypatch.setitem(globals(), "round", lambda x: 9)
+    assert (direct(), through_python()) == (9, 9)

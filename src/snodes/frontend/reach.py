@@ -193,6 +193,8 @@ class Reach:
         named = code.globals | code.words if code.globals & {"globals", "eval"} else code.globals
         for name in sorted(named & namespace.keys()):
             self._variable((id(namespace), name), functools.partial(namespace.__getitem__, name))
+        for name in sorted(code.globals - namespace.keys()):  # Such as a builtin, until a global shadows it.
+            self.variables[id(namespace), "shadows", name] = functools.partial(namespace.__contains__, name)
         for position, cell in enumerate(function.__closure__ or ()):
             if function.__code__.co_freevars[position] != "__class__":
                 self._variable(id(cell), functools.partial(_cell, hold(function), position))

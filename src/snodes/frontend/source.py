@@ -103,6 +103,7 @@ class Source:
         if name in namespace:
             return watcher.read((id(namespace), name), partial(namespace.__getitem__, name))
         if hasattr(builtins, name):
+            watcher.read((id(namespace), "shadows", name), partial(namespace.__contains__, name), False)
             return getattr(builtins, name)
         local = name in self.function.__code__.co_varnames
         raise KernelNameError(

@@ -206,7 +206,7 @@ class Ndarray(Shared):
 
     def _start(self) -> int:
         if self._buffer not in (memory := session().memory).sizes:
-            raise LayoutError("this ndarray was destroyed by `reset` or `init`")
+            raise LayoutError("this ndarray was destroyed, by `destroy`, `reset` or `init`")
         return memory.address(self._buffer)
 
     def _as_tensor(self) -> tuple[Buffer, Tensor]:

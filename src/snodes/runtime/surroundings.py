@@ -14,7 +14,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from operator import is_
-from types import BuiltinMethodType, CodeType, FunctionType, MethodType
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType, MethodWrapperType
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,7 @@ from snodes.runtime.tensors import is_tensor
 _MOST_ITEMS, _DEEPEST = 1000, 3
 """Of a container whose items are watched together. One that lies deeper is watched by itself."""
 _CONTAINERS = dict, list, tuple, set, deque, bytearray, array.array
+_METHODS = BuiltinMethodType, MethodWrapperType
 _NAMED = {"LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR", "LOAD_METHOD"}
 _ATTRIBUTES = {"LOAD_ATTR", "LOAD_METHOD"}
 _ADDERS = {"append", "extend", "add"}
@@ -75,6 +76,8 @@ def _is_foreign_array(thing: Any) -> bool:
 
 def _contents(thing: Any, deeper: list[Any], depth: int = _DEEPEST) -> Any:
     """Containers change in place, so they are compared by what they hold. It adds to those `deeper`."""
+    if isinstance(thing, _METHODS) and isinstance(thing.__self__, (*_CONTAINERS, np.ndarray)):
+        deeper += [thing.__self__] * (getattr(thing, "__name__", "") not in _ADDERS)
     if not isinstance(thing, _CONTAINERS):
         return thing.tolist() if isinstance(thing, np.ndarray) and thing.size <= _MOST_ITEMS else thing
     if not depth:

@@ -61,3 +61,20 @@ def test_what_is_written_out_of_range_is_an_error_and_reads_as_zero():
     with pytest.raises(sn.OutOfRangeError, match=r"x\[i\] = 5"):
         run(), sn.sync()
     assert seen.to_numpy().tolist() == [6, 6, 6, 6, 1, 1]
+
+
+def test_an_error_names_the_first_write_that_ran():
+    x, y = sn.field(sn.i32, 8), sn.field(sn.i32, 4)
+
+    @sn.kernel
+    def branch(at: int):
+        sn.loop_config(serialize=True)
+        for _ in range(3):
+            if at > 50:
+                x[at] = 111
+            else:
+                x[at] = 222
+            y[at + 1] = 1
+
+    with pytest.raises(sn.OutOfRangeError, match=r"(?s)\[20\] is outside \[0:8\].*= 222"):
+        branch(20), sn.sync()

@@ -21,6 +21,7 @@ from snodes.ir.nodes import LOOPS, Block, Op, stretches, walk
 from snodes.ir.optimisations import applies, enabled
 from snodes.ir.rewrite import Rewriter, prune
 from snodes.ir.statements import Variable, when
+from snodes.ir.types import void
 from snodes.ir.values import Value, apply, constant, select
 from snodes.layout.level import Level
 from snodes.layout.storage import Place
@@ -131,10 +132,15 @@ class _Promoter(Rewriter):
         self._unstored += [span] * bool(span.writes)
 
     def _access(self, op: Op, span: _Span) -> Op | None:
+        storage, indices = storage_of(op), self._indices(span)
+        is_inside = storage.contains(indices)
         if op.code == "read":  # What is written out of range is lost.
-            is_inside = storage_of(op).contains(self._indices(span))
             return select(is_inside, span.value, constant(op.type, 0)).op
         new = self.operands(op)[-1]
+        if not is_inside.known:  # The error must come from this line, and now.
+            with when(~is_inside):
+                message, values = storage.outside(indices)
+                current().emit("report", void, tuple(x.op for x in values), message.of_stray_write())
         if new.op.code == "mul" and new.dtype.is_float:  # It must not fuse with a sum that reads it.
             new = apply("rounded_mul", *map(Value, new.op.args))
         span.value.set(new)

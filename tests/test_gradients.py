@@ -460,3 +460,24 @@ class TestPyTorch:
                 wrap(function)(given)
         with pytest.raises(sn.GradientError, match="PyTorch's"), sn.ad.Tape(scalar()):
             product(given, given) * 2
+
+
+@pytest.mark.parametrize("kind", ["pointer", "bitmasked", "dynamic", "hash"])
+@pytest.mark.parametrize("clears", [False, True])
+def test_a_gradient_passes_through_a_cell_that_one_loop_activates_and_reads_back(kind, clears):
+    x, loss, room = sn.field(float, 8, needs_grad=True), sn.field(float, ()), sn.field(float)
+    node = sn.root.hash(sn.i) if kind == "hash" else getattr(sn.root, kind)(sn.i, 16)
+    node.place(room)
+    x.from_numpy(np.arange(8.0))
+
+    @sn.kernel
+    def run():
+        for i in x:
+            if i % 2:
+                room[i] = 3 * x[i]
+            loss[None] += room[i] ** 2
+
+    with sn.ad.Tape(loss):
+        run()
+        clears and node.deactivate_all()
+    assert x.grad.to_numpy().tolist() == [18 * i * (i % 2) for i in range(8)]

@@ -1,7 +1,7 @@
 """Random programs in f64, and the comparison of reverse mode, forward mode and finite differences on them.
 
 Each field has one role in a loop, as in `loops.py`. The programs overwrite, clear, activate and reorder what
-they compute with, and their loss depends on all that is left. What many iterations add up is scaled down,
+they compute with, and their loss depends on much of what is left. What many iterations add up is scaled down,
 or a program would be chaotic, and have no finite difference to compare with.
 """
 
@@ -249,13 +249,13 @@ def _kernel(rng, scene, name):
     return ["@sn.kernel", f"def {name}(a: int, table: sn.types.ndarray()):", *indented(lines)]
 
 
-def _measure(scene):
+def _measure(scene, fields):
     indices = ", ".join(INDICES[: scene.rank])
     lines = [
         "loss[None] += gain[None] + table[2]",
         "for i, j in bag: loss[None] += 0.1 * sn.sin(bag[i, j] + i)",
     ]
-    for field in scene.fields:
+    for field in fields:
         term = f"sn.sin({field.name}[{indices}] + 0.3 * i){'.sum()' * bool(field.width)}"
         lines.append(f"for {indices} in {field.name}: loss[None] += 0.1 * {term}")
     if scene.particles:
@@ -300,7 +300,12 @@ def write(seed):
     lines.append(f"TOPS = [bags, {', '.join(x.name for x in scene.nodes if x.parent is None)}]")
     lines += [line for name in kernels for line in _kernel(rng, scene, name)]
     first, step, last = ([x for _ in range(n) for x in _call(rng, scene, kernels)] for n in (1, 2, 1))
-    lines += [*_thinner(rng, scene), *_measure(scene), "def step():", *indented(step)]
+    lines += [
+        *_thinner(rng, scene),
+        *_measure(scene, scene.fields[seed % 2 :: 1 + (seed % 3 == 1)]),
+        "def step():",
+        *indented(step),
+    ]
     middle = rng.choice(["step()", f"sn.ad.repeat(step, {rng.choice([2, 3, 5])})"])
     start = ["rebin(1)"] * bool(scene.particles)
     return "\n".join([*lines, "def run():", *indented([*start, *first, middle, *last, "measure(table)"]), ""])

@@ -123,14 +123,14 @@ class Piece:
         return self._link(body, [array.data for array in shadows.arrays.values()], passive, is_adjoint)
 
     def adjoint(self, inputs: Storages, outputs: Storages, is_bare: bool) -> Derived:
-        """Unless it deactivates, it activates nothing, and so a gradient goes only to active cells."""
+        """A gradient goes only to active cells, except in the trees that are `unsettled`."""
         if (key := (inputs, outputs, is_bare)) not in self._derived:
             body, shadows = self._adjoint(*key)
             if is_bare:
                 self._warn_if_overwritten(body)
-            shrunk = {op.attr.level.path[0] for op in walk(body) if op.code == "change"}
-            passive = [x.top for x in shadows.twins if x.kind == "grad" and x.top not in shrunk]
-            self._derived[key] = Derived(self._linked(body, shadows, passive, True), shadows, bool(shrunk))
+            settled = (x for x in shadows.twins if x.original.path[0] not in shadows.unsettled)
+            program = self._linked(body, shadows, [x.top for x in settled if x.kind == "grad"], True)
+            self._derived[key] = Derived(program, shadows, any(op.code == "change" for op in walk(body)))
         return self._derived[key]
 
     def _warn_if_overwritten(self, adjoint: Block) -> None:

@@ -65,7 +65,9 @@ class _Task:
             op.attr for op in reads if any(self.hazards.may_meet(op, x) for x in self.hazards.stores_to(op))
         }
         """The storages in which a thread may read and write one cell."""
-        self.shrinks = {op.attr.level.path[0] for op in self.stores if op.code == "change"}
+        shadows.unsettled |= {op.attr.level.path[0] for op in self.stores if op.code == "change"}
+        seeing = (op.attr for op in reads if isinstance(op.attr, Place) and self.hazards.seen_by(op))
+        shadows.unsettled |= {place.level.path[0] for place in seeing} & self.hazards.changes.keys()
         self.turns = functools.cache(Turns)
         self.loops = {op for op in walk(body) if op.code in ("for", "loop") and self.has_work(op.blocks[0])}
         self.stacked = [
@@ -195,7 +197,7 @@ class _Sweep(Adder):
         elif op.code == "read":
             shadow = (task.shadows.of if op.attr in task.meeting else task.shadows.apart)(op.attr, "grad")
             at = self.operands(op)
-            if isinstance(op.attr, Place) and op.attr.level.path[0] in task.shrinks:
+            if isinstance(op.attr, Place) and op.attr.level.path[0] in task.shadows.unsettled:
                 with when(op.attr.contains(at) & (adjoint != 0)):
                     task.shadows.of(op.attr, "grad").update(at, "add", adjoint)
             else:

@@ -10,6 +10,7 @@ from snodes.ad.flow import LOCALS, zeroed_by
 from snodes.fields.derivatives import Twin, twin_of
 from snodes.ir.nodes import Op
 from snodes.ir.values import Value
+from snodes.layout.level import Level
 from snodes.layout.storage import Array, Column, Place, SharedCell, Storage
 
 
@@ -20,6 +21,10 @@ class Shadows:
         self.arrays: dict[tuple[Array, str], Array] = {}
         """A launch must be given their addresses, after its other inputs."""
         self.twins: dict[Twin, None] = {}
+        self.unsettled: set[Level] = set()
+        """The children of the root below which the task deactivates, or may read a cell that it has just
+        activated. A gradient must get through cells that were not active before, so there it activates.
+        """
         self._known: dict[tuple[Storage, str], Storage] = {}
 
     def of(self, storage: Storage, kind: str) -> Storage:

@@ -38,7 +38,7 @@ def atomic(out: Writer, op: Op, is_used: bool) -> str:
         if op.args[0] in out.shapes.varying:  # An atomic waits for its line, so ask for all the lines first.
             for lane in range(out.width):
                 address = out.pure(f"extractelement <{out.width} x ptr> {out.vector(op.args[0])}, i32 {lane}")
-                prefetch(out, moved(out, address, op.access.offset), nearest=True)
+                prefetch(out, moved(out, address, op.access.offset), nearest=True, to_write=True)
         return out.lane_by_lane(running(out, op), operands, op.type if is_used else None, on_one_lane)
 
     if out.width > 1:

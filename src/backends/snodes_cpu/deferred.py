@@ -78,7 +78,7 @@ class Adder(NamedTuple):
         for lane, row in enumerate(rows):
             tag, kept = (memory.moved(out, first, _ENTRY_BYTES * (lane + 1) + at) for at in (0, _ROW))
             address = out.let(f"extractelement <{out.width} x ptr> %at, i32 {lane}")
-            memory.prefetch(out, address)
+            memory.prefetch(out, address, to_write=True)
             with out.when(out.let(f"icmp ne ptr {(old := out.let(f'load ptr, ptr {tag}'))}, null")):
                 parts = (memory.moved(out, kept, n * dtype.size) for n in range(self.width))
                 values = [out.let(f"load {scalar_type(dtype)}, ptr {x}") for x in parts]

@@ -37,10 +37,10 @@ def sink(out: Writer) -> str:
     return out.stack(f"[{SPARE_BYTES} x i8]", "sink")
 
 
-def prefetch(out: Writer, address: str, nearest: bool = False) -> None:
-    out.intrinsic(
-        "prefetch.p0", "void", ("ptr", address), ("i32", "0"), ("i32", "3" if nearest else "2"), ("i32", "1")
-    )
+def prefetch(out: Writer, address: str, nearest: bool = False, to_write: bool = False) -> None:
+    """A line that another core has written comes twice, unless it is asked for `to_write`."""
+    options = int(to_write), 3 if nearest else 2, 1
+    out.intrinsic("prefetch.p0", "void", ("ptr", address), *(("i32", str(x)) for x in options))
 
 
 def zero(out: Writer, start: str, size: int) -> None:

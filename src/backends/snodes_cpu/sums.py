@@ -234,7 +234,7 @@ class Table(NamedTuple):
         turn, old = out.let(f"and i64 {misses}, {_QUEUED - 1}"), out.let("load ptr, ptr %tag")
         tag = item(out, memory.moved(out, "%table", _QUEUE_TAGS), 8, turn)
         sums = item(out, memory.moved(out, "%table", _QUEUE_SUMS), _SUMS, turn)
-        memory.prefetch(out, old, nearest=True)
+        memory.prefetch(out, old, nearest=True, to_write=True)
         with out.when(out.let(f"icmp ne ptr {(line := out.let(f'load ptr, ptr {tag}'))}, null")):
             out.do(f"call void @flush_{self.name}(ptr {line}, ptr {sums})")
         out.intrinsic(

@@ -64,7 +64,8 @@ def test_a_second_run_skips_the_passes_and_the_printer(init, passes, monkeypatch
     with monkeypatch.context() as patch:
         patch.setattr(session().backend, "source", None)
         assert scatter(20) == first[0] and not passes
-    assert nonzero(x) == first[1] and Optimisations.current.applied == applied
+    assert nonzero(x) == first[1]
+    assert Optimisations.current.applied ^ applied <= {"recycling", "graphs"}  # These are no passes.
 
 
 CHANGES = [

@@ -435,10 +435,28 @@ class Loop:
         ]
 
 
+def along_strips(rng):
+    def near():
+        return f"{plus('i', rng.randint(0, 1))}, {plus('j', rng.randint(-2, 3))}"
+
+    reads = [f"strip[{near()} + {rng.choice(['0', 'a', '-a', '9', str(2**31 - 30)])}]" for _ in range(2)]
+    sums = [f"stripes[{near()}] += int({rng.choice(reads)}) + {n}" for n in range(rng.randint(1, 3))]
+    body = [
+        f"total += int({' + '.join(reads)}) * j",
+        f"if (j + a) % {rng.choice([2, 5, 99])}:",
+        *indented(sums),
+    ]
+    return [
+        f"for i, j in sn.ndrange(4, ({rng.choice(['-3', 'a % 9', '0'])}, {rng.randint(20, 70)})):",
+        *indented(body),
+    ]
+
+
 def kernel(rng, scene, name, returns):
     """One that returns nothing can be captured, and adds its totals to a field."""
     names = (f"t{number}" for number in itertools.count())
     loops = [line for _ in range(rng.choice([1, 1, 2])) for line in Loop(rng, scene, names).lines()]
+    loops += along_strips(rng) if scene.has_strips else []
     end = "return total, most, real" if returns else "totals[None] += sn.Vector([total, most, int(real * 4)])"
     heading = f"def {name}(a: int, table: sn.types.ndarray()){' -> tuple[int, int, float]' * returns}:"
     return [heading, *indented(["total, most, real = 0, 0, 0.0", *loops, end])]

@@ -194,6 +194,9 @@ def _run(path, is_reference):
     if hasattr(program, "front"):
         cells, values = program.front.to_coo()
         found.state["front"] = np.sort(cells[:, 0] * 2.0**33 + values), False
+    if hasattr(program, "stripes"):
+        cells, values = program.stripes.to_coo()
+        found.state["stripes"] = np.sort(cells @ [2.0**40, 2.0**30] + values), False
     if hasattr(program, "wide"):
         found.state["wide"] = program.wide.to_numpy().astype(float), False
     return found

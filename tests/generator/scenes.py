@@ -92,6 +92,7 @@ class Scene:
     has_front: bool = False
     """Whether there is a bitmasked `front`. A loop adds to its odd cells and deactivates even ones, or so."""
     has_wide: bool = False
+    has_strips: bool = False
     """Whether there is a dense field `wide`, of long vectors."""
 
 
@@ -246,6 +247,20 @@ class Builder:
             "sn.kernel(enlist)(items.astype(np.int32))",
         ]
 
+    def strips(self):
+        """Two fields with long rows, each alone in its cells."""
+        rng, self.scene.has_strips = self.rng, True
+        for name in ("strip", "stripes"):
+            top = rng.choice(["pointer(sn.ij, 24)", "dense(sn.ij, 24)", "hash(sn.ij)"])
+            leaf = f"{rng.choice(['dense'] * 3 + ['bitmasked'])}(sn.ij, (2, {rng.choice([4, 8, 12, 16])}))"
+            self.scene.lines += [
+                f"{name} = sn.field(sn.{rng.choice(['i32', 'i64', 'f32', 'f64'])})",
+                f"sn.FieldsBuilder().{top}.{leaf}.place({name}, offset=(0, {-rng.randint(6, 20)}))",
+            ]
+        self.scene.lines.append(
+            "strip.from_numpy(np.arange(180).reshape(3, 60) % 7 * (np.arange(60) % 40 < 20), lo=(1, -3))"
+        )
+
     def build(self):
         rng, scene = self.rng, self.scene
         for _ in range(rng.choice([2, 2, 3])):
@@ -266,4 +281,6 @@ class Builder:
         if rng.random() < 0.15:
             scene.has_wide, shape = True, [EXTENTS[scene.rank] - rng.randrange(3) for _ in range(scene.rank)]
             scene.lines.append(f"wide = sn.Vector.field({rng.choice([5, 8, 19])}, sn.i32, shape={shape})")
+        if rng.random() < 0.1:
+            self.strips()
         return scene

@@ -215,7 +215,10 @@ def test_long_sums_stay_accurate():
 
 @pytest.mark.core
 @pytest.mark.parametrize("width", [5, 8])
-def test_wide_elements_are_written_whole_and_only_where_the_loop_goes(arch, width):
+@pytest.mark.parametrize(("off", "collected"), [("", 2), ("promotion", 1)])
+def test_wide_elements_are_written_whole_and_only_where_the_loop_goes(arch, init, width, off, collected):
+    """`new` is read after its write, so that write can wait only if promotion has removed the read."""
+    init(disable_optimisations=off)
     old, new, seen = (sn.Vector.field(width, sn.f32, shape=(9, 37), offset=(-2, 1)) for _ in range(3))
     old.from_numpy(values := np.arange(9 * 37 * width).reshape(9, 37, width))
     new.fill(3)
@@ -236,7 +239,8 @@ def test_wide_elements_are_written_whole_and_only_where_the_loop_goes(arch, widt
     expected = values + np.concatenate([values[1:] + 6, np.full((1, 37, width), 3)])
     assert np.array_equal(new.to_numpy(), expected)
     assert np.array_equal(seen.to_numpy(), values * (np.arange(9) < 8)[:, None, None])
-    assert [each.explain().count("elements together") for each in (run, shift)] == [arch != "cpu"] * 2
+    counts = [each.explain().count("elements together") for each in (run, shift)]
+    assert counts == ([0, 0] if arch == "cpu" else [collected, 1])
 
 
 @pytest.mark.parametrize("dtype", [sn.f64, sn.i64])

@@ -203,6 +203,38 @@ def test_rays_read_and_write_across_blocks_and_past_the_edges(top, leaf):
     assert ("kept from turn to turn" in march.explain()) == (top != "hash" or leaf != 3)
 
 
+@pytest.mark.parametrize(
+    "above",
+    [
+        pytest.param(lambda: sn.root.pointer(sn.ij, 4).pointer(sn.ij, 4), marks=pytest.mark.core),
+        lambda: sn.root.pointer(sn.ij, (3, 5)).pointer(sn.ij, (2, 1)).pointer(sn.ij, 4),
+        lambda: sn.root.pointer(sn.i, 8).dense(sn.j, 2).pointer(sn.ij, (2, 8)),
+        lambda: sn.root.pointer(sn.ij, 6).pointer(sn.ij, 3),
+        lambda: sn.root.hash(sn.ij).pointer(sn.ij, 4),
+    ],
+)
+def test_a_ray_that_crosses_empty_space_misses_nothing_beyond_it(above):
+    rng, fog, total = np.random.default_rng(4), sn.field(sn.f32), sn.field(sn.f32, shape=100)
+    above().dense(sn.ij, 4).place(fog, offset=(-5, 0))
+    values = patchy(64, 4) * np.kron(np.arange(16).reshape(4, 4) % 3 == 0, np.ones((16, 16)))
+    fog.from_numpy(values, lo=(-5, 0))
+    starts, steps = rng.integers(-20, 84, (100, 2)), rng.integers(-2, 3, (100, 2))
+    starts[:2] = [[-(2**31), -(2**31)], [2**31 - 200, 3]]
+
+    @sn.kernel
+    def march(rays: sn.types.ndarray(sn.math.ivec4, 1)):
+        for n in total:
+            cell, found = rays[n].xy, 0.0
+            for _ in range(50):
+                found += fog[cell.x - 5, cell.y]
+                cell += rays[n].zw
+            total[n] = found
+
+    march(np.hstack([starts, steps]).astype(np.int32))
+    expected = at(values, starts[:, None] + np.arange(50)[:, None] * steps[:, None]).sum(1)
+    assert np.array_equal(total.to_numpy(), expected) and np.count_nonzero(expected) > 20
+
+
 def test_a_cursor_is_not_kept_where_blocks_may_go():
     x = sn.field(sn.i32)
     block = sn.root.pointer(sn.i, 4)

@@ -452,11 +452,23 @@ def along_strips(rng):
     ]
 
 
+def through_fog(rng):
+    heading = rng.choice(["while step < 40 + n % 7:", "for _ in range(40):"])
+    body = [
+        "total += fog[at] * step",
+        f"at += sn.Vector([n % 5 - 2, n % {rng.choice([3, 7])} - 1])",
+        "step += 1",
+    ]
+    start = "at, step = sn.Vector([n * 37 % 90 - 20, n * 11 % 80 - a]), 1"
+    return ["for n in range(70):", *indented([start, heading, *indented(body)])]
+
+
 def kernel(rng, scene, name, returns):
     """One that returns nothing can be captured, and adds its totals to a field."""
     names = (f"t{number}" for number in itertools.count())
     loops = [line for _ in range(rng.choice([1, 1, 2])) for line in Loop(rng, scene, names).lines()]
     loops += along_strips(rng) if scene.has_strips else []
+    loops += through_fog(rng) if scene.has_fog else []
     end = "return total, most, real" if returns else "totals[None] += sn.Vector([total, most, int(real * 4)])"
     heading = f"def {name}(a: int, table: sn.types.ndarray()){' -> tuple[int, int, float]' * returns}:"
     return [heading, *indented(["total, most, real = 0, 0, 0.0", *loops, end])]

@@ -92,8 +92,10 @@ class Scene:
     has_front: bool = False
     """Whether there is a bitmasked `front`. A loop adds to its odd cells and deactivates even ones, or so."""
     has_wide: bool = False
-    has_strips: bool = False
     """Whether there is a dense field `wide`, of long vectors."""
+    has_strips: bool = False
+    has_fog: bool = False
+    """Whether there is `fog`, a few clumps in a deep tree, for rays to cross."""
 
 
 class Builder:
@@ -261,6 +263,17 @@ class Builder:
             "strip.from_numpy(np.arange(180).reshape(3, 60) % 7 * (np.arange(60) % 40 < 20), lo=(1, -3))"
         )
 
+    def fog(self):
+        rng, self.scene.has_fog = self.rng, True
+        top = rng.choice(["hash(sn.ij)", "pointer(sn.ij, 16)", "pointer(sn.ij, (17, 19))"])
+        kinds = [rng.choice(["pointer", "pointer", "dense"]) for _ in range(rng.randint(1, 2))] + ["dense"]
+        below = "".join(f".{x}(sn.ij, {rng.choices([2, 2, 4, 4, 4, 8, 3], k=2)})" for x in kinds)
+        self.scene.lines += [
+            "fog = sn.field(sn.i32)",
+            f"sn.FieldsBuilder().{top}{below}.place(fog, offset=({-rng.randrange(9)}, 0))",
+            "fog.from_numpy(np.kron(np.arange(49).reshape(7, 7) % 5 == 0, np.ones((7, 7), int)), lo=(0, 0))",
+        ]
+
     def build(self):
         rng, scene = self.rng, self.scene
         for _ in range(rng.choice([2, 2, 3])):
@@ -283,4 +296,6 @@ class Builder:
             scene.lines.append(f"wide = sn.Vector.field({rng.choice([5, 8, 19])}, sn.i32, shape={shape})")
         if rng.random() < 0.1:
             self.strips()
+        if rng.random() < 0.1:
+            self.fog()
         return scene

@@ -28,6 +28,8 @@ class Found(NamedTuple):
     """Of the block that holds the cell; 0 in a region."""
     in_range: Value
     active: Value
+    slots: dict[Level, Value]
+    """Of each block on the way."""
 
 
 class Activation(NamedTuple):
@@ -114,15 +116,16 @@ class Walker:
         def build() -> Found:
             in_range = active = level.contains(goal)
             load = self.loader(level, in_range, unchanging)
-            cell, slot = level.path[0].home.block(0), int32(0)
+            cell, slot, slots = level.path[0].home.block(0), int32(0), {}
             for step in level.steps(goal):
                 container = cell + step.level.offset
                 found = step.level.lookup(container, step, load)
                 if step.level not in trusted:
                     active &= found != 0
-                slot = found if step.level.pooled else slot
+                if step.level.pooled:
+                    slot = slots[step.level] = found
                 cell = step.level.region.block(slot) if step.level.pooled else descend(cell, [step])
-            return Found(container, cell, step, slot, in_range, active)
+            return Found(container, cell, step, slot, in_range, active, slots)
 
         key = (self, level, *(x.op for x in goal.values()), *trusted, unchanging or self._moment + 2)
         return current().once(key, build)

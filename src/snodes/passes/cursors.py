@@ -6,7 +6,8 @@ With blocks of 8 cells, `x[c]`, `x[c + 1]` and `x[c + 2]` are in one block or in
     second = that of the next, if c + 2 is in it        and otherwise in `second`
 
 In three dimensions there are up to eight such *corners*. In a serial loop, such as along a ray, the slots are
-found again only when `c` has moved to another block.
+found again only when `c` has moved to another block. A ray that reads one cell at a time does better in empty
+space: it walks again only when it leaves the largest cell of the tree that it found inactive.
 
 That is legal while the task deactivates nothing in the tree, so that a block keeps its slot. A slot that has
 gone stale is a zero. A write then takes the slow path, and a read is of a field that the task never writes.
@@ -38,6 +39,10 @@ Corner = tuple[int, ...]
 """For each axis, 0 for the first block and 1 for the next."""
 
 
+def _are_powers_of_two(sizes: Sequence[int]) -> bool:
+    return all(size.bit_count() == 1 for size in sizes)
+
+
 class Cursor:
     def __init__(self, place: Place, op: Op, indices: list[Anchored]) -> None:
         self._level, self._shift, self._box = place.level, place.shift, indices
@@ -49,6 +54,8 @@ class Cursor:
         self._key: list[Variable] = []
         self._slots: dict[Corner, Variable] = {}
         self._first: list[Value] = []
+        self._masks: list[Variable] = []
+        """If it follows one cell, the bits of each coordinate that must change before it walks again."""
 
     def takes(self, op: Op, indices: list[Anchored]) -> bool:
         """Adds the access, if all would still be within two blocks along each axis."""
@@ -89,11 +96,44 @@ class Cursor:
         """It starts at a block that is out of range."""
         self._key = [Variable(int32(i32.low)) for _ in self._box]
         self._slots = {corner: Variable(int32(0)) for corner in self._corners}
+        if self.kept_through and len(self._slots) == 1 and _are_powers_of_two(self._sizes):
+            self._masks = [Variable(int32(-size)) for size in self._sizes]
 
     def move(self, walker: Walker, operand: Callable[[Op], Op]) -> None:
+        axes = zip(self._box, self._shift, strict=True)
+        starts = [total(each.anchor, operand) + int32(each.low - by) for each, by in axes]
+        (self._follow_cell if self._masks else self._follow_box)(walker, starts)
+
+    def _follow_cell(self, walker: Walker, cell: Sequence[Value]) -> None:
+        changed = int32(0)
+        for x, old, mask in zip(cell, self._key, self._masks, strict=True):
+            changed |= (x ^ old) & mask
+        with when(changed != 0):
+            self._first = [x // int32(size) for x, size in zip(cell, self._sizes, strict=True)]
+            ((corner, kept),) = self._slots.items()
+            slot, on_the_way = self._find(walker, corner)
+            kept.set(slot)
+            masks = [int32(-size) for size in self._sizes]
+            for level, found in reversed(on_the_way.items()):
+                if widths := self._widths_if_skipped(level):
+                    masks = [select(found == 0, int32(-x), y) for x, y in zip(widths, masks, strict=True)]
+            for variable, x in zip([*self._key, *self._masks], [*cell, *masks], strict=True):
+                variable.set(x)
+
+    def _widths_if_skipped(self, above: Level) -> list[int] | None:
+        """Of a cell of an upper level, if the cursor may take an inactive one for a single block of zeros."""
+        level = self._level
+        widths = [level.span(axis) // above.span(axis) for axis in level.axes]
+        ends = zip(level.bounds.values(), widths, strict=True)
+        is_whole = not any(low % width or high % width for (low, high), width in ends)
+        only_reads = all(op.code == "read" for op in self.accesses)
+        is_larger = widths != self._sizes and _are_powers_of_two(widths)
+        return widths if only_reads and is_whole and is_larger else None
+
+    def _follow_box(self, walker: Walker, starts: Sequence[Value]) -> None:
         self._first, crosses, key = [], [], []
-        for each, by, size in zip(self._box, self._shift, self._sizes, strict=True):
-            start, span = total(each.anchor, operand) + int32(each.low - by), each.high - each.low
+        for each, start, size in zip(self._box, starts, self._sizes, strict=True):
+            span = each.high - each.low
             self._first.append(first := start // int32(size))
             crosses.append(start % int32(size) >= size - span)
             key.append((first * int32(2) + int32(crosses[-1]) if size > 1 else first) if span else first)
@@ -107,15 +147,16 @@ class Cursor:
                 old.set(new)
             for corner, slot in self._slots.items():
                 with when(math.prod((x for x, step in zip(crosses, corner, strict=True) if step), start=1)):
-                    slot.set(self._find(walker, corner))
+                    slot.set(self._find(walker, corner)[0])
 
-    def _find(self, walker: Walker, corner: Corner) -> Value:
+    def _find(self, walker: Walker, corner: Corner) -> tuple[Value, dict[Level, Value]]:
+        """The corner's slot, and those on the way to it."""
         owner = self._level.pool.level
         blocks = {
             axis: x + int32(step) for axis, x, step in zip(self._level.axes, self._first, corner, strict=True)
         }
-        slot = walker.find(owner, {axis: blocks.pop(axis) for axis in owner.axes}, unchanging=True).slot
-        return math.prod((cast(within(x, 1), i32) for x in blocks.values()), start=slot)
+        found = walker.find(owner, {axis: blocks.pop(axis) for axis in owner.axes}, unchanging=True)
+        return math.prod((cast(within(x, 1), i32) for x in blocks.values()), start=found.slot), found.slots
 
     def _slot(self, op: Op, coordinates: Sequence[Value]) -> Value:
         slots = {corner: slot.get() for corner, slot in self._slots.items()}

@@ -252,6 +252,25 @@ def test_a_band_moves_by_writing_ahead_and_deactivating_behind(is_starved, monke
     assert age.to_numpy().sum() == 40 * 60 and "postponed" in advance.explain()
 
 
+@pytest.mark.parametrize("size", [4, 40])
+def test_a_loop_deactivates_its_own_cell_and_no_other(size):
+    x, y = sn.field(sn.i32), sn.field(sn.i32)
+    block = sn.root.pointer(sn.i, 3)
+    block.dense(sn.i, 2 * size).place(y)
+    node = block.dense(sn.i, 2).bitmasked(sn.i, size).place(x, offset=-7)
+    x.from_numpy(np.arange(1, 6 * size + 1))
+
+    @sn.kernel
+    def thin(step: sn.template()):
+        for i in x:
+            if (i + 7) % 4 == 0:
+                sn.deactivate(node, i + 7 + step)
+
+    thin(1), thin(0)
+    assert cells(x) == {(n - 7,): n + 1 for n in range(6 * size) if n % 4 > 1}
+    assert "postponed" in thin.explain(0) and not y.to_numpy().any()
+
+
 def test_deactivations_are_not_lost_when_a_loop_outgrows_its_pool_and_fails(monkeypatch):
     starve_pools(monkeypatch)
     x = sn.field(sn.i32)

@@ -463,12 +463,18 @@ def through_fog(rng):
     return ["for n in range(70):", *indented([start, heading, *indented(body)])]
 
 
+def over_front(rng):
+    gone = f"sn.deactivate(front.snode, {rng.choice(['i', 'i', 'i', 'i + 0 * a'])})"
+    return ["for i in front:", *indented([f"if (front[i] + i // 2) % 3 == 0: {gone}", "else: front[i] += a"])]
+
+
 def kernel(rng, scene, name, returns):
     """One that returns nothing can be captured, and adds its totals to a field."""
     names = (f"t{number}" for number in itertools.count())
     loops = [line for _ in range(rng.choice([1, 1, 2])) for line in Loop(rng, scene, names).lines()]
     loops += along_strips(rng) if scene.has_strips else []
     loops += through_fog(rng) if scene.has_fog else []
+    loops += over_front(rng) if scene.has_front else []
     end = "return total, most, real" if returns else "totals[None] += sn.Vector([total, most, int(real * 4)])"
     heading = f"def {name}(a: int, table: sn.types.ndarray()){' -> tuple[int, int, float]' * returns}:"
     return [heading, *indented(["total, most, real = 0, 0, 0.0", *loops, end])]

@@ -13,10 +13,11 @@ from snodes.analysis.effects import (
     parallel_loop,
     place_of,
 )
-from snodes.analysis.relative import Delta, TilePlan, relative_accesses
+from snodes.analysis.relative import Delta, TilePlan, delta, relative_accesses
 from snodes.ir.nodes import LOOPS, Block, Op, cost, walk
 from snodes.ir.optimisations import applies
 from snodes.ir.schedule import Schedule
+from snodes.layout.actions import Condemn
 from snodes.layout.domains import Binned, Cells, IndexBox
 from snodes.layout.level import Level
 from snodes.schedule.coalescing import wide_writes
@@ -38,6 +39,8 @@ class Decisions(NamedTuple):
     """The accesses whose index is the loop's cell plus an offset."""
     own: frozenset[Op]
     """Those that are at the same position in the same block, and so need no walk."""
+    own_deactivations: frozenset[Op]
+    """The postponed ones of the loop's own cell, which need none either."""
     has_neighbours: bool
     """Whether some of the others may be in other blocks."""
     tiles: tuple[TilePlan, ...]
@@ -68,6 +71,7 @@ def decide(loop: Op, team: int, effects: Effects, schedule: Schedule) -> Decisio
         group_size=group_size,
         relative=relative,
         own=own if applies("own_cell", own) else frozenset(),
+        own_deactivations=_own_deactivations(loop),
         has_neighbours=len(relative) > len(own) or bool(tiles),
         tiles=tiles,
         untiled=untiled,
@@ -78,6 +82,18 @@ def decide(loop: Op, team: int, effects: Effects, schedule: Schedule) -> Decisio
         patch_width=patch_width,
         registers=_registers(loop, tiles, schedule),
     )
+
+
+def _own_deactivations(loop: Op) -> frozenset[Op]:
+    level, cell = loop.attr.level if isinstance(loop.attr, Cells) else None, loop_indices(loop).values()
+    found = frozenset(
+        op
+        for op in walk(loop.blocks[0])
+        if isinstance(op.attr, Condemn)
+        and op.attr.level is level
+        and list(map(delta, op.args, cell)) == [Delta(by, (), by, by) for by in op.attr.shift]
+    )
+    return found if applies("own_cell", found) else frozenset()
 
 
 def _registers(loop: Op, tiles: Sequence[TilePlan], schedule: Schedule) -> int:

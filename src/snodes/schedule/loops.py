@@ -30,11 +30,11 @@ from snodes.ir.types import DType, i32, i64, u1
 from snodes.ir.values import Scalar, Value, cast, constant, minimum, narrow, value
 from snodes.layout.actions import ActivateInBlock
 from snodes.layout.domains import Binned, Cells, Visit, unravel
-from snodes.layout.level import Level, Pool
+from snodes.layout.level import Level, Pool, Step
 from snodes.layout.pool import Coordinates
 from snodes.layout.status import Reporter
 from snodes.layout.storage import Place
-from snodes.layout.walk import Walker
+from snodes.layout.walk import Walker, descend
 from snodes.schedule import explain
 from snodes.schedule.chains import Chains
 from snodes.schedule.coalescing import Outbox
@@ -107,6 +107,9 @@ class _Scheduler(Rewriter):
             return None
         if op in self._tiles:
             return self._through_tile(op, self._tiles[op])
+        if op in self._decided.own_deactivations:
+            self._condemn_own_cell()
+            return None
         return self._at_own_cell(op) if op in self._decided.own else self.copy(op)
 
     def _body(self, indices: Sequence[Value]) -> None:
@@ -213,6 +216,11 @@ class _Scheduler(Rewriter):
             return place.atomic(cell, op.update.operator, self.operands(op)[-1], exists).op
         place.store(cell, self.operands(op)[-1], exists)
         return None
+
+    def _condemn_own_cell(self) -> None:
+        inner = zip(self._loop.attr.inner, self._visit.positions, strict=True)
+        *above, step = (Step(level, position, {}, {}) for level, position in inner)
+        step.level.note(descend(self._block, above) + step.level.offset, step, True)
 
     @contextmanager
     def _in_rounds(self, count: Value, size: int) -> Iterator[tuple[Value, Value]]:

@@ -12,6 +12,25 @@ def lists(most=100, chunk=None, dtype=sn.i32, **options):
     return x, sn.root.pointer(sn.i, 4).dynamic(sn.j, most, chunk).place(x, **options)
 
 
+@pytest.mark.parametrize("chunk", [8, 512, 2**13])
+def test_a_loop_visits_each_item_once_wherever_its_list_ends(chunk):
+    x, node = lists(9000, chunk, offset=(-2, 5))
+    lengths, visits = [1, chunk, chunk + 1, 9000 if chunk > 512 else 0], sn.field(sn.i32, shape=(4, 9000))
+    for n, length in enumerate(lengths):
+        if length:
+            x[n - 2, length + 4] = 1
+
+    @sn.kernel
+    def visit():
+        for i, j in x:
+            visits[i + 2, j - 5] += 1
+
+    visit()
+    sn.deactivate(node, 2)
+    visit()
+    assert np.array_equal(visits.to_numpy(), (np.arange(9000) < np.c_[lengths]) * np.c_[[2, 2, 1, 2]])
+
+
 @pytest.mark.parametrize(
     ("most", "chunk"), [(5000, None), (5000, 1), (2**30, 32), (2**31 - 1, None), (5000, 10**6)]
 )

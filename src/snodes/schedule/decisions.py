@@ -51,6 +51,8 @@ class Decisions(NamedTuple):
     chaining: Chaining | None
     lists: Level | None
     """The level that keeps their lengths, if the loop runs list by list."""
+    stops_at_length: bool
+    """Whether it goes through a chunk only as far as its list does, and so need not test each item."""
     wide_writes: Mapping[Level, list[Op]]
     """Those that go through the team's memory."""
     patch_width: int
@@ -78,10 +80,18 @@ def decide(loop: Op, team: int, effects: Effects, schedule: Schedule) -> Decisio
         sharing=_sharing(loop, team, tiles, schedule) if isinstance(domain, Binned) else None,
         chaining=chaining,
         lists=lists_of(loop) if any(tile.clusters for tile in tiles) else None,
+        stops_at_length=applies("chunks", not tiles and _is_over_items(loop)),
         wide_writes={} if patch_width else wide_writes(loop, group_size, effects, schedule),
         patch_width=patch_width,
         registers=_registers(loop, tiles, schedule),
     )
+
+
+def _is_over_items(loop: Op) -> bool:
+    """Of lists whose lengths alone say which are active."""
+    if not isinstance(loop.attr, Cells) or (level := loop.attr.level).starts_node:
+        return False
+    return all(each.implied_by_blocks or each is level.head for each in level.path)
 
 
 def _own_deactivations(loop: Op) -> frozenset[Op]:

@@ -63,6 +63,13 @@ def _pieces(count: Scalar, size: int) -> Scalar:
     return (count - 1) // size + 1
 
 
+def _items_from(lists: Level, item: Coordinates) -> Value:
+    """How many items a list has from this one on."""
+    *prefix, first = item.values()
+    found = (walker := Walker(Reporter())).find(lists, dict(zip(lists.axes, prefix, strict=True)))
+    return lists.length(found.container, walker.loader(lists, found.in_range)) - first
+
+
 def _counting_type(*limits: Value) -> DType:
     return i32 if math.prod(x.op.high for x in limits) <= i32.high else i64
 
@@ -178,11 +185,15 @@ class _Scheduler(Rewriter):
         with groups(cast(blocks_there, i32 if pieces == 1 else i64) * pieces) as group:
             slot = in_order.in_order(int32(group // pieces)) if in_order else int32(group // pieces) + 1
             cells.origin(slot)  # Loaded here, it does not wait for the test.
-            with when(pool.was_live(slot) if pool else True), self._tiled(cells.origin(slot)):  # noqa: SIM117
+            is_due = pool.was_live(slot) if pool else value(True)
+            if self._decided.stops_at_length:
+                count = minimum(_items_from(cells.level.head, cells.origin(slot)), count)
+                is_due &= group % pieces * size < count
+            with when(is_due), self._tiled(cells.origin(slot)):  # noqa: SIM117
                 with self._lanes_of_piece(group % pieces, count, size) as flat:
                     if in_order and is_tiled and self._schedule.lockstep:
                         self._prefetch(cells, in_order.in_order(group + self._schedule.blocks_ahead), flat)
-                    self._at_cell(cells, slot, flat)
+                    self._at_cell(cells, slot, flat, is_active=self._decided.stops_at_length)
 
     def _prefetch(self, cells: Cells, slot: Value, flat: Value) -> None:
         """Asks for the same cell of a later block, so that memory works while this one is computed."""
@@ -194,9 +205,9 @@ class _Scheduler(Rewriter):
             if theirs.region is cells.region and theirs.count == cells.count and len(theirs.inner) == 1:
                 level.cell(cells.region.block(slot) + level.offset, flat).prefetch()
 
-    def _at_cell(self, cells: Cells, slot: Value, flat: Value) -> None:
+    def _at_cell(self, cells: Cells, slot: Value, flat: Value, is_active: bool = False) -> None:
         self._block, self._visit = cells.region.block(slot), cells.visit(cells.origin(slot), flat)
-        with when(cells.is_active(Walker(Reporter()), self._block, self._visit, True)):
+        with when(is_active or cells.is_active(Walker(Reporter()), self._block, self._visit, True)):
             self._body(list(self._visit.coordinates.values()))
 
     def _at_own_cell(self, op: Op) -> Op | None:
@@ -245,10 +256,9 @@ class _Scheduler(Rewriter):
         )
         with groups(cast(pool.extent(), i32 if pieces == 1 else i64) * pieces) as group:
             slot = int32(group // pieces) + 1
-            *prefix, first = cells.origin(slot).values()
-            first, corner = first + int32(group % pieces * run), dict(zip(lists.axes, prefix, strict=True))
-            found = walker.find(lists, corner)
-            count = minimum(lists.length(found.container, walker.loader(lists, found.in_range)) - first, run)
+            corner = cells.origin(slot)
+            first = corner.pop(axis) + int32(group % pieces * run)
+            count = minimum(_items_from(lists, corner | {axis: first}), run)
             with when(pool.was_live(slot) & (first % run == 0) & (count > 0)):  # noqa: SIM117
                 with self._tiled(corner, are_blocks=True), self._in_rounds(count, size) as (start, lane):
                     chunk = (first + start) // cells.count + lane // cells.count

@@ -135,6 +135,14 @@ def reserves_freely() -> bool:
     return SYSTEM == "linux" and _commit_limit() == math.inf
 
 
+def keep_heap(size: int) -> None:
+    """Has the C library keep so many freed bytes, or a frame's NumPy arrays may fault on each page anew.
+
+    glibc keeps twice the largest block that it has seen freed. This one is never touched.
+    """
+    bytes(size // 2)
+
+
 def _whole_pages(size: int) -> int:
     """Linux aligns a mapping for huge pages only if it is a whole number of them."""
     return size + -size % _HUGE_PAGE if size > 2 * _HUGE_PAGE else size

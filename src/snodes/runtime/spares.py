@@ -4,6 +4,7 @@ Fresh memory is slow: a CPU faults on each of its pages, and a GPU's driver take
 """
 
 from snodes.errors import OutOfMemoryError
+from snodes.host import keep_heap
 from snodes.ir.optimisations import applies, enabled
 from snodes.runtime.backend import Backend
 
@@ -19,6 +20,8 @@ class Spares:
         """By address, of all that may come back."""
         self._idle: dict[int, int] = {}
         """The same for what has, oldest first."""
+        if enabled("recycling"):
+            keep_heap(MOST_BYTES)
 
     def take(self, size: int, may_come_back: bool) -> tuple[int, bool]:
         """An address, and whether it has been used before."""

@@ -31,6 +31,28 @@ def test_a_loop_visits_each_item_once_wherever_its_list_ends(chunk):
     assert np.array_equal(visits.to_numpy(), (np.arange(9000) < np.c_[lengths]) * np.c_[[2, 2, 1, 2]])
 
 
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_clearing_large_chunks_leaves_no_item_behind(is_sparse):
+    x = sn.Vector.field(9, sn.u8)
+    top = (sn.root.pointer if is_sparse else sn.root.dense)(sn.i, 4)
+    node = top.dynamic(sn.j, 20000, 2**13).place(x)
+
+    @sn.kernel
+    def fill(n: int, length: int):
+        for j in range(length):
+            x[n, j] = [7] * 9
+
+    for cleared in (node, top):
+        for n, length in enumerate([1, 1821, 2**13 + 3, 5]):
+            fill(n, length)
+        sn.deactivate(node, 3)
+        cleared.deactivate_all()
+        for n in range(3):
+            x[n, 2**13 + 9] = [0] * 9
+        assert not x.to_numpy(lo=(0, 0), hi=(3, 2**13 + 9)).any()
+        top.deactivate_all()
+
+
 @pytest.mark.parametrize(
     ("most", "chunk"), [(5000, None), (5000, 1), (2**30, 32), (2**31 - 1, None), (5000, 10**6)]
 )

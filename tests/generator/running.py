@@ -132,6 +132,8 @@ def _calls(rng, scene, kernels):
             lines.append(rng.choice(CHANGES).format(n=rng.randrange(9)))
         if rng.random() < 0.2:
             lines.append(f"{rng.choice(scene.nodes).name}.deactivate_all()")
+        if scene.bags and rng.random() < 0.2:
+            lines.append("bag.parent().deactivate_all(); bag[0, 9000] = 1")
         if scene.particles and rng.random() < 0.6:
             lines.append(f"rebin({rng.randint(1, 9)})")
     return ["def main(call, rebin):", *indented(["global K, T, G, settings, bins, kept_table", *lines])]

@@ -285,7 +285,7 @@ class Builder:
         if rng.random() < 0.3:
             scene.bags = rng.choice([1, 5, 12])
             above = f"sn.FieldsBuilder().{rng.choice(['dense', 'pointer'])}(sn.i, {scene.bags})"
-            chunk = rng.choice([8, 32, None])
+            chunk = rng.choice([8, 32, None, 2**15])
             scene.lines += ["bag = sn.field(sn.i32)", f"{above}.dynamic(sn.j, 2**22, {chunk}).place(bag)"]
         if rng.random() < 0.2:
             scene.has_front, size = True, rng.choice([8, 40, 64])

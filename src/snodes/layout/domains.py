@@ -16,6 +16,7 @@ from snodes.layout.actions import IsActive, NodeAction
 from snodes.layout.level import MOST_CELLS, Level, Pool, Step
 from snodes.layout.pool import Coordinates
 from snodes.layout.status import Workspace
+from snodes.layout.status import Reporter
 from snodes.layout.walk import Walker, descend
 
 
@@ -119,6 +120,12 @@ class Cells(Domain):
         """The cell at these coordinates from a block's first."""
         steps = self.level.steps(dict(zip(self.extents, local, strict=True)))
         return descend(block, steps[len(steps) - len(self.inner) :])
+
+    def items_from(self, item: Coordinates) -> Value:
+        """If the cells are a list's items, how many it has from this one on."""
+        lists, walker, (*prefix, first) = self.level.head, Walker(Reporter()), item.values()
+        found = walker.find(lists, dict(zip(lists.axes, prefix, strict=True)))
+        return lists.length(found.container, walker.loader(lists, found.in_range)) - first
 
     def is_active(self, walker: Walker, block: Pointer, visit: Visit, where: Scalar) -> Value:
         """Whether a cell of a live block is active."""

@@ -9,6 +9,7 @@ from functools import partial
 
 from snodes.ir.builder import Builder
 from snodes.ir.nodes import Task, alignment
+from snodes.ir.optimisations import applies
 from snodes.ir.rewrite import prune
 from snodes.ir.schedule import Schedule
 from snodes.ir.statements import Pointer, barrier, groups, int32, lanes, when
@@ -76,6 +77,25 @@ def _zero_blocks(pool: Pool) -> Job:
     return (size + (8 * _PIECE_WORDS - 1)) // (8 * _PIECE_WORDS), partial(_zero_piece, pool.block(1), size, 8)
 
 
+def _has_large_chunks(pool: Pool) -> bool:
+    """Whether its blocks hold a list's items, and so many that zeroing only some is worth a launch."""
+    items = pool.level.head.last
+    return not items.starts_node and items.region is pool and pool.block_bytes > 32 * _PIECE_WORDS
+
+
+def _zero_items(pool: Pool) -> Job:
+    """What lies past a list's end is zero already."""
+    cells, pieces = Cells(pool.level.head.last), -(-pool.block_bytes // (8 * _PIECE_WORDS))
+
+    def zero_piece(group: Value) -> None:
+        slot = int32(group // pieces) + 1
+        items = cast(minimum(cells.items_from(cells.origin(slot)), int32(cells.count)), i64)
+        with when((pool.birth(slot) != 0) & (items > 0)):
+            _zero_piece(pool.block(slot), items * cells.level.cell_bytes + 7, 8, group % pieces)
+
+    return cast(pool.extent(), i64) * pieces, zero_piece
+
+
 def _forget_blocks(pool: Pool, schedule: Schedule) -> Job:
     """Unlinks every block too, so the pool's parents must still be there."""
     level, size = pool.level, 1024 if schedule.lockstep else schedule.team
@@ -141,11 +161,13 @@ def _sparse_tops(level: Level) -> Iterator[Level]:
 def clear(level: Level, schedule: Schedule) -> list[Task]:
     """Deactivates everything at and below `level`. Under pointers, the cost follows the live blocks."""
     pools = level.pools()[::-1]
-    stages: list[list[Callable[[], Job]]] = [[] for _ in pools] or [[]]
-    for stage, pool in zip(stages, pools, strict=False):  # Children first: unlinking walks through parents.
-        stage.append(partial(_forget_blocks, pool, schedule))
-        if pool.level.places or not all(child.only_links for child in pool.level.children):
-            stage.append(partial(_zero_blocks, pool))
+    stages: list[list[Callable[[], Job]]] = [] if pools else [[]]
+    for pool in pools:  # Children first: unlinking walks through parents.
+        stages.append([partial(_forget_blocks, pool, schedule)])
+        if applies("chunks", _has_large_chunks(pool)):
+            stages.insert(-1, [partial(_zero_items, pool)])
+        elif pool.level.places or not all(child.only_links for child in pool.level.children):
+            stages[-1].append(partial(_zero_blocks, pool))
     stages[-1] += [partial(_zero_containers, top) for top in _sparse_tops(level) if not top.only_links]
 
     def build(stage: list[Callable[[], Job]]) -> None:

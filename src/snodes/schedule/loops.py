@@ -63,13 +63,6 @@ def _pieces(count: Scalar, size: int) -> Scalar:
     return (count - 1) // size + 1
 
 
-def _items_from(lists: Level, item: Coordinates) -> Value:
-    """How many items a list has from this one on."""
-    *prefix, first = item.values()
-    found = (walker := Walker(Reporter())).find(lists, dict(zip(lists.axes, prefix, strict=True)))
-    return lists.length(found.container, walker.loader(lists, found.in_range)) - first
-
-
 def _counting_type(*limits: Value) -> DType:
     return i32 if math.prod(x.op.high for x in limits) <= i32.high else i64
 
@@ -187,7 +180,7 @@ class _Scheduler(Rewriter):
             cells.origin(slot)  # Loaded here, it does not wait for the test.
             is_due = pool.was_live(slot) if pool else value(True)
             if self._decided.stops_at_length:
-                count = minimum(_items_from(cells.level.head, cells.origin(slot)), count)
+                count = minimum(cells.items_from(cells.origin(slot)), count)
                 is_due &= group % pieces * size < count
             with when(is_due), self._tiled(cells.origin(slot)):  # noqa: SIM117
                 with self._lanes_of_piece(group % pieces, count, size) as flat:
@@ -258,7 +251,7 @@ class _Scheduler(Rewriter):
             slot = int32(group // pieces) + 1
             corner = cells.origin(slot)
             first = corner.pop(axis) + int32(group % pieces * run)
-            count = minimum(_items_from(lists, corner | {axis: first}), run)
+            count = minimum(cells.items_from(corner | {axis: first}), run)
             with when(pool.was_live(slot) & (first % run == 0) & (count > 0)):  # noqa: SIM117
                 with self._tiled(corner, are_blocks=True), self._in_rounds(count, size) as (start, lane):
                     chunk = (first + start) // cells.count + lane // cells.count

@@ -1,10 +1,13 @@
 """Each rule under which an access may go through a tile or lose its atomic, with a kernel that breaks it."""
 
+import itertools
+
 import numpy as np
 import pytest
 from helpers import cells, every_grid, nonzero, raises_by_sync
 
 import snodes as sn
+from snodes.ir.optimisations import Optimisations
 
 pytestmark = pytest.mark.usefixtures("arch")
 
@@ -45,6 +48,27 @@ def test_a_stencil_agrees_with_numpy_at_block_and_domain_edges(grid):
     terms = [(-1, 0, 1), (2, -1, 2), (0, 1, 3), (-3, -3, 5), (11, 0, 7)]
     expected = sum(weight * p[12 + i : 36 + i, 12 + j : 36 + j] for i, j, weight in terms)
     assert all(b[at] == expected[at] for at in cells(a))
+
+
+@pytest.mark.core
+@pytest.mark.parametrize(("leaf", "low", "high"), [((4, 4, 4), -1, 1), ((3, 4, 5), 0, 1), ((8, 2, 2), -2, 0)])
+def test_a_box_of_neighbours_agrees_with_numpy(arch, leaf, low, high):
+    a, b, shape = sn.Vector.field(2, sn.i32), sn.field(sn.i32), tuple(2 * size for size in leaf)
+    sn.root.pointer(sn.ijk, 2).dense(sn.ijk, leaf).place(a, b, offset=(-3, 0, 1))
+    values = np.random.default_rng(0).integers(1, 99, (*shape, 2))
+    a.from_numpy(values)
+    steps = list(itertools.product(range(low, high + 1), repeat=3))
+
+    @sn.kernel
+    def run():
+        for at in sn.grouped(a):
+            b[at] = sum([n * a[at + sn.Vector(step)].sum() for n, step in enumerate(steps, 1)])
+
+    run()
+    padded, inside = np.pad(values.sum(-1), 2), (slice(2, -2),) * 3
+    expected = sum(n * np.roll(padded, np.negative(step), (0, 1, 2)) for n, step in enumerate(steps, 1))
+    assert np.array_equal(b.to_numpy(), expected[inside])
+    assert ("columns" in Optimisations.current.applied) == (arch != "cpu")
 
 
 def test_legal_accesses_do_use_tiles():

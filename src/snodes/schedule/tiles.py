@@ -27,6 +27,7 @@ from snodes.analysis.effects import TOUCH, storage_of
 from snodes.analysis.relative import Delta, TilePlan
 from snodes.ir.builder import current
 from snodes.ir.nodes import Block, Op, stretches
+from snodes.ir.optimisations import applies
 from snodes.ir.schedule import Schedule
 from snodes.ir.statements import Pointer, Variable, barrier, int32, lanes, scratch, when
 from snodes.ir.types import i32, u8, u64
@@ -101,7 +102,7 @@ class GatherTile(Tile):
         )
         is_compact = len(boxes) <= 32 and all(max(axis) - min(axis) < 4 for axis in zip(*boxes, strict=True))
         is_compact &= not (interleaved and plan.clusters and len(boxes) > 8)  # Most are slivers.
-        self._neighbours = boxes if aligned and is_compact else {}
+        self._neighbours = dict(sorted(boxes.items())) if aligned and is_compact else {}
         """The blocks to copy from. With none, each cell is found by a walk of its own."""
 
     def read(self, op: Op, cell: Value) -> Value:
@@ -139,7 +140,33 @@ class GatherTile(Tile):
             )
             for n, (at, box) in enumerate(self._neighbours.items())
         ]
-        _copy(jobs, self, schedule, team)
+        is_whole = len(self.plan.shape) > 1 and sum(count for count, _ in jobs) == self.plan.count
+        is_short = self.plan.shape[0] * len(self.plan.places) <= schedule.loads_in_flight
+        if applies("columns", is_whole and is_short and not schedule.lockstep):
+            self._by_columns(slots)
+        else:
+            _copy(jobs, self, schedule, team)
+
+    def _by_columns(self, slots: Pointer) -> None:
+        """A thread copies all the cells along the first axis, whose addresses differ by constants."""
+        plan, moves = self.plan, Moves()
+        counts = [len(set(axis)) for axis in zip(*self._neighbours, strict=True)]
+        axes = zip(plan.low, plan.places[0].shift, plan.extents, strict=True)
+        starts = [(low - shift) % size for low, shift, size in axes]
+        with lanes(plan.count // plan.shape[0]) as column:
+            across = unravel(column, plan.shape[1:])
+            for along in range(plan.shape[0]):
+                at, number, local = [int32(along), *across], int32(0), []
+                for x, start, size, count in zip(at, starts, plan.extents, counts, strict=True):
+                    number = number * count + (x + start) // size
+                    local.append((x + start) % size)
+                block = self._cells.region.block(slots.at(number, 4).load(i32, region=slots))
+                moves += [
+                    (self.address(self.linear(at), place), place.load(Cells(place.level).at(block, local)))
+                    for place in plan.places
+                ]
+            for address, x in moves:
+                address.store(x, region=self)
 
     def _from_fields(self, number: Value, _where: Scalar) -> Moves:
         indices = tuple(x.op for x in self.indices(number))

@@ -148,6 +148,38 @@ def test_writes_never_wait_and_a_read_waits_once(arch, monkeypatch):
         waits.clear()
 
 
+def test_reading_neighbours_takes_few_copies(arch, monkeypatch):
+    x = sn.Vector.field(3, sn.i32, shape=1000)
+    x.from_numpy(values := np.arange(3000).reshape(-1, 3))
+    backend, copies = session().backend, []
+    download = backend.download
+    monkeypatch.setattr(backend, "download", lambda *given: (copies.append(given), download(*given)))
+    assert [x[n].to_list() for n in range(1000)] == values.tolist()
+    assert len(copies) <= 12
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("make", [sn.field, sn.ndarray])
+def test_a_read_sees_each_kind_of_change_since_the_last(arch, make):
+    x, other = make(sn.i32, 8), make(sn.i32, 8)
+    other.fill(4)
+
+    @sn.kernel
+    def add():
+        for i in range(8):
+            x[i] += 1
+
+    changes = [add, lambda: x.fill(2), lambda: x.from_numpy(np.full(8, 3)), lambda: x.copy_from(other)]
+    changes += [lambda: x.__setitem__(3, 5), add]
+    for number, change in enumerate(changes, 1):
+        assert x[3] == number - 1
+        change()
+    replay = sn.capture(add)
+    before = x[3]
+    replay(3)
+    assert x[3] == before + 3
+
+
 def test_large_copies_arrive_whole(arch, monkeypatch):
     monkeypatch.setattr(pinned, "PIECE_BYTES", 1000)
     monkeypatch.setattr("snodes_gpu.PIECE_BYTES", 1000)

@@ -65,7 +65,7 @@ def test_a_second_run_skips_the_passes_and_the_printer(init, passes, monkeypatch
         patch.setattr(session().backend, "source", None)
         assert scatter(20) == first[0] and not passes
     assert nonzero(x) == first[1]
-    assert Optimisations.current.applied ^ applied <= {"recycling", "graphs"}  # These are no passes.
+    assert Optimisations.current.applied ^ applied <= {"recycling", "graphs", "pages"}  # These are no passes.
 
 
 CHANGES = [

@@ -231,6 +231,20 @@ def test_pytorch_shares_both_ways(arch):
 
 
 @pytest.mark.large
+def test_python_reads_what_a_borrower_wrote_since_its_last_read():
+    torch = pytest.importorskip("torch")
+    x = sn.field(sn.i32, shape=8)
+    assert x[1] == 0
+    torch.from_dlpack(x).add_(1)
+    gc.collect()
+    assert x[1] == 1
+    view = torch.from_dlpack(x)
+    assert x[1] == 1
+    view += 1
+    assert x[1] == 2
+
+
+@pytest.mark.large
 def test_jax_arrays_are_read_but_never_written(arch):
     jax = pytest.importorskip("jax")
     x = sn.ndarray(sn.f32, 64)

@@ -169,6 +169,7 @@ def _run(path, is_reference):
                 step()
             found.results.append(sn.capture(step)(0 if is_reference else times) if times else step())
             sn.sync()
+            found.results += [program.kept_table[3], program.kept_table[5], *program.totals[None]]
         except sn.OutOfRangeError:
             found.results.append("out of range")
 

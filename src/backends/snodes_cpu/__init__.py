@@ -44,7 +44,7 @@ def _table(steps: Sequence[Step]) -> ctypes.Array[ctypes.c_int64]:
 
 class CpuBackend:
     schedule = SCHEDULE
-    on_host = True
+    on_host, changes = True, 0
     device = HOST
 
     def __init__(self, threads: int | None) -> None:

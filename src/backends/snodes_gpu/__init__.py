@@ -72,6 +72,7 @@ class GpuBackend:
     def __init__(self, driver: Driver) -> None:
         self._driver, self._copier, self.device = driver, Copier(driver), driver.device
         self.identity, self.description, self.total_memory = driver.identity, driver.name, driver.total_memory
+        self.changes = 0
 
     def source(self, tasks: Sequence[Task], parameters: Sequence[Parameter]) -> str:
         return print_module(tasks, parameters)
@@ -101,6 +102,7 @@ class GpuBackend:
         uses, graphs = Counter[tuple[int, int]](), dict[tuple[int, int], Callable[[], None]]()
 
         def launch(first: int, stop: int, _keeps: object = steps) -> None:
+            self.changes += 1
             if stop - first == 1:
                 start, arguments = launchers[first]
                 start()
@@ -121,13 +123,20 @@ class GpuBackend:
         return launch
 
     def bind_serial(self, step: Step) -> Callable[[], object]:
-        return self._driver.launcher(self._kernel(step))
+        start = self._driver.launcher(self._kernel(step))
+
+        def launch() -> None:
+            self.changes += 1
+            start()
+
+        return launch
 
     def chain(self, steps: Sequence[Step], halt: int) -> Callable[[int], object]:
         kernels, many = [self._kernel(step) for step in steps], max(_LONGEST_GRAPH // len(steps), 1)
         graph = functools.cache(lambda repeats: _Graph(self._driver, kernels * repeats, steps))
 
         def run(repeats: int) -> None:
+            self.changes += 1
             long, short = divmod(repeats, many)
             for size in [many] * long + [1] * short:
                 self._driver.launch_graph(graph(size).handle)
@@ -150,6 +159,7 @@ class GpuBackend:
         self._driver.free(address)
 
     def upload(self, address: int, array: NDArray[Any]) -> None:
+        self.changes += 1
         mover = self._copier if array.nbytes > PIECE_BYTES else self._driver
         mover.upload(address, address_of(array), array.nbytes)
 

@@ -60,7 +60,7 @@ class Access:
         self._takes_numbers = False
         """Whether a Python number may go to `_store` as it is."""
         if self._is_dense:
-            self._scalars = Scalars(self._device, [place.dtype for place in places])
+            self._scalars = Scalars(self._device, places[0].level.home.data, [x.dtype for x in places])
             firsts = {place.level: place for place in reversed(places)}
             self._locators = list(map(_locator, firsts.values()))
             self._which = [list(firsts).index(place.level) for place in places]

@@ -55,6 +55,8 @@ class Backend(Protocol):
     total_memory: int
     device: tuple[int, int]
     """The device's kind and number, as DLPack has them."""
+    changes: int
+    """Unless it is `on_host`, this goes up with every launch and upload."""
 
     def source(self, tasks: Sequence[Task], parameters: Sequence[Parameter]) -> str: ...
 
@@ -102,4 +104,4 @@ class Backend(Protocol):
         """Whether kernels can work in another library's memory there, which it says is on this device."""
 
     def peek(self, address: int, size: int) -> int:
-        """Where on the host these few bytes will be, from the next download until the next peek."""
+        """Where on the host these bytes, up to 4096, will be, from the next download until the next peek."""

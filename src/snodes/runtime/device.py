@@ -27,6 +27,7 @@ from snodes.passes.launches import Launch, LaunchList
 from snodes.runtime.backend import Backend
 from snodes.runtime.linker import Linker
 from snodes.runtime.memory import Memory
+from snodes.runtime.pages import Page
 from snodes.runtime.plans import Planner
 from snodes.runtime.pools import Pools
 from snodes.runtime.program import Inputs, Machine, Program
@@ -81,6 +82,7 @@ class Device:
         self.machine = Machine(backend, linker, self.memory, self.reports, self.trace)
         self.pools = Pools(self.machine, options.memory_limit)
         self.queue = Queue(self.machine, self.pools, options.seed)
+        self.page = Page(self.machine, self.queue)
         self.recorder: Recorder | None = None
         self.tape: Any = None
         """While derivatives are being taken, it is handed all that changes a field. See `ad/modes.py`."""

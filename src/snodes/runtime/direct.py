@@ -99,10 +99,13 @@ def window(device: Device, buffer: Buffer, tensor: Tensor) -> Window | None:
 
 
 class Scalars:
-    """Moves scalars of these types, at addresses that the host knows. Whoever uses it holds the lock."""
+    """Moves scalars of these types, at addresses that the host knows. Whoever uses it holds the lock.
 
-    def __init__(self, device: Device, dtypes: Sequence[DType]) -> None:
-        self._device, self._dtypes = device, tuple(dtypes)
+    The first of them lies in the buffer.
+    """
+
+    def __init__(self, device: Device, buffer: Buffer, dtypes: Sequence[DType]) -> None:
+        self._device, self._buffer, self._dtypes = device, buffer, tuple(dtypes)
         self._on_host = device.backend.on_host
         self._views = [_VIEWS[dtype] for dtype in dtypes]
         self._cells, self._launches = packer(dtypes), dict[object, Program]()
@@ -113,11 +116,8 @@ class Scalars:
             return self._download(addresses)
         if self._on_host:
             return [*map(_value_of, map(call, self._views, addresses))]
-        if len(addresses) == 1 and device.queue.is_unchecked and not device.memory.other_streams:
-            reruns, copy = device.queue.reruns, device.backend.peek(addresses[0], self._dtypes[0].size)
-            device.queue.collect()  # One wait serves both copies.
-            if reruns == device.queue.reruns:
-                return [self._views[0](copy).value]
+        if (gap := device.page.find(self._buffer, addresses)) is not None:
+            return [view(address + gap).value for view, address in zip(self._views, addresses, strict=True)]
         if len(addresses) > _MOST_SCALARS or len(addresses) == 1:
             return self._download(addresses)
         # A launch puts them beside the status, so that one copy brings both.

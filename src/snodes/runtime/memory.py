@@ -42,6 +42,7 @@ class Memory:
         self.bytes = 0
         """In all buffers."""
         self.loans: dict[Buffer, weakref.ref[Loan]] = {}
+        self.loans_made = 0
         self.other_streams: set[Buffer] = set()
         """The buffers that are lent to a stream that does not wait for ours."""
 
@@ -106,6 +107,7 @@ class Memory:
             self.loans.pop(buffer, None)
             self.other_streams.discard(buffer)
 
+        self.loans_made += 1
         if (loan := self._loan(buffer)) is None:
             self.loans[buffer] = weakref.ref(loan := Loan(), forget)
         if to_other_stream:

@@ -275,7 +275,7 @@ class Ndarray(Shared):
 
     @cached_property
     def _mover(self) -> Scalars:
-        return Scalars(session(), [self._raw] * math.prod(self.element_shape))
+        return Scalars(session(), self._buffer, [self._raw] * math.prod(self.element_shape))
 
     @cached_property
     def _window(self) -> Window | None:
@@ -319,7 +319,7 @@ class Ndarray(Shared):
             self._start()
             if tape := self._tape():
                 return tape.assign(self, new, flat_key(key), position)  # type: ignore[no-any-return]
-            Scalars(session(), [self._raw]).write(
+            Scalars(session(), self._buffer, [self._raw]).write(
                 [addresses[position]], self._to_raw([new]), bulk.Arrays(self)
             )
 

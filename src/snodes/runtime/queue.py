@@ -80,8 +80,6 @@ class Queue:
         """Whether a GPU has been given work since errors were last collected."""
         self.errors = 0
         """How many have been raised."""
-        self.reruns = 0
-        """How often launches have had to run again."""
         self.trace = machine.trace
         self._journal: list[Sent] = []
         self._recoveries = 0
@@ -203,7 +201,7 @@ class Queue:
             return
         halted, after = rest.popleft().from_time(halt)
         rest.extendleft(reversed(after))
-        self._recoveries, self.reruns = self._recoveries + 1, self.reruns + 1
+        self._recoveries += 1
         try:
             is_going, count, call = self._run_again(halted), 4, halted.call
             if not is_going and (stop := len(call.program.launches)) > halted.stop:

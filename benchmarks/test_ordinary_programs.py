@@ -1,5 +1,6 @@
 """Programs as Taichi's users write them. Each is a script that times itself, on either engine."""
 
+import functools
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,7 @@ from report import at_most, failure, milliseconds, verdict
 pytestmark = pytest.mark.usefixtures("own_caches")
 HERE = Path(__file__).parent
 FORMS = pytest.mark.parametrize("form", ["plain", "fused"])
+run_once = functools.cache(last_line)
 
 
 def present(script):
@@ -42,10 +44,10 @@ def compare(request, spelt, tables):
     """Gives our figures, and Taichi's if it has any, once their checksums agree."""
 
     def measure(name, script, case, has_peer=True, within=1e-4):
-        ours, theirs = last_line(script, "snodes", spelt, case), None
+        ours, theirs = run_once(script, "snodes", spelt, case), None
         if has_peer and not request.config.getoption("no_peer"):
             try:
-                theirs = last_line(script, "taichi", spelt, case)
+                theirs = run_once(script, "taichi", spelt, case)
             except WorkerFailed as error:
                 tables["Where Taichi failed"].append(failure(name, error))
             else:
@@ -72,8 +74,12 @@ def test_idiom(name, idioms, compare, arch, tables):
 
 @FORMS
 def test_listed_mpm(form, compare, arch, tables):
-    name = f"listed MPM, {form}"
-    ours, theirs = compare(name, HERE / "listed_mpm.py", form)
+    """On a GPU, Taichi's fused form does not finish, so its best is the plain one."""
+    name, has_peer = f"listed MPM, {form}", form == "plain" or arch == "cpu"
+    ours, theirs = compare(name, HERE / "listed_mpm.py", form, has_peer)
+    if not has_peer and (theirs := compare(name, HERE / "listed_mpm.py", "plain")[1]):
+        kernels = theirs["kernels_s"]
+        kernels["grid_to_grid"] = kernels["to_grid"] + kernels["to_particles"]
     assert ours["check"]["present"] == 1
     target = LISTED_MPM[arch != "cpu"]
     tables["Ordinary programs"].append(row(name, ours["step_s"], theirs and theirs["step_s"], target))

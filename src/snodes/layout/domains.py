@@ -15,8 +15,7 @@ from snodes.ir.values import Scalar, Value, cast, constant, maximum, minimum, na
 from snodes.layout.actions import IsActive, NodeAction
 from snodes.layout.level import MOST_CELLS, Level, Pool, Step
 from snodes.layout.pool import Coordinates
-from snodes.layout.status import Workspace
-from snodes.layout.status import Reporter
+from snodes.layout.status import Reporter, Workspace
 from snodes.layout.walk import Walker, descend
 
 

@@ -54,6 +54,7 @@ def _cut_off(device: Device) -> None:
         "peek",
     )
     vars(device.backend).update(dict.fromkeys(calls, _refuse), free=lambda address: None, wait=lambda: None)
+    device.backend.changes += 1  # So that no read is answered from an earlier copy.
     vars(device.memory).pop("_mover", None)
     device.memory.is_cut_off, device.memory.epoch = True, device.memory.epoch + 1  # Programs now bind again.
     device.queue.abandon()

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import enum
 import inspect
 import re
 import runpy
@@ -51,7 +52,7 @@ INTRODUCTION = """# API reference
 
 
 def signature(thing):
-    if not callable(thing) or thing.__name__ in NOT_MADE_BY_USERS:
+    if not callable(thing) or isinstance(thing, enum.EnumType) or thing.__name__ in NOT_MADE_BY_USERS:
         return ""
     formals = inspect.signature(thing).parameters.values()
     bare = [each.replace(annotation=each.empty) for each in formals if each.name != "self"]

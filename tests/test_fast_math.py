@@ -97,6 +97,23 @@ def test_quotients_and_roots(init, is_fast):
     assert ("fast_math" in Optimisations.current.applied) == is_fast
 
 
+@pytest.mark.parametrize("power", [2, 3, 5])
+def test_quotients_by_a_power_of_a_root(init, power):
+    init(fast_math=True)
+    y = np.concatenate([[0, np.inf, np.nan, -1], 10 ** np.linspace(-12, 12, 300)]).astype(np.float32)
+    found = np.zeros((2, len(y)), np.float32)
+
+    @sn.kernel
+    def run(y: sn.types.ndarray(), found: sn.types.ndarray()):
+        for n in y:
+            found[0, n], found[1, n] = sn.Vector([-3.0, 7.0]) / sn.sqrt(y[n]) ** power
+
+    run(y, found)
+    with np.errstate(all="ignore"):
+        assert units_off(found, np.c_[[-3, 7]] / np.sqrt(y.astype(float)) ** power) <= 3 * power
+    assert "fast_math" in Optimisations.current.applied
+
+
 def test_a_quotient_that_becomes_an_integer_stays_exact(init):
     init(fast_math=True)
 

@@ -168,6 +168,7 @@ class Loop:
                 f"sn.sqrt({x})",
                 f"(5 / {x} + 3 / {x})",
                 f"sn.exp({x} / 8)",
+                f"(4 + (sn.Vector([1, 2]) / sn.sqrt({x}) ** 3).sum())",
                 f"(2 + sn.sin({x}))",
                 f"(1 + sn.atan2({x}, 3.0))",
                 f"sn.f32(2 + sn.cos(sn.f64({x})))",

@@ -1,3 +1,5 @@
+import pytest
+
 import snodes as sn
 from passes.stages import dense, loosened, ops
 
@@ -20,13 +22,14 @@ def test_estimates_are_used_only_where_they_are_cheap_and_allowed():
     assert codes(program, False) == ["div", "exp", "sqrt"]
 
 
-def test_a_quotient_by_a_root_needs_one_estimate():
+@pytest.mark.parametrize("power", [1, 2, 3, 5])
+def test_a_quotient_by_a_power_of_a_root_needs_one_estimate(power):
     sn.init(fast_math=True)
     x = dense()
 
     def program():
         for i in x:
-            x[i] = 3 / sn.sqrt(x[i])
+            x[i] = 3 / sn.sqrt(x[i]) ** power
 
     assert [op.code for op in ops(loosened(program, True), "rsqrt", "reciprocal", "div")] == ["rsqrt"]
 

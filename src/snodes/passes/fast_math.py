@@ -8,7 +8,9 @@
 goes into an integer, or a rounding to one, stays exact: there the last digit can change the result by one.
 """
 
+import functools
 from collections import Counter
+from operator import mul
 
 from snodes.ir.builder import Builder
 from snodes.ir.nodes import Block, Op, walk
@@ -30,6 +32,10 @@ def _decisive(body: Block) -> set[Op]:
         if op.pure and (op in found or op.code in _ROUNDINGS or op.type.is_integer):
             found.update(arg for arg in op.args if arg.type.is_float)
     return found
+
+
+def _factors(op: Op, depth: int = 3) -> list[Op]:
+    return [x for arg in op.args for x in _factors(arg, depth - 1)] if op.code == "mul" and depth else [op]
 
 
 def loosen_arithmetic(body: Block, schedule: Schedule) -> Block:
@@ -62,7 +68,11 @@ class _Loosener(Rewriter):
         if op.code != "div":
             return apply(f"quick_{op.code}", *self.operands(op)).op
         a, b = self.operands(op)
-        if op.args[1].code == "sqrt":  # A root is never huge.
-            return (a * apply("rsqrt", *self.operands(op.args[1]))).op
+        root, *others = _factors(op.args[1])
+        if root.code == "sqrt" and all(each is root for each in others):  # A root is never huge.
+            inverse = apply("rsqrt", *self.operands(root))
+            return (
+                a * inverse * functools.reduce(mul, [inverse] * len(others)) if others else a * inverse
+            ).op
         scale: Value = select(abs(b) > _HUGE[b.dtype.bits], constant(b.dtype, 0.25), constant(b.dtype, 1))
         return (a * apply("reciprocal", b * scale) * scale).op

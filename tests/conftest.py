@@ -10,12 +10,15 @@ from hypothesis import HealthCheck, settings
 from limits import Watchdog
 
 import snodes as sn
+import snodes_gpu
 from amd import device
+from snodes.frontend import checklists
 from snodes.ir.optimisations import NAMES
 from snodes.passes import pipeline
 from snodes.runtime import digests
 
 pipeline.verifying = True
+checklists.RUNS_BEFORE_PRINTING = snodes_gpu.USES_BEFORE_A_GRAPH = 2  # So that short tests reach both.
 os.environ.setdefault("SNODES_CACHE_DIR", tempfile.mkdtemp(prefix="snodes-tests-"))
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # Test processes share their cores.
 for name in ("SNODES_ARCH", "DISPLAY", "WAYLAND_DISPLAY"):

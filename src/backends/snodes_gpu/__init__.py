@@ -31,7 +31,8 @@ _LOOSE_BOUND = 1 << 22
 """So many groups are likely to be only the most that the count's type allows."""
 _LONGEST_GRAPH = 256
 """A short step is repeated within one graph, up to this many launches, since each graph costs a start."""
-_USES_BEFORE_A_GRAPH = 2
+USES_BEFORE_A_GRAPH = 16
+"""Making one takes as long as it saves in some dozens of uses."""
 
 
 def create(arch: str, threads: int | None, device: int) -> GpuBackend:
@@ -115,7 +116,7 @@ class GpuBackend:
                         start()
                         arguments[0] += TICKS
                 uses[first, stop] += 1
-                is_due = stop > first and uses[first, stop] == _USES_BEFORE_A_GRAPH and enabled("graphs")
+                is_due = stop > first and uses[first, stop] == USES_BEFORE_A_GRAPH and enabled("graphs")
                 if is_due and (graph := self._driver.joint_launcher(kernels[first:stop], TICKS)):
                     applies("graphs")
                     graphs[first, stop] = graph

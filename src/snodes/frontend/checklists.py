@@ -1,6 +1,6 @@
 """Runs a kernel's checks before each of its calls, faster than a loop over them can.
 
-From their third run they are printed as one Python expression, with a clause for each:
+Once they have run often enough to repay it, they are printed as one Python expression, with a clause for each:
 
     ((x := owner0.gravity) is same3 or accepts3(x)) and ((x := read4()) is same4() and x is not None or ...
 """
@@ -15,7 +15,7 @@ from typing import Any
 from snodes.frontend.guards import Check, all_hold
 from snodes.frontend.holding import is_strong
 
-_RUNS_BEFORE_PRINTING = 2
+RUNS_BEFORE_PRINTING = 32
 
 
 def attribute_of(held: Callable[[], Any], name: str, *default: Any) -> Any:
@@ -30,7 +30,7 @@ class Checklist:
     def hold(self) -> bool:
         """As `all_hold`."""
         self._runs += 1
-        if self._runs == _RUNS_BEFORE_PRINTING:
+        if self._runs == RUNS_BEFORE_PRINTING:
             vars(self)["hold"] = _printed(self.checks)
         return all_hold(self.checks)
 

@@ -1,8 +1,8 @@
 """Writes the API reference from the docstrings, and runs the pages that have pictures."""
 
 import contextlib
-import importlib
 import enum
+import importlib
 import inspect
 import re
 import runpy

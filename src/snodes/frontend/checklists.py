@@ -1,6 +1,6 @@
 """Runs a kernel's checks before each of its calls, faster than a loop over them can.
 
-Once they have run often enough to repay it, they are printed as one Python expression, with a clause for each:
+Once they have run often enough, they are printed as one Python expression, with a clause for each:
 
     ((x := owner0.gravity) is same3 or accepts3(x)) and ((x := read4()) is same4() and x is not None or ...
 """

@@ -151,6 +151,20 @@ class Pointer:
         builder = current()
         return Value((builder.pure if movable else builder.emit)("load", dtype, args, access))
 
+    def load_latch(self, dtype: DType) -> Value:
+        """Of a word that changes only once in a launch, from zero.
+
+        Coherent loads of one address wait for each other. So a thread that sees the change stores it again,
+        which puts it in the cache of its own processor, where the next thread looks first.
+        """
+        if not applies("crowds"):
+            return self.load(dtype, coherent=True)
+        seen = Variable(self.load(dtype))
+        with when(seen == 0):
+            seen.set(self.load(dtype, coherent=True))
+            self.store(seen.get(), seen != 0)
+        return seen.get()
+
     def store(self, new: Value, where: Scalar = True, *, region: object = None) -> None:
         current().emit("store", void, *self._operands(where, Access(region), new))
 

@@ -157,7 +157,7 @@ class Blocks(Region):
         want_room()
 
     def is_starved(self) -> Value:
-        return self.counter(STARVED).load(i32, coherent=True) != 0
+        return self.counter(STARVED).load_latch(i32) != 0
 
     def suspect(self, slot: Value) -> None:
         """For the one thread that has unlinked the block."""

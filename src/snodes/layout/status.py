@@ -121,7 +121,7 @@ def encode(x: Value) -> Value:
 def _is_first(which: int, number: Value) -> Value:
     """Puts one more than the message's number in this word, unless another is there."""
     own = cast(number + parameter(FIRST_MESSAGE), i64) + 1
-    is_free = word(which).load(i64, coherent=True) == 0
+    is_free = word(which).load_latch(i64) == 0
     return is_free & (word(which).compare_and_swap(constant(i64, 0), own, is_free) == 0)
 
 

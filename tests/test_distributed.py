@@ -54,7 +54,7 @@ def script(folder, text):
 @pytest.mark.parametrize(
     ("name", "ranks"),
     [
-        *itertools.product(["mpm", "sph"], [1, 3]),
+        *[("mpm", 1), ("mpm", 3), ("sph", 1), pytest.param("sph", 3, marks=pytest.mark.long)],
         *(pytest.param(*case, marks=pytest.mark.long) for case in itertools.product(["mpm", "sph"], [2, 4])),
         *(pytest.param(name, 2, marks=pytest.mark.long) for name in ("bodies", "soil", "openings")),
     ],
@@ -81,6 +81,7 @@ def test_each_operation_agrees_with_numpy(arch, tmp_path):
     assert succeeds(3, TESTS / "ranks" / "operations.py", arch, tmp_path).count("checked") == 3
 
 
+@pytest.mark.long
 def test_a_message_may_pass_2_gib(tmp_path):
     text = """
         size = 2**31 + 9
@@ -125,6 +126,7 @@ def test_an_exception_ends_ranks_that_wait_in_calls_of_their_own(tmp_path):
     assert job.returncode != 0 and "ZeroDivisionError" in job.stderr
 
 
+@pytest.mark.long
 def test_an_example_has_one_bar_and_one_set_of_files_and_resumes_on_other_ranks(arch, tmp_path):
     def run(ranks, frames, *more):
         options = ["--arch", arch, "--resolution", 12, "--frames", frames, "--out", tmp_path / "out", *more]

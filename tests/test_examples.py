@@ -178,6 +178,7 @@ def test_a_level_set_comes_back_and_its_blocks_follow_it(arch, tmp_path):
 
 
 @pytest.mark.large
+@pytest.mark.long
 def test_poisson_converges_at_second_order_in_few_iterations(arch, tmp_path):
     run("poisson", arch, tmp_path, "--resolution", 64)
     _, iterations, errors = columns(tmp_path / "errors.csv", "cells,iterations,error")
@@ -251,7 +252,8 @@ def test_a_films_delays_are_what_a_gif_can_hold(tmp_path, seconds, shown):
 
 @coarse
 @pytest.mark.large
-@pytest.mark.parametrize(("angle", "load"), [(0, 2 + np.pi), pytest.param(25, 20.7, marks=pytest.mark.long)])
+@pytest.mark.parametrize(("angle", "load"), [(0, 2 + np.pi), (25, 20.7)])
+@pytest.mark.long
 def test_a_footing_fails_at_prandtls_load(arch, tmp_path, angle, load):
     run("footing", arch, tmp_path, "--resolution", 10, "--friction-angle", angle)
     _, pressure = columns(tmp_path / "load.csv", "settlement,pressure")

@@ -43,6 +43,7 @@ def test_a_version_1_checkpoint_of_a_falling_body_goes_on_falling(arch, name, sc
     assert solver.get("position").mean(axis=0) == pytest.approx([0.15, 0.65 - 4.905 * 0.3**2], abs=0.01)
 
 
+@pytest.mark.long
 def test_an_example_that_is_killed_and_resumed_matches_an_unbroken_run(arch, tmp_path):
     def start(out, *more):
         options = ["--arch", arch, "--resolution", "8", "--out", tmp_path / out, *more]

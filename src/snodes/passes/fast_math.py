@@ -8,9 +8,8 @@
 goes into an integer, or a rounding to one, stays exact: there the last digit can change the result by one.
 """
 
-import functools
+import math
 from collections import Counter
-from operator import mul
 
 from snodes.ir.builder import Builder
 from snodes.ir.nodes import Block, Op, walk
@@ -71,8 +70,6 @@ class _Loosener(Rewriter):
         root, *others = _factors(op.args[1])
         if root.code == "sqrt" and all(each is root for each in others):  # A root is never huge.
             inverse = apply("rsqrt", *self.operands(root))
-            return (
-                a * inverse * functools.reduce(mul, [inverse] * len(others)) if others else a * inverse
-            ).op
+            return (a * inverse * math.prod([inverse] * len(others))).op
         scale: Value = select(abs(b) > _HUGE[b.dtype.bits], constant(b.dtype, 0.25), constant(b.dtype, 1))
         return (a * apply("reciprocal", b * scale) * scale).op

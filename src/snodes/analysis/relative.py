@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -32,6 +32,11 @@ def delta(index: Op, cell: Op) -> Delta | None:
     at = terms.index((1, cell))
     terms = terms[:at] + terms[at + 1 :]
     return Delta(constant, terms, *limits(constant, terms))
+
+
+def is_at_cell(indices: Iterable[Op], cell: Iterable[Op], shift: Sequence[int]) -> bool:
+    """Whether the indices are the loop's cell plus exactly `shift`."""
+    return list(map(delta, indices, cell)) == [Delta(by, (), by, by) for by in shift]
 
 
 def relative_accesses(body: Block, cell: Sequence[Op]) -> dict[Op, list[Delta]]:

@@ -18,7 +18,7 @@ from snodes.analysis.effects import (
     separates,
     storage_of,
 )
-from snodes.analysis.relative import delta
+from snodes.analysis.relative import is_at_cell
 from snodes.ir.nodes import LOOPS, Block, Op, root, used, walk
 from snodes.ir.rewrite import dependencies
 from snodes.layout.actions import Activate, Condemn
@@ -58,8 +58,7 @@ class Reruns:
         loop = self._loop
         if loop is None or not isinstance(loop.attr, Cells) or loop.attr.level is not place.level:
             return False
-        deltas = map(delta, indices_of(op), loop_indices(loop).values())
-        return all(d and not d.terms and d.constant == by for d, by in zip(deltas, place.shift, strict=True))
+        return is_at_cell(indices_of(op), loop_indices(loop).values(), place.shift)
 
     def _seen_levels(self) -> list[Level]:
         """Those in which the loop may visit cells that the task activates.

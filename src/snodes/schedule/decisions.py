@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 from snodes.analysis.effects import (
     Effects,
+    indices_of,
     loop_indices,
     parallel_loop,
     place_of,
 )
-from snodes.analysis.relative import Delta, TilePlan, delta, relative_accesses
+from snodes.analysis.relative import TilePlan, is_at_cell, relative_accesses
 from snodes.ir.nodes import LOOPS, Block, Op, cost, walk
 from snodes.ir.optimisations import applies
 from snodes.ir.schedule import Schedule
@@ -63,9 +64,8 @@ class Decisions(NamedTuple):
 def decide(loop: Op, team: int, effects: Effects, schedule: Schedule) -> Decisions:
     body, domain, relative = loop.blocks[0], loop.attr, _relative(loop)
     tiles, untiled, chaining = Tiler(loop, relative, effects, schedule).choose()
-    own = frozenset(
-        op for op in relative if isinstance(domain, Cells) and _is_own(op, relative[op], domain, effects)
-    )
+    cell = list(loop_indices(loop).values())
+    own = frozenset(op for op in relative if isinstance(domain, Cells) and _is_own(op, cell, domain, effects))
     iterations = max(schedule.group_cost // max(cost(body), 1), 1) if schedule.lockstep else 1
     group_size = max(min(1 << iterations.bit_length(), schedule.largest_group), team)
     patch_width = _patch_width(loop, team, schedule)
@@ -101,7 +101,7 @@ def _own_deactivations(loop: Op) -> frozenset[Op]:
         for op in walk(loop.blocks[0])
         if isinstance(op.attr, Condemn)
         and op.attr.level is level
-        and list(map(delta, op.args, cell)) == [Delta(by, (), by, by) for by in op.attr.shift]
+        and is_at_cell(op.args, cell, op.attr.shift)
     )
     return found if applies("own_cell", found) else frozenset()
 
@@ -165,11 +165,11 @@ def _sharing(loop: Op, team: int, tiles: Sequence[TilePlan], schedule: Schedule)
     return Sharing.THREAD_A_CELL if fits and is_short else None
 
 
-def _is_own(op: Op, deltas: list[Delta], cells: Cells, effects: Effects) -> bool:
+def _is_own(op: Op, cell: Sequence[Op], cells: Cells, effects: Effects) -> bool:
     place = place_of(op)
     theirs = Cells(place.level)
     return (
-        all(not d.terms and d.constant == shift for d, shift in zip(deltas, place.shift, strict=True))
+        is_at_cell(indices_of(op), cell, place.shift)
         and theirs.region is cells.region
         and [level.sizes for level in theirs.inner] == [level.sizes for level in cells.inner]
         and (

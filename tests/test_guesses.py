@@ -224,15 +224,16 @@ def test_a_ray_that_crosses_empty_space_misses_nothing_beyond_it(above):
     @sn.kernel
     def march(rays: sn.types.ndarray(sn.math.ivec4, 1)):
         for n in total:
-            cell, found = rays[n].xy, 0.0
-            for _ in range(50):
+            cell, found, left = rays[n].xy, 0.0, 50
+            while left:
                 found += fog[cell.x - 5, cell.y]
-                cell += rays[n].zw
+                cell, left = cell + rays[n].zw, left - 1
             total[n] = found
 
     march(np.hstack([starts, steps]).astype(np.int32))
     expected = at(values, starts[:, None] + np.arange(50)[:, None] * steps[:, None]).sum(1)
     assert np.array_equal(total.to_numpy(), expected) and np.count_nonzero(expected) > 20
+    assert "= block_at(" in march.source("hip")
 
 
 def test_a_cursor_is_not_kept_where_blocks_may_go():

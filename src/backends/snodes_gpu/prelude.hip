@@ -43,6 +43,7 @@ INLINE f32 opaque(f32 x) { asm("" : "+v"(x)); return x; }
 INLINE u16 to_half(f32 x) { return bit_cast<u16>((_Float16)opaque(x)); }
 INLINE f32 from_half(u16 bits) { return opaque(bit_cast<_Float16>(bits)); }
 INLINE i32 may_have_wrapped(i32 x) { return x; }
+INLINE pointer block_at(pointer pool, i32 slot, i32 size) { return pool + (i64)slot * size; }
 INLINE i32 saturate(f32 x) {
   return x >= 2147483648.0f ? 2147483647 : x <= -2147483648.0f ? -2147483647 - 1 : x == x ? (i32)x : 0;
 }
@@ -61,6 +62,12 @@ INLINE f32 reciprocal(f32 x) { asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x)); retu
 INLINE u16 to_half(f32 x) { u16 bits; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); return bits; }
 INLINE f32 from_half(u16 bits) { f32 x; asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits)); return x; }
 INLINE i32 may_have_wrapped(i32 x) { asm("mov.b32 %0, %0;" : "+r"(x)); return x; }  // See wrapping.py.
+// Or the compiler would add the pool's start last, with two more instructions for each access.
+INLINE pointer block_at(pointer pool, i32 slot, i32 size) {
+  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(pool) : "r"(slot), "r"(size));
+  __builtin_assume(__isGlobal(pool));
+  return pool;
+}
 INLINE i32 saturate(f32 x) { return __float2int_rz(x); }
 #endif
 INLINE f32 quick_exp(f32 x) { return __expf(x); }

@@ -87,6 +87,17 @@ def _worth_unrolling(body: Block) -> set[Op]:
     return found
 
 
+def _blocks_found_in_loops(body: Block) -> set[Op]:
+    """The addresses of pools' blocks that a `while` loop works out, where each instruction counts."""
+    found = set()
+    for op in walk([op for op in walk(body) if op.code == "loop"]):
+        if op.code == "offset" and op.args[0].code == "param" and op.args[1].type is i32:
+            pool = op.args[0].parameter
+            if applies("addresses", pool.has_many_blocks and op.attr == pool.block_bytes <= i32.high):
+                found.add(op)
+    return found
+
+
 def _nearly_always_runs(op: Op) -> bool:
     """Whether it is an `if` on two integers that differ, which only computes."""
     if op.code != "if" or op.blocks[1] or op.args[0].code != "ne":
@@ -106,6 +117,7 @@ class _Printer:
         self._flattened: set[Op] = set()
         """The `if`s that are printed with no branch, which would keep an unrolled loop's turns apart."""
         self._far: set[Op] = set()
+        self._blocks: set[Op] = set()
 
     def function(self, function: Function) -> str:
         formals = [f"{each.type} {self._name(each)}" for each in function.arguments]
@@ -129,6 +141,7 @@ class _Printer:
 
     def task(self, task: Task, symbol: str) -> str:
         self._unrolled, self._far = _worth_unrolling(task.body), far_indices(task.body)
+        self._blocks = _blocks_found_in_loops(task.body)
         self._flattened = {op for loop in self._unrolled for op in loop.blocks[0] if _nearly_always_runs(op)}
         # Unless told that one team will do, the compiler spares registers and keeps few loads in flight.
         teams = _REGISTERS // (task.team * task.registers) if task.registers else int(bool(self._unrolled))
@@ -202,6 +215,8 @@ class _Printer:
                 return f"{op.code}({args[0]})"
             case "bitcast":
                 return f"bit_cast<{op.type}>({args[0]})"
+            case "offset" if op in self._blocks:
+                return f"block_at({args[0]}, {args[1]}, {op.attr})"
             case "offset":
                 wide = "" if root(op).code == "scratch" else "(i64)"
                 return f"{args[0]} + {wide}{args[1]} * {op.attr}"

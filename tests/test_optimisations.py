@@ -271,10 +271,31 @@ def test_additions_that_wait_all_arrive_and_leave_their_neighbours_alone(cells, 
                 sums[where[n]] += sn.cast(sn.Vector([1, 2, n % 3]), dtype)
 
     scatter(where)
+    scatter(where)  # It may go another way, by what the first call found.
     kept = np.arange(count)[np.arange(count) % 7 > 0]
-    expected = np.stack([np.bincount(where[kept], kept * 0 + x, cells) for x in (1, 2, kept % 3)], 1)
+    expected = 2 * np.stack([np.bincount(where[kept], kept * 0 + x, cells) for x in (1, 2, kept % 3)], 1)
     assert np.array_equal(sums.to_numpy(), expected % 256 if dtype is sn.u8 else expected)
     assert (bits.to_numpy() == [1, -5_000_000]).all()
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("scattered", [0, 2, 16], ids=["no", "a few", "most"])
+def test_threads_that_add_to_the_same_cells_in_different_ways_lose_nothing(scattered):
+    sums, count = sn.field(sn.f32, shape=1 << 22), 1 << 20
+
+    @sn.kernel
+    def scatter(fixed: int):
+        for n in range(count):
+            sums[n % 4096] += 1
+            sums[fixed + n // 64 % 64 * 64] += 1
+            if n // 4096 % 16 < scattered:
+                sums[n * 40503 % (1 << 22)] += 1
+
+    for _ in range(3):
+        scatter(5)
+    n = np.arange(count)
+    cells = [n % 4096, 5 + n // 64 % 64 * 64, n[n // 4096 % 16 < scattered] * 40503 % (1 << 22)]
+    assert np.array_equal(sums.to_numpy(), 3 * np.bincount(np.concatenate(cells), minlength=1 << 22))
 
 
 @pytest.mark.core

@@ -346,16 +346,17 @@ class Waits(NamedTuple):
     """Of this thread. Windows counts it too coarsely, so there a thread never seems to have lost its core."""
     doze: str
     """For 2 ms."""
-    relax: str
-    """Tells the processor that this loop is only waiting."""
+
+
+_HINT = "llvm.x86.sse2.pause()" if IS_X86 else "llvm.aarch64.hint(i32 1)"
+RELAX, RELAX_DECLARATION = f"call void @{_HINT}", f"declare void @{_HINT.replace(' 1', '')}"
+"""Tells the processor that a loop is only waiting."""
 
 
 def waits() -> Waits:
-    hint = "llvm.x86.sse2.pause()" if IS_X86 else "llvm.aarch64.hint(i32 1)"
-    declaration, relax = f"declare void @{hint.replace(' 1', '')}", f"call void @{hint}"
     if SYSTEM == "win32":
         return Waits(
-            declarations=_WINDOWS_WAITS + declaration,
+            declarations=_WINDOWS_WAITS + RELAX_DECLARATION,
             prepare="",
             lock="call void @AcquireSRWLockExclusive(ptr %mutex)",
             unlock="call void @ReleaseSRWLockExclusive(ptr %mutex)",
@@ -364,11 +365,10 @@ def waits() -> Waits:
             now="call i64 @nanoseconds()",
             time_on_core="call i64 @nanoseconds()",
             doze="call void @Sleep(i32 2)",
-            relax=relax,
         )
     monotonic, of_thread = (6, 16) if SYSTEM == "darwin" else (1, 3)
     return Waits(
-        declarations=_POSIX_WAITS + declaration,
+        declarations=_POSIX_WAITS + RELAX_DECLARATION,
         prepare="call i32 @pthread_mutex_init(ptr %mutex, ptr null)\n"
         "call i32 @pthread_cond_init(ptr %condition, ptr null)",
         lock="call i32 @pthread_mutex_lock(ptr %mutex)",
@@ -378,5 +378,4 @@ def waits() -> Waits:
         now=f"call i64 @nanoseconds(i32 {monotonic})",
         time_on_core=f"call i64 @nanoseconds(i32 {of_thread})",
         doze="call i32 @usleep(i32 2000)",
-        relax=relax,
     )

@@ -1,7 +1,7 @@
 """Additions whose order does not matter are put off.
 
 They go to the thread's table of sums. While that pauses, because they are too scattered to meet there, each
-waits in a ring for a few calls, so that its cache line has been fetched by the time of its atomic.
+waits in a ring for a few calls, so that its cache line has been fetched by the time that it is added.
 
     ring   | calls so far | for each of the latest lanes, an address and a row of values |
 """
@@ -11,10 +11,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from snodes.ir.nodes import Op, alignment
+from snodes.ir.nodes import Block, Op, alignment, walk
 from snodes_cpu import memory
 from snodes_cpu.atomics import update
-from snodes_cpu.sums import Table, item
+from snodes_cpu.sums import Table, adds, item
 from snodes_cpu.writer import Writer, integers, scalar_type, vector_type
 
 _CALLS, _ENTRY_BYTES, _ROW = 8, 32, 16
@@ -50,25 +50,54 @@ class Adder(NamedTuple):
     def close(self, out: Writer) -> None:
         nothing = self._actuals(out, "zeroinitializer", ["zeroinitializer"] * self.width)
         for _ in range(_CALLS):
-            out.do(f"call void @delay_{self._name}(ptr %{self._name}, {nothing})")
+            out.do(f"call void @delay_{self._name}(ptr %{self.table.name}, ptr %{self._name}, {nothing})")
 
     @property
     def _values(self) -> list[str]:
         return [f"%value{n}" for n in range(self.width)]
 
     def helpers(self, team: int) -> list[Helper]:
-        return [(self.print_add, team), (self.print_delay, team)]
+        return [(self.print_add, team), (self.print_delay, team), (self.print_add_row, 1)]
 
     def print_add(self, out: Writer) -> str:
         """Gives the function's heading."""
         formals = self._actuals(out, "%at", self._values)
         with out.when(self.table.is_paused(out)):
-            out.do(f"call void @delay_{self._name}(ptr %ring, {formals})")
+            out.do(f"call void @delay_{self._name}(ptr %table, ptr %ring, {formals})")
             out.do("ret void")
             out.do(f"{out.label()}:")
         self.table.add(out, "%at", *memory.rows(out, self.table.dtype, self._values, self.aligned == _ROW))
         out.do("ret void")
         return f"internal void @add_{self._name}(ptr %table, ptr %ring, {formals}) noinline"
+
+    def print_add_row(self, out: Writer) -> str:
+        """Under locks, one that lies across two lines goes a value at a time."""
+        dtype = self.table.dtype
+
+        def add(first: int, count: int) -> None:
+            kind = vector_type(dtype, count)
+            target, source = (memory.moved(out, x, first * dtype.size) for x in ("%at", "%row"))
+            with self.table.holding(out, target):
+                old, more = (out.let(f"load {kind}, ptr {x}, align {dtype.size}") for x in (target, source))
+                new = out.let(f"{adds(dtype)} {kind} {old}, {more}")
+                out.do(f"store {kind} {new}, ptr {target}, align {dtype.size}")
+
+        end = out.label()
+        with out.when(self.table.is_lockless(out)):
+            parts = (memory.moved(out, "%row", n * dtype.size) for n in range(self.width))
+            values = [out.let(f"load {scalar_type(dtype)}, ptr {x}") for x in parts]
+            update(out, dtype, "add", "%at", self.aligned, values)
+            out.jump(end)
+        if (size := self.width * dtype.size) > self.aligned:
+            start = out.let(f"and i64 {out.let('ptrtoint ptr %at to i64')}, {memory.LINE - 1}")
+            with out.when(out.let(f"icmp ugt i64 {start}, {memory.LINE - size}")):
+                for number in range(self.width):
+                    add(number, 1)
+                out.jump(end)
+        add(0, self.width)
+        out.start(end)
+        out.do("ret void")
+        return f"internal void @add_row_{self._name}(ptr %table, ptr %at, ptr %row)"
 
     def print_delay(self, out: Writer) -> str:
         dtype, calls = self.table.dtype, out.let("load i64, ptr %ring")
@@ -78,16 +107,14 @@ class Adder(NamedTuple):
         for lane, row in enumerate(rows):
             tag, kept = (memory.moved(out, first, _ENTRY_BYTES * (lane + 1) + at) for at in (0, _ROW))
             address = out.let(f"extractelement <{out.width} x ptr> %at, i32 {lane}")
-            memory.prefetch(out, address, to_write=True)
+            self.table.prefetch(out, address)
             with out.when(out.let(f"icmp ne ptr {(old := out.let(f'load ptr, ptr {tag}'))}, null")):
-                parts = (memory.moved(out, kept, n * dtype.size) for n in range(self.width))
-                values = [out.let(f"load {scalar_type(dtype)}, ptr {x}") for x in parts]
-                update(out, dtype, "add", old, self.aligned, values)
+                out.do(f"call void @add_row_{self._name}(ptr %table, ptr {old}, ptr {kept})")
             out.do(f"store ptr {address}, ptr {tag}")
             out.do(f"store {kind} {row}, ptr {kept}")
         out.do("ret void")
         formals = self._actuals(out, "%at", self._values)
-        return f"internal void @delay_{self._name}(ptr %ring, {formals}) noinline"
+        return f"internal void @delay_{self._name}(ptr %table, ptr %ring, {formals}) noinline"
 
 
 class RunAdder(NamedTuple):
@@ -150,11 +177,14 @@ class RunAdder(NamedTuple):
         return f"internal void @add_run_{dtype}(ptr %table, ptr %at, {kind} %values) noinline"
 
 
-def adder_for(out: Writer, op: Op) -> Adder | RunAdder | None:
-    if op.code != "atomic" or not op.access.unordered or out.shapes.is_uniform(op.args[0]):
-        return None
+def adders_in(out: Writer, body: Block) -> dict[Op, Adder | RunAdder]:
+    """Additions that all lanes make at one address stay atomics, unless they could meet one under a lock."""
+    additions = [op for op in walk(body) if op.code == "atomic" and op.access.unordered]
+    spread = {op.type for op in additions if not out.shapes.is_uniform(op.args[0])}
+    return {op: _adder(out, op) for op in additions if op.type in spread}
+
+
+def _adder(out: Writer, op: Op) -> Adder | RunAdder:
     if op.access.width == 1 and op.type.size >= 4 and memory.run_length(out, op, op.type):
         return RunAdder(Table(op.type), out.width)
-    if op.args[0] in out.shapes.varying:
-        return Adder(Table(op.type), op.access.width, alignment(op.args[0], op.access.offset))
-    return None
+    return Adder(Table(op.type), op.access.width, alignment(op.args[0], op.access.offset))

@@ -2,7 +2,7 @@
 
 A task is `i32 (ptr arguments, ptr counter, i64 threads)`. With `threads` 0 it runs alone if the work
 is small, and otherwise does nothing and returns 1; then every thread calls it, and they claim groups
-from the counter. That is two words: the claims so far, and the number of groups.
+from the counter. That is two words, the claims so far and the number of groups, and `locks.py`'s follow it.
 """
 
 from __future__ import annotations
@@ -24,10 +24,10 @@ from snodes.ir.nodes import (
     used,
     walk,
 )
-from snodes_cpu import memory, shortcuts
+from snodes_cpu import locks, memory, shortcuts
 from snodes_cpu.arithmetic import compute
 from snodes_cpu.atomics import atomic
-from snodes_cpu.deferred import Adder, RunAdder, adder_for
+from snodes_cpu.deferred import Adder, RunAdder, adders_in
 from snodes_cpu.uniformity import Uniformity
 from snodes_cpu.writer import Mask, Writer, integers, scalar_type, vector_type
 
@@ -78,7 +78,7 @@ def print_module(tasks: Sequence[Task], slots: Sequence[Parameter]) -> str:
         helpers += [
             (x, 1) for x in (table.print_flush, table.print_close, table.print_grow, table.print_miss)
         ]
-    for print_body, width in helpers:
+    for print_body, width in helpers + [(locks.print_wait, 1)] * bool(adders):
         out = Writer(Uniformity([], width), width, declarations)
         texts.append(out.text(print_body(out)))
     return "\n\n".join([*texts, "\n".join(declarations)]) + "\n"
@@ -125,7 +125,7 @@ class _Printer:
         self._status = out.stack("i32")
         self._turns: dict[Op, str] = {}
         """For a load that fetches ahead, how many times its loop has gone round."""
-        self.adders = {op: adder for op in walk(body) if (adder := adder_for(out, op))}
+        self.adders = adders_in(out, body)
         for parameter in parameters(body):
             address = out.at_entry(f"getelementptr i64, ptr %arguments, i32 {slots.index(parameter)}")
             out.names[parameter.op] = out.at_entry(f"load {scalar_type(parameter.type)}, ptr {address}")

@@ -13,7 +13,7 @@ then looks at the door, while the caller opens the door and then looks for sleep
 sequentially consistent, so one of the two sees the other. All times are in nanoseconds.
 """
 
-from snodes_cpu import system
+from snodes_cpu import locks, system
 
 _WORKER_SPINS = 30_000
 """For about as long as Python takes between two launches, a worker keeps its core."""
@@ -36,7 +36,7 @@ _STATE = f"""
 
 ; Words that different threads write are a pair of cache lines apart.
 @door = internal global [16 x i64] zeroinitializer, align 128  ; Then the task, its arguments, its threads.
-@counter = internal global [16 x i64] zeroinitializer, align 128
+@counter = internal global [{locks.AFTER_COUNTER + locks.COUNT} x i8] zeroinitializer, align 128
 @left = internal global [16 x i64] zeroinitializer, align 128  ; Negative while the caller sleeps.
 @has_sleepers = internal global i64 0, align 128
 @overdue_at = internal global i64 {_NEVER}

@@ -2,36 +2,42 @@
 
 An entry stands for one cache line of memory, and holds a sum for each number in it. Nearby additions then
 share one atomic, and threads do not fight over the line. When another line takes the entry, its sums join a
-short queue while their line is fetched, and are then added to it atomically.
+short queue while their line is fetched, and are then added to it under its lock.
 
 The table is small, and on the stack. For a sample of the lines it also keeps the tags that a large table
 would have. If that would do much better, as for a scatter all over a small grid, it moves to one, and
 the task's next few launches start there.
 
-    header   | the address of the tags | how many entries | credit for a large table | misses so far |
-             | waste | calls left of a pause | the sample's tags | the queue's tags | the queue's sums |
+A lock pays where a line gets several sums, and is one more cache miss where it does not. So after a launch
+whose additions were mostly too scattered for the table, the next is *lockless*, and adds by atomics.
+
+    header   | the addresses of the tags and the locks | how many entries | credit for a large table |
+             | misses so far | waste | calls left of a pause | paused calls less the others | is lockless |
+             | the sample's tags | the queue's tags | the queue's sums |
     entries  | a tag for each: its line's address | the sums of each |
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
 
 from snodes.ir.types import DType
-from snodes_cpu import memory
-from snodes_cpu.atomics import retry
-from snodes_cpu.writer import Writer, vector_type
+from snodes_cpu import locks, memory
+from snodes_cpu.atomics import update
+from snodes_cpu.writer import Writer, scalar_type, suffix
 
 _PIECE = 16
 _SUMS = memory.LINE + _PIECE
 """The bytes of an entry's sums. A vector that starts in a line may end in the next."""
+_MOST_AT_ONCE = 16
 _SMALL, _LARGE, _SAMPLED, _QUEUED = 128, 32768, 256, 32
 _ENOUGH_CREDIT = 32
 """By so many, the sample's hits must come to outnumber its misses."""
 _HABITUAL_LAUNCHES = 16
-_TAGS, _ENTRIES, _CREDIT, _MISSES, _WASTE, _PAUSE, _SAMPLE = range(0, 56, 8)
+_TAGS, _LOCKS, _ENTRIES, _CREDIT, _MISSES, _WASTE, _PAUSE, _SCATTER, _LOCKLESS = range(0, 72, 8)
+_SAMPLE = 2 * memory.LINE
 _MOST_WASTE, _PAUSED_CALLS = 256, 1024
 """Waste counts the misses beyond three in four additions. With too much, the small table pauses."""
 _QUEUE_TAGS = _SAMPLE + 8 * _SAMPLED
@@ -39,12 +45,12 @@ _QUEUE_SUMS = _QUEUE_TAGS + 8 * _QUEUED
 _HEADER_BYTES = _QUEUE_SUMS + _SUMS * _QUEUED
 
 
-def _get(out: Writer, at: int) -> str:
-    return out.let(f"load {'ptr' if at == _TAGS else 'i64'}, ptr {memory.moved(out, '%table', at)}")
+def _get(out: Writer, at: int, table: str = "%table") -> str:
+    return out.let(f"load {'ptr' if at < _ENTRIES else 'i64'}, ptr {memory.moved(out, table, at)}")
 
 
 def _set(out: Writer, at: int, new: str, table: str = "%table") -> None:
-    out.do(f"store {'ptr' if at == _TAGS else 'i64'} {new}, ptr {memory.moved(out, table, at)}")
+    out.do(f"store {'ptr' if at < _ENTRIES else 'i64'} {new}, ptr {memory.moved(out, table, at)}")
 
 
 def item(out: Writer, start: str, size: int, number: str) -> str:
@@ -77,33 +83,40 @@ class Table(NamedTuple):
     def name(self) -> str:
         return f"table_{self.dtype}"
 
-    def _habit(self, out: Writer, task: str) -> str:
-        """How many more calls of the task start with a large table. Threads may race for it."""
-        out.declare(f"{(symbol := f'{task}.{self.name}')} = internal global i64 0")
-        return symbol
+    def _recall(self, out: Writer, task: str, what: str) -> str:
+        """A number that the task keeps from one call to the next. Threads may race for it."""
+        out.declare(f"{task}.{self.name}.{what} = internal global i64 0")
+        return out.let(f"load atomic i64, ptr {task}.{self.name}.{what} monotonic, align 8")
+
+    def _remember(self, out: Writer, task: str, what: str, number: str) -> None:
+        out.do(f"store atomic i64 {number}, ptr {task}.{self.name}.{what} monotonic, align 8")
 
     def open(self, out: Writer, task: str) -> None:
         size, table = _HEADER_BYTES + (_SMALL + 2) * (8 + _SUMS), f"%{self.name}"
         out.entry.append(f"{table} = alloca [{size} x i8], align {memory.LINE}")
         memory.zero(out, table, size)
         _set(out, _TAGS, memory.moved(out, table, _HEADER_BYTES), table)
+        _set(out, _LOCKS, locks.of_task(out), table)
         _set(out, _ENTRIES, str(_SMALL), table)
-        left = out.let(f"load atomic i64, ptr {self._habit(out, task)} monotonic, align 8")
+        with out.when(out.let("icmp eq i64 %threads, 0")):  # Before it is shared, so all threads agree.
+            self._remember(out, task, "is_lockless", self._recall(out, task, "was_scattered"))
+        with out.when(out.let("icmp sgt i64 %threads, 1")):
+            _set(out, _LOCKLESS, self._recall(out, task, "is_lockless"), table)
+        left = self._recall(out, task, "large_calls")
         out.do(f"%{self.name}.is_habit = icmp sgt i64 {left}, 0")
         with out.when(f"%{self.name}.is_habit"):
-            self._set_habit(out, task, out.let(f"sub i64 {left}, 1"))
+            self._remember(out, task, "large_calls", out.let(f"sub i64 {left}, 1"))
             _set(out, _CREDIT, str(_ENOUGH_CREDIT), table)
 
-    def _set_habit(self, out: Writer, task: str, calls: str) -> None:
-        out.do(f"store atomic i64 {calls}, ptr {self._habit(out, task)} monotonic, align 8")
-
     def close(self, out: Writer, task: str) -> None:
-        entries = out.let(f"load i64, ptr {memory.moved(out, f'%{self.name}', _ENTRIES)}")
+        entries, scatter = (_get(out, at, f"%{self.name}") for at in (_ENTRIES, _SCATTER))
+        with out.when(out.let(f"icmp ne i64 {scatter}, 0")):
+            was_scattered = out.let(f"zext i1 {out.let(f'icmp sgt i64 {scatter}, 0')} to i64")
+            self._remember(out, task, "was_scattered", was_scattered)
         is_large = out.let(f"icmp eq i64 {entries}, {_LARGE}")
         with out.when(out.let(f"select i1 %{self.name}.is_habit, i1 false, i1 {is_large}")):
-            self._set_habit(
-                out, task, out.let(f"mul i64 {out.let('add i64 %threads, 1')}, {_HABITUAL_LAUNCHES}")
-            )
+            calls = out.let(f"mul i64 {out.let('add i64 %threads, 1')}, {_HABITUAL_LAUNCHES}")
+            self._remember(out, task, "large_calls", calls)
         out.do(f"call void @close_{self.name}(ptr %{self.name})")
 
     def is_paused(self, out: Writer) -> str:
@@ -116,7 +129,10 @@ class Table(NamedTuple):
         )
         _set(out, _WASTE, out.let(f"select i1 {starts}, i64 0, i64 {waste}"))
         _set(out, _PAUSE, pause)
-        return out.let(f"icmp sgt i64 {pause}, 0")
+        is_paused = out.let(f"icmp sgt i64 {pause}, 0")
+        vote = out.let(f"select i1 {is_paused}, i64 1, i64 -1")
+        _set(out, _SCATTER, out.let(f"add i64 {_get(out, _SCATTER)}, {vote}"))
+        return is_paused
 
     def _entries_of(self, out: Writer, addresses: str, entries: str) -> str:
         """Lines that follow each other get entries that do, with a gap for each time round the table."""
@@ -154,39 +170,54 @@ class Table(NamedTuple):
             new = out.let(f"{adds(self.dtype)} {kind} {out.let(f'load {kind}, {total}')}, {row}")
             out.do(f"store {kind} {new}, {total}")
 
+    def is_lockless(self, out: Writer) -> str:
+        return out.let(f"icmp ne i64 {_get(out, _LOCKLESS)}, 0")
+
+    def holding(self, out: Writer, address: str) -> AbstractContextManager[None]:
+        return locks.holding(out, _get(out, _LOCKS), address)
+
+    def prefetch(self, out: Writer, address: str, nearest: bool = False) -> None:
+        memory.prefetch(out, address, nearest, to_write=True)
+        with out.when(out.let(f"xor i1 {self.is_lockless(out)}, true")):
+            locks.prefetch(out, _get(out, _LOCKS), address)
+
+    def _flush_part(self, out: Writer, line: str, sums: str, count: int) -> None:
+        """Where a sum is zero may lie another field, or nothing, so that is not touched."""
+        dtype, element, end = self.dtype, scalar_type(self.dtype), out.label()
+        kind, words, flags = (f"<{count} x {x}>" for x in (element, f"i{dtype.bits}", "i1"))
+        held = out.let(f"load {kind}, ptr {sums}, align {_PIECE}")
+        mask = out.let(f"icmp ne {words} {out.let(f'bitcast {kind} {held} to {words}')}, zeroinitializer")
+        bits = out.let(f"zext i{count} {out.let(f'bitcast {flags} {mask} to i{count}')} to i32")
+        out.jump_unless(out.let(f"icmp ne i32 {bits}, 0"), end)
+        with out.when(self.is_lockless(out)):
+            with out.each_bit(bits) as n:
+                source, target = (out.let(f"getelementptr {element}, ptr {x}, i32 {n}") for x in (sums, line))
+                update(out, dtype, "add", target, dtype.size, [out.let(f"load {element}, ptr {source}")])
+            out.jump(end)
+        name, where = f"{suffix(dtype, count)}.p0", (("ptr", line), ("i32", str(dtype.size)), (flags, mask))
+        with self.holding(out, line):
+            old = out.intrinsic(f"masked.load.{name}", kind, *where, (kind, "zeroinitializer"))
+            new = out.let(f"{adds(dtype)} {kind} {old}, {held}")
+            out.intrinsic(f"masked.store.{name}", "void", (kind, new), *where)
+        out.start(end)
+
     def print_flush(self, out: Writer) -> str:
-        """Adds an entry's sums to their line, a word at a time. A wider atomic would stall all else."""
-        dtype = self.dtype
-        is_native = dtype.is_integer and dtype.size >= 4
-        size = dtype.size if is_native else 8
-        word, words, count = f"i{8 * size}", _SUMS // size, size // dtype.size
-        kind, held = vector_type(dtype, count), out.let(f"load <{words} x {word}>, ptr %sums, align {_PIECE}")
-        flags = out.let(f"icmp ne <{words} x {word}> {held}, zeroinitializer")
-        bits = out.let(f"zext i{words} {out.let(f'bitcast <{words} x i1> {flags} to i{words}')} to i32")
-        with out.each_bit(bits) as n:
-            source, target = (out.let(f"getelementptr {word}, ptr {x}, i32 {n}") for x in ("%sums", "%line"))
-            sums = out.let(f"load {word if is_native else kind}, ptr {source}")
-
-            def add(old: str) -> str:
-                """The neighbours of a sum may be of any type, and must keep every bit."""
-                is_zero = out.let(
-                    f"{'fcmp oeq' if dtype.is_float else 'icmp eq'} {kind} {sums}, zeroinitializer"
-                )
-                total = out.let(f"{adds(dtype)} {kind} {old}, {sums}")
-                return out.let(f"select <{count} x i1> {is_zero}, {kind} {old}, {kind} {total}")
-
-            if is_native:
-                out.let(f"atomicrmw add ptr {target}, {word} {sums} monotonic")
-            else:
-                retry(out, dtype, count, target, add)
+        """Adds an entry's sums to their line, and to the start of the next."""
+        size = self.dtype.size
+        step = min(memory.LINE, _MOST_AT_ONCE * size)
+        for start in range(0, _SUMS, step):
+            with out.scope():
+                line, sums = (memory.moved(out, x, start) for x in ("%line", "%sums"))
+                self._flush_part(out, line, sums, min(step, _SUMS - start) // size)
         out.do("ret void")
-        return f"internal void @flush_{self.name}(ptr %line, ptr %sums)"
+        return f"internal void @flush_{self.name}(ptr %table, ptr %line, ptr %sums)"
 
     def _flush_all(self, out: Writer, tags: str, sums: str, count: str) -> None:
         with _counting(out, count) as number:
             line = out.let(f"load ptr, ptr {(tag := item(out, tags, 8, number))}")
             with out.when(out.let(f"icmp ne ptr {line}, null")):
-                out.do(f"call void @flush_{self.name}(ptr {line}, ptr {item(out, sums, _SUMS, number)})")
+                own = item(out, sums, _SUMS, number)
+                out.do(f"call void @flush_{self.name}(ptr %table, ptr {line}, ptr {own})")
                 out.do(f"store ptr null, ptr {tag}")
 
     def print_close(self, out: Writer) -> str:
@@ -234,9 +265,9 @@ class Table(NamedTuple):
         turn, old = out.let(f"and i64 {misses}, {_QUEUED - 1}"), out.let("load ptr, ptr %tag")
         tag = item(out, memory.moved(out, "%table", _QUEUE_TAGS), 8, turn)
         sums = item(out, memory.moved(out, "%table", _QUEUE_SUMS), _SUMS, turn)
-        memory.prefetch(out, old, nearest=True, to_write=True)
+        self.prefetch(out, old, nearest=True)
         with out.when(out.let(f"icmp ne ptr {(line := out.let(f'load ptr, ptr {tag}'))}, null")):
-            out.do(f"call void @flush_{self.name}(ptr {line}, ptr {sums})")
+            out.do(f"call void @flush_{self.name}(ptr %table, ptr {line}, ptr {sums})")
         out.intrinsic(
             "memcpy.p0.p0.i64", "void", ("ptr", sums), ("ptr", "%sums"), ("i64", str(_SUMS)), ("i1", "false")
         )

@@ -66,7 +66,7 @@ define internal i64 @time_off_core() {{
 
 ; Three ways to let time pass: keeping the core, offering it to others, and leaving it.
 define internal void @relax() {{
-  {waits.relax}
+  {host.RELAX}
   ret void
 }}
 

@@ -298,6 +298,27 @@ def test_threads_that_add_to_the_same_cells_in_different_ways_lose_nothing(scatt
     assert np.array_equal(sums.to_numpy(), 3 * np.bincount(np.concatenate(cells), minlength=1 << 22))
 
 
+@pytest.mark.parametrize("dtype", [sn.f32, sn.f64, sn.i8, sn.u8, sn.i32, sn.u32, sn.i64, sn.u64])
+def test_the_least_and_greatest_of_scattered_candidates(dtype):
+    least, most, rng = sn.field(dtype, shape=50), sn.field(dtype, shape=50), np.random.default_rng(0)
+    kind = least.to_numpy().dtype
+    where, given = rng.integers(0, 50, 1003, np.int32), np.frombuffer(rng.bytes(1003 * kind.itemsize), kind)
+    given = np.where(abs(given) > 1e-30, given, np.array(np.nan if kind.kind == "f" else 0, kind))
+    least.from_numpy(given[:50])
+    most.from_numpy(given[:50])
+
+    @sn.kernel
+    def offer(where: sn.types.ndarray(), given: sn.types.ndarray()):
+        for n in where:
+            sn.atomic_min(least[where[n]], given[n])
+            sn.atomic_max(most[where[n]], given[n])
+
+    offer(where, given)
+    for field, best in ((least, np.fmin), (most, np.fmax)):
+        best.at(expected := given[:50].copy(), where, given)
+        assert np.array_equal(field.to_numpy(), expected)
+
+
 @pytest.mark.core
 @pytest.mark.parametrize("shape", [(37, 21), (16, 16), (0, 40), (3, 0)], ids=str)
 def test_every_pixel_runs_its_own_while_loop_once(arch, shape):

@@ -15,9 +15,13 @@ from collections.abc import Callable, Sequence
 
 from snodes import host
 from snodes.ir.nodes import Op, alignment
+from snodes.ir.optimisations import applies
 from snodes.ir.types import DType
-from snodes_cpu.memory import is_private, moved, prefetch, running, store
-from snodes_cpu.writer import Writer, integers, scalar_type, vector_type
+from snodes_cpu.memory import addresses_of, is_private, moved, prefetch, running, store
+from snodes_cpu.writer import Mask, Writer, integers, scalar_type, vector_type
+
+_CHANGES = {"min": "lt", "max": "gt"}
+"""How an operand compares with the value that it would replace."""
 
 
 def atomic(out: Writer, op: Op, is_used: bool) -> str:
@@ -35,6 +39,8 @@ def atomic(out: Writer, op: Op, is_used: bool) -> str:
     operands = (op.args[0], *op.args[2:])
 
     def in_turn() -> str:
+        if applies("glances", op.access.operator in _CHANGES and not is_used):
+            return out.lane_by_lane(_would_change(out, op), operands, None, on_one_lane)
         if op.args[0] in out.shapes.varying:  # An atomic waits for its line, so ask for all the lines first.
             for lane in range(out.width):
                 address = out.pure(f"extractelement <{out.width} x ptr> {out.vector(op.args[0])}, i32 {lane}")
@@ -52,6 +58,21 @@ def atomic(out: Writer, op: Op, is_used: bool) -> str:
         if is_used:
             out.do(f"store {element} {result}, ptr {old}")
     return out.let(f"load {element}, ptr {old}")
+
+
+def _would_change(out: Writer, op: Op) -> Mask:
+    """A load is far cheaper than an atomic, and few candidates beat the best so far."""
+    mask, kind = running(out, op), vector_type(op.type, out.width)
+    at = addresses_of(out, op, op.access.offset, mask, "@zeros")
+    element, seen = scalar_type(op.type), "poison"
+    for lane in range(out.width):
+        address = out.let(f"extractelement <{out.width} x ptr> {at}, i32 {lane}")
+        x = out.let(f"load atomic {element}, ptr {address} monotonic, align {op.type.size}")
+        seen = out.let(f"insertelement {kind} {seen}, {element} {x}, i32 {lane}")
+    family = "fcmp u" if op.type.is_float else "icmp u" if op.type.kind == "uint" else "icmp s"
+    return out.both(
+        mask, out.let(f"{family}{_CHANGES[op.access.operator]} {kind} {out.vector(op.args[2])}, {seen}")
+    )
 
 
 def _together(out: Writer, op: Op, is_used: bool, in_turn: Callable[[], str]) -> str:

@@ -50,6 +50,23 @@ def test_an_access_at_another_index_keeps_the_atomics():
     assert len(ops(demoted(program), "update")) == 2
 
 
+def test_an_iteration_may_have_a_row_to_itself():
+    own, shared, crossed = dense((8, 8)), dense((8, 8)), dense((8, 8))
+
+    def program():
+        for i in range(7):
+            for j in range(7):
+                own[i, j + 1] += own[i, j]
+                shared[i, j] += 1
+                shared[i + 1, j + 1] += 1
+                crossed[i, j] += 1
+                crossed[j, i] += 1
+
+    assert [op.attr[0] for op in ops(demoted(program), "update")] == [place(shared)] * 2 + [
+        place(crossed)
+    ] * 2
+
+
 def test_a_particle_is_an_iterations_own_and_its_cell_is_not():
     bins, per_particle, per_cell = some_bins(), dense(), dense()
 

@@ -3,7 +3,8 @@
     each i:                         each i:
         update(x[i], add, v)   ->       write(x[i], read(x[i]) + v)
 
-That is legal when every access to the field has the same indices, and those differ between iterations.
+That is legal when the indices that all accesses to the field agree in differ between iterations. So an
+iteration may have a whole row to itself.
 """
 
 from snodes.analysis.effects import Effects, indices_of, invariants, parallel_loop, separates, storage_of
@@ -30,11 +31,12 @@ def _private_updates(body: Block) -> set[Op]:
         return {op for op in walk(body) if op.code == "update"}
     varying, private = set(walk(loop.blocks[0])) - invariants(loop), set()
     for ops in Effects(body).accesses.values():
-        if any(op.code == "change" or indices_of(op) != indices_of(ops[0]) for op in ops):
+        if any(op.code == "change" or len(indices_of(op)) != len(indices_of(ops[0])) for op in ops):
             continue
+        agreed = [axis[0] for axis in zip(*map(indices_of, ops), strict=True) if len(set(axis)) == 1]
         written = [storage_of(op) for op in ops if op.code != "read"]
         one_array = len({each.array for each in written if isinstance(each, Column)}) <= 1
-        if one_array and separates(indices_of(ops[0]), loop, varying):
+        if one_array and separates(agreed, loop, varying):
             private |= {op for op in ops if op.code == "update"}
     return private
 

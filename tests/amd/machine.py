@@ -1,12 +1,14 @@
 """Runs a grid of workgroups. A seed decides which wavefront goes next, and for how long."""
 
+import functools
 import random
+import re
 from typing import NamedTuple
 
 import numpy as np
 
 from amd import memory, rdna, scalar, vector
-from amd.wave import EXEC, LANE_NUMBERS, LANES, POISON, TEMPORARY, Fault, Instruction, Wave
+from amd.wave import EXEC, LANE_NUMBERS, LANES, M0, POISON, TEMPORARY, Fault, Instruction, Wave, scalar_reader
 
 _RESIDENT_GROUPS = 4
 _LONGEST_TURN_BITS = 10
@@ -23,7 +25,31 @@ class Launch(NamedTuple):
     width: int = LANES
 
 
+@functools.lru_cache(4096)
+def _indexed(text, roles, by):
+    """A move whose `DST` or `SRC0` is so many registers further on."""
+    if not (found := re.fullmatch(r"v_mov(?:rel[sd])?_b32_e32 (\w+), (\S+)", text.strip())):
+        raise Fault("only moves are known to take an index")
+    operands = zip(found.groups(), ("DST", "SRC0"), strict=True)
+    return decode(
+        "v_mov_b32_e32 " + ", ".join(f"v{int(x[1:]) + by}" if role in roles else x for x, role in operands)
+    )
+
+
+def _indexing(text):
+    """The instructions by which a short array lives in registers."""
+    name, operands, _ = Instruction.parse(text)
+    if name.startswith(("v_movrels_", "v_movreld_")):
+        return lambda wave: _indexed(text, "SRC0" if name[8] == "s" else "DST", wave.s[M0])(wave)
+    if name == "s_set_gpr_idx_on":
+        read = scalar_reader(operands[0], "b32")
+        return lambda wave: setattr(wave, "indexing", (operands[1], read(wave) & 0xFF))
+    return (lambda wave: setattr(wave, "indexing", None)) if name == "s_set_gpr_idx_off" else None
+
+
 def decode(text):
+    if run := _indexing(text):
+        return run
     if " :: " in text:
         return vector.together(*map(decode, text.split(" :: ")), Instruction.parse(text).operands[0])
     instruction = rdna.respelt(Instruction.parse(text))
@@ -67,6 +93,8 @@ class Machine:
                     text, size = self._fetch(at)
                     self._decoded[at] = decode(text), size
                 run, size = self._decoded[at]
+                if wave.indexing and (text := self._fetch(at)[0]).strip().startswith("v_"):
+                    run = _indexed(text, *wave.indexing)
                 wave.pc += size
                 if stop := run(wave):
                     return count, stop

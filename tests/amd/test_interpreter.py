@@ -98,6 +98,8 @@ CASES = {
     ),
     "s_mov_b32 s32, 4; scratch_store_dword off, v2, s32 offset:4; s_movk_i32 s32, 0x200;"
     "buffer_load_dword v8, off, s[0:3], s32": (A, A),
+    "s_mov_b32 s4, 2; s_set_gpr_idx_on s4, gpr_idx(SRC0); v_mov_b32_e32 v9, v2; s_set_gpr_idx_off;"
+    "s_set_gpr_idx_on s4, gpr_idx(DST); v_mov_b32_e32 v6, v9; s_set_gpr_idx_off": (B, A, B),
     "v_mov_b32_e32 v9, 0; global_atomic_add v8, v9, v4, s[0:1] glc": (
         np.cumsum(np.append(A[0], B[:-1]), dtype="u4"),
         A,
@@ -114,6 +116,7 @@ def test_instructions_agree_with_numpy(lines):
 
 RDNA_CASES = {
     "v_dual_mov_b32 v2, v4 :: v_dual_add_nc_u32 v3, v2, v4; v_sub_nc_u32_e32 v8, v3, v2": A,
+    "s_mov_b32 m0, 2; v_movrels_b32_e32 v9, v2; v_movreld_b32_e32 v6, v9": B,
     "v_mov_b32_e32 v8, 7; v_cmpx_lt_u32_e64 v2, v4; v_mov_b32_e32 v8, v2": np.where(A < B, A, 7),
     "v_cmp_lt_u32_e32 vcc_lo, v2, v4; v_dual_cndmask_b32 v8, v2, v4 :: v_dual_mov_b32 v9, 0": np.maximum(
         A, B

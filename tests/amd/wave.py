@@ -14,7 +14,7 @@ LANES = 64
 SHARED_BASE = 1 << 48
 """Where shared memory appears to a flat access, above every address of the host."""
 POISON = 0xCDCDCDCD
-VCC, TEMPORARY, EXEC, NULL = 106, 108, 126, 128
+VCC, TEMPORARY, M0, EXEC, NULL = 106, 108, 124, 126, 128
 LANE_NUMBERS = np.arange(LANES, dtype=np.uint32)
 TYPES = {
     **{
@@ -25,7 +25,7 @@ TYPES = {
     "f32": np.dtype("f4"),
     "f64": np.dtype("f8"),
 }
-_NAMED = {"vcc": VCC, "exec": EXEC, "flat_scratch": 102, "m0": 124}
+_NAMED = {"vcc": VCC, "exec": EXEC, "flat_scratch": 102, "m0": M0}
 _ACCUMULATORS = SPARE = 256
 """RDNA has no accumulators, so their rows are the interpreter's to use."""
 
@@ -55,6 +55,8 @@ class Wave:
         self.v = np.full((2 * _ACCUMULATORS, LANES), POISON, np.uint32)
         self.private = np.full((LANES, private_bytes), POISON & 0xFF, np.uint8)
         self.scc = False
+        self.indexing = None
+        """On gfx9, which operands of vector instructions are how many registers further on."""
         self.put(EXEC, 2, 2**width - 1)
 
     def get(self, first, words):

@@ -24,7 +24,7 @@ from snodes.ir.nodes import (
     used,
     walk,
 )
-from snodes_cpu import locks, memory, shortcuts
+from snodes_cpu import arrays, locks, memory, shortcuts
 from snodes_cpu.arithmetic import compute
 from snodes_cpu.atomics import atomic
 from snodes_cpu.deferred import Adder, RunAdder, adders_in
@@ -204,6 +204,12 @@ class _Printer:
         match op.code:
             case "var" | "get" | "set":
                 self._variable(op)
+            case "array":
+                out.names[op], self._declared_under[op] = arrays.declare(out, op), out.mask
+            case "pick":
+                out.names[op] = arrays.pick(out, op)
+            case "put":
+                arrays.put(out, op, self._declared_under[op.args[0]])
             case "scratch":
                 start = out.at_entry(f"alloca [{op.attr + 2 * _MARGIN} x i8], align 64")
                 out.names[op] = out.at_entry(f"getelementptr i8, ptr {start}, i32 {_MARGIN}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from snodes.ir.nodes import Block, Op, walk
+from snodes.ir.nodes import Block, Op, are_table, walk
 
 _TARGETS = ("for", "loop", "scope")
 
@@ -89,6 +89,8 @@ class Uniformity:
                     self.varying.add(variable)
             case "atomic" | "cas" | "invoke":
                 self.varying.add(op)
+            case "array":
+                self.varying.update([] if are_table(op.args) else [op])
             case "call":
                 if not uniform or op.function.result is None:  # A report is made once for each lane.
                     self.varying.add(op)

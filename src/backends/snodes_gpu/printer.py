@@ -17,6 +17,7 @@ from snodes.ir.nodes import (
     Subroutine,
     Task,
     alignment,
+    are_table,
     functions,
     is_true,
     parameters,
@@ -186,6 +187,12 @@ class _Printer:
         match op.code:
             case "set":
                 return f"{args[0]} = {args[1]};"
+            case "array":
+                entries = f" = {{{', '.join(f'({op.type}){x}' for x in args)}}}" if args else ""
+                kind = f"static const {op.type}" if are_table(op.args) else op.type
+                return f"{kind} {self._name(op)}[{op.attr}]{entries};"
+            case "put":
+                return f"{args[0]}[{args[1]}] = {args[2]};"
             case "exit":
                 return f"goto after_{self._name(op.attr)};"
             case "prefetch":
@@ -209,6 +216,8 @@ class _Printer:
         match op.code:
             case "var" | "get":
                 return args[0]
+            case "pick":
+                return f"{args[0]}[{args[1]}]"
             case "convert":
                 return f"({op.type}){args[0]}"
             case "saturate" | "to_half" | "from_half":

@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 
 from snodes.errors import ArgumentError, KernelIndexError, KernelTypeError, NotOfferedError
 from snodes.frontend import scalars
+from snodes.frontend.choices import chosen
 from snodes.frontend.declaring import Declaring
 from snodes.frontend.keywords import synonyms
-from snodes.frontend.references import Chosen, as_index, as_reference
+from snodes.frontend.references import as_index, as_reference
 from snodes.frontend.scalars import BINARY, Function, add, as_dtype, mul, sub, total
 from snodes.frontend.warn import warn
 from snodes.ir.builder import building
@@ -150,7 +151,8 @@ class Matrix:
         if isinstance(index, Value) and (index := as_index(index)).known is None:
             picked = [self._pick(row, shape[1:], key[1:]) for row in rows]
             return picked[0][0], [
-                Chosen(column, index) for column in zip(*(row for _, row in picked), strict=True)
+                chosen(column, index, len(shape) > 1)
+                for column in zip(*(row for _, row in picked), strict=True)
             ]
         if isinstance(index, float):
             raise KernelTypeError("an index must be an integer")

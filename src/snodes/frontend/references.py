@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from snodes.errors import KernelSyntaxError, KernelTypeError, OutOfRangeError
 from snodes.frontend.context import compilation, report
-from snodes.frontend.races import Uses, check_store, picking_entry
+from snodes.frontend.races import Uses, check_store
 from snodes.frontend.warn import is_our_own_widening, warn, warn_if_wrapped
 from snodes.ir.builder import current
 from snodes.ir.nodes import Op
 from snodes.ir.small import Small
-from snodes.ir.statements import Variable, when
+from snodes.ir.statements import Variable
 from snodes.ir.types import DType, i32, i64
-from snodes.ir.values import COMBINE, Scalar, Value, cast, constant, like, select, value, within
+from snodes.ir.values import COMBINE, Scalar, Value, cast, like, value
 from snodes.layout.actions import UpdateTogether
 from snodes.layout.codecs import Sharer
 from snodes.layout.packing import Meant, write_all
@@ -101,12 +101,16 @@ class Local(Variable, Reference):
         ):
             warn(f"this local keeps its first type, {self.dtype}, so an {source.dtype} may lose precision")
 
-    def set(self, new: Scalar) -> None:
+    def converted(self, new: Scalar) -> Value:
+        """To this type, with a warning if that may lose something."""
         if type(new) is int:
             warn_if_wrapped(new, self.dtype)
         else:
             self.check_fit(new)
-        new = cast(new, self.dtype)
+        return cast(new, self.dtype)
+
+    def set(self, new: Scalar) -> None:
+        new = self.converted(new)
         self._note("set", new.op)
         super().set(new)
 
@@ -221,53 +225,3 @@ def modify_together(targets: Sequence[Any], operator: str, operands: Sequence[Sc
     for place, old, x in zip(places, olds, given, strict=True):
         fitted(place, COMBINE[operator](old, x))
     return olds
-
-
-class Chosen(Reference):
-    """The entry of a vector that an index picks when the kernel runs."""
-
-    __slots__ = ("_entries", "_index")
-
-    def __init__(self, entries: Sequence[Any], index: Value) -> None:
-        self._entries, self._index = entries, index
-
-    @property
-    def dtype(self) -> DType:
-        return value(self._entries[0]).dtype
-
-    @property
-    def local(self) -> Local | None:
-        return as_reference(self._entries[0]).local
-
-    def _check(self) -> None:
-        message = Message.at_index(
-            OutOfRangeError, "index ", [self._index], f" is outside [0:{len(self._entries)}]"
-        )
-        report(message, [self._index], ~within(self._index, len(self._entries)))
-
-    @property
-    def op(self) -> Op:
-        if compilation().debug:
-            self._check()
-        result = constant(self.dtype, 0)
-        with picking_entry(self._index.op):
-            for position, entry in enumerate(self._entries):
-                result = select(self._index == position, entry, result)
-        return result.op
-
-    def _each(self) -> Iterator[Reference]:
-        self._check()
-        for position, entry in enumerate(self._entries):
-            target = as_reference(entry)
-            with when(self._index == position), picking_entry(self._index.op):
-                yield target
-
-    def set(self, new: Scalar) -> None:
-        for entry in self._each():
-            entry.set(new)
-
-    def modify(self, operator: str, operand: Scalar) -> Value:
-        old = Variable(constant(self.dtype, 0))
-        for entry in self._each():
-            old.set(entry.modify(operator, operand))
-        return old.get()

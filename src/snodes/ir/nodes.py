@@ -7,7 +7,8 @@ A variable declared outside `lanes` and set inside is private to each member of 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from types import NoneType, UnionType
@@ -21,6 +22,8 @@ FLOATING = ("const", "param", "argument")
 PADDING = 64
 TICKS = 2
 """How far the clock goes on for each launch. A launch has an odd time, and its prelude the one before."""
+FEWEST_IN_ARRAY = 12
+"""A shorter vector that is indexed at run time is quicker in registers."""
 LOOPS = ("for", "loop", "groups", "lanes", "each")
 
 
@@ -208,6 +211,9 @@ MACHINE_OPS = {
     "var": Form(1),  # initial value
     "get": Form(1),  # var
     "set": Form(2),  # var, value
+    "array": Form(None, attr=int),  # first entries, all or none; attr: how many; each iteration has its own
+    "pick": Form(2),  # array, an index that is in range
+    "put": Form(3, effect=True),  # array, an index that is in range, value
     "scratch": Form(0, attr=int),  # attr: bytes; memory of one team, not initialised
     "offset": Form(2, attr=int),  # pointer, index; attr: bytes an index
     "advance": Form(1, attr=int),  # pointer; attr: bytes
@@ -270,6 +276,11 @@ def _const(type: DType, value: Number, _spelling: str) -> Op:
 
 def is_true(op: Op) -> bool:
     return op.code == "const" and op.type is u1 and bool(op.attr)
+
+
+def are_table(entries: Sequence[Op]) -> bool:
+    """Whether an array of them can be part of the program's text. One that is given entries never changes."""
+    return bool(entries) and all(each.code == "const" and math.isfinite(each.attr) for each in entries)
 
 
 def walk(block: Block) -> Iterator[Op]:

@@ -67,6 +67,8 @@ class _Verifier:
                 return f"uses {arg!r}, which is not visible here"
             if (arg.code == "var") != (op.code in ("get", "set", "modify") and position == 0):
                 return "mixes up a variable and a value"
+            if (arg.code == "array") != (op.code in ("pick", "put") and position == 0):
+                return "mixes up an array and a value"
         return None
 
     def _position(self, op: Op, around: list[Op]) -> str | None:

@@ -18,6 +18,7 @@ from snodes.layout import upkeep
 from snodes.layout.domains import Cells
 from snodes.layout.level import Level, Pool
 from snodes.layout.status import Reporter
+from snodes.passes.arrays import make_arrays
 from snodes.passes.checks import hoist_range_checks
 from snodes.passes.chunks import split_chunk_loops
 from snodes.passes.demote import demote_atomics
@@ -117,6 +118,7 @@ def _finish(
     task.body = _checked(split_chunk_loops(task.body), lowered=True)  # After lowering shows the lookups.
     if task.team == 1:
         task.body = _checked(hoist_range_checks(task.body), lowered=True)
+    task.body = _checked(make_arrays(task.body), lowered=True)  # Late, as other passes follow variables.
     merge_accesses(task.body)  # Last, because a wide access is opaque to the other passes.
     _checked(task.body, lowered=True)
     launch, region = Launch.of(task), loop.attr.region if loop and isinstance(loop.attr, Cells) else None

@@ -337,3 +337,22 @@ def test_every_pixel_runs_its_own_while_loop_once(arch, shape):
     u, v = np.indices((40, 40))
     assert np.array_equal(turns.to_numpy(), (u + 2 * v) * (u < shape[0]) * (v < shape[1]))
     assert ("patch" in run.explain()) == (arch != "cpu")
+
+
+def test_a_cpu_does_without_lanes_only_for_light_work_along_rows(init):
+    init(arch=sn.cpu)
+    rng = np.random.default_rng(0)
+    starts = np.append(0, rng.integers(0, 9, 300).cumsum()).astype(np.int32)
+    values, out = rng.integers(0, 9, starts[-1]).astype(np.float32), sn.field(sn.f32, shape=300)
+
+    @sn.kernel
+    def sum_rows(starts: sn.types.ndarray(), values: sn.types.ndarray(), is_heavy: sn.template()):
+        for i in out:
+            out[i] = 0
+            for e in range(starts[i], starts[i + 1]):
+                out[i] += sn.sqrt(values[e] ** 2) if sn.static(is_heavy) else values[e]
+
+    for is_heavy in (False, True):
+        sum_rows(starts, values, is_heavy)
+        assert np.array_equal(out.to_numpy(), np.diff(np.append(0, values.cumsum())[starts]))
+        assert ("vector lanes" in sum_rows.explain(starts, values, is_heavy)) == is_heavy

@@ -22,6 +22,7 @@ from snodes.layout.actions import Condemn
 from snodes.layout.domains import Binned, Cells, IndexBox
 from snodes.layout.level import Level
 from snodes.schedule.coalescing import wide_writes
+from snodes.schedule.streaming import streams
 from snodes.schedule.tiling import Chaining, Relative, Tiler, lists_of
 
 
@@ -129,7 +130,7 @@ def team_size(task_body: Block, schedule: Schedule) -> int:
     if loop is None or not applies("lanes"):
         return 1
     if schedule.lockstep:
-        return schedule.team
+        return 1 if applies("streaming", streams(loop)) else schedule.team
     if isinstance(loop.attr, Cells):  # A stencil waits on loads, so keep many blocks in flight.
         offsets = {tuple((d.low, d.high) for d in each) for each in _relative(loop).values()}
         is_stencil = len(offsets) > 2 and loop.attr.count <= schedule.stencil_block_cells

@@ -16,6 +16,8 @@ def heading(loop: Op | None, team: int, schedule: Schedule) -> str:
     if loop is None:
         return "serial code: not widened, because only a parallel loop is"
     how = f"widened to {team} vector lanes" if schedule.lockstep else f"in teams of {team} threads"
+    if team == 1:
+        how = "not widened, so a thread runs one iteration at a time"
     return f"{f'line {loop.span.line}, ' if loop.span else ''}a parallel loop over {loop.attr}: {how}"
 
 

@@ -13,6 +13,7 @@ A type with too few digits for that gets no sums.
 
 import itertools
 import math
+import random
 from functools import partial
 
 from generator.scenes import EXTENTS, ROUGH
@@ -469,6 +470,44 @@ def over_front(rng):
     return ["for i in front:", *indented([f"if (front[i] + i // 2) % 3 == 0: {gone}", "else: front[i] += a"])]
 
 
+def along_rows(rng):
+    bounds = rng.choice(["23", "2, 20", "n % 5, table[n]", "a % 3, n"])
+    change = f"{rng.choice(['=', '+=', '^='])} ledger[n, j] + table[{rng.choice(['j', 'n + j', 'n * 3'])}]"
+    body = [f"for j in range({bounds}):", f"    ledger[n, j + 1] {change}", "total += ledger[n, n]"]
+    return ["for n in range(21):", *indented(body)]
+
+
+def with_long_vector(rng):
+    size = rng.choice([12, 16, 20])
+    fixed = rng.choice([f"int(n * k % 7) for k in range({size})", f"k * k for k in range({size})"])
+    is_matrix, kind = rng.random() < 0.4, rng.choice(["i32", "i32", "f32", "i64", "u8", "u1"])
+
+    def entry():
+        x = rng.choice(["j", "j + 2", "n + j", "n * j + a", "j % 3", "int(v.sum())", "5"])
+        if not is_matrix:
+            return f"v[({x}) % {size}]"
+        row, column = f"({x}) % {size // 4}", rng.choice(["j % 4", "(n + j) % 4", "1"])
+        return f"v[{row}, {column}]"
+
+    def statement():
+        change = f"{entry()} {rng.choice(['=', '=', '+='])} sn.cast(int({entry()} + j) % 5, sn.{kind})"
+        read = f"total += int({entry()}) * (j + 1)"
+        jump = f"if int({entry()}) % 7 == n % 9: {rng.choice(['break', 'continue'])}"
+        return rng.choice([change, change, f"if (n + j) % 3: {change}", read, read, jump])
+
+    start = [f"v = sn.Vector([{fixed}])"]
+    if is_matrix:
+        start = [
+            f"w = sn.Vector([{fixed}])",
+            f"v = sn.Matrix([w[4 * r : 4 * r + 4] for r in range({size // 4})])",
+        ]
+    start[-1] = f"v = sn.cast({start[-1][4:]}, sn.{kind})"
+    inner = indented([statement() for _ in range(rng.randint(1, 5))])
+    loop = [f"for j in range({rng.choice(['9', 'n % 11', 'n % 3, 14'])}):", *inner]
+    end = "total += int(sn.cast(v, sn.i32).sum()) * n"
+    return ["for n in range(27):", *indented([*start, *loop, end])]
+
+
 def kernel(rng, scene, name, returns):
     """One that returns nothing can be captured, and adds its totals to a field."""
     names = (f"t{number}" for number in itertools.count())
@@ -476,6 +515,10 @@ def kernel(rng, scene, name, returns):
     loops += along_strips(rng) if scene.has_strips else []
     loops += through_fog(rng) if scene.has_fog else []
     loops += over_front(rng) if scene.has_front else []
+    apart = random.Random("".join(loops))
+    loops += [
+        line for extra in (along_rows, with_long_vector) if apart.random() < 0.1 for line in extra(apart)
+    ]
     end = "return total, most, real" if returns else "totals[None] += sn.Vector([total, most, int(real * 4)])"
     heading = f"def {name}(a: int, table: sn.types.ndarray()){' -> tuple[int, int, float]' * returns}:"
     return [heading, *indented(["total, most, real = 0, 0, 0.0", *loops, end])]

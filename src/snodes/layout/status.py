@@ -94,7 +94,7 @@ def halted_earlier() -> Value:
 
 
 def is_wanting() -> Value:
-    """For a task that asks for no room itself: whether an earlier one has found none."""
+    """Whether an earlier task has found no room. It may be slow to tell that this one has."""
     return word(WANTING).load(i64, movable=True) != 0
 
 

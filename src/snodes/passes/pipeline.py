@@ -35,6 +35,7 @@ from snodes.passes.rehearsal import rehearse, round_each_product
 from snodes.passes.simplify import forward_variables, share_reads
 from snodes.passes.sink import sink_writes
 from snodes.passes.split import split
+from snodes.passes.stopping import stop_early
 from snodes.schedule.decisions import team_size
 from snodes.schedule.loops import schedule_task
 
@@ -71,6 +72,7 @@ def plan_kernel(
         launches += (Launch.of(upkeep.deactivate_noted(level, schedule)) for level in postponed)
     for launch in () if schedule.lockstep else launches:
         sink_writes(launch.task.body)
+        stop_early(launch)
         _checked(launch.task.body, lowered=True)
     return LaunchList(tuple(launches), tuple(reporter.messages))
 
@@ -103,6 +105,8 @@ def _plan_rehearsal(
 ) -> LaunchList:
     reporter, body = Reporter(), share_reads(_checked(rehearse(body, activations, kept)))
     launch = _finish(Task(body, team_size(body, schedule)), schedule, reporter, (), ())
+    if not schedule.lockstep:
+        stop_early(launch)
     launch.task.name = f"rehearsal of {launch.task.name}"
     return LaunchList((launch,), tuple(reporter.messages))
 

@@ -478,8 +478,14 @@ def along_rows(rng):
 
 
 def with_long_vector(rng):
-    size = rng.choice([12, 16, 20])
-    fixed = rng.choice([f"int(n * k % 7) for k in range({size})", f"k * k for k in range({size})"])
+    size = rng.choice([12, 16, 20, 36])
+    fixed = rng.choice(
+        [
+            f"int(n * k % 7) for k in range({size})",
+            f"k * k for k in range({size})",
+            f"n for k in range({size})",
+        ]
+    )
     is_matrix, kind = rng.random() < 0.4, rng.choice(["i32", "i32", "f32", "i64", "u8", "u1"])
 
     def entry():

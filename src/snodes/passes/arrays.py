@@ -12,6 +12,7 @@ Values that the loop does not change are copied to an array before it. Constants
 from __future__ import annotations
 
 from collections import defaultdict
+from contextlib import nullcontext
 from functools import partial
 from itertools import groupby, pairwise
 from typing import NamedTuple
@@ -20,9 +21,12 @@ from snodes.ir.builder import Builder, current
 from snodes.ir.nodes import FEWEST_IN_ARRAY, LOOPS, Block, Op, are_table, walk
 from snodes.ir.optimisations import applies, enabled
 from snodes.ir.rewrite import Rewriter, prune
-from snodes.ir.statements import int32, when
+from snodes.ir.statements import int32, serial, when
 from snodes.ir.types import DType, i32, u1, void
 from snodes.ir.values import Value, cast, select, within
+
+_FEWEST_FILLED = 32
+"""So many equal entries are set by a loop, since many stores take long to compile."""
 
 
 class _Choice(NamedTuple):
@@ -194,11 +198,20 @@ class _Arranger(Rewriter):
         self._slots: dict[Op, tuple[Op, int]] = {}
         """For a variable, the first of those in its array, and its position."""
         self._lengths: dict[Op, int] = {}
+        self._fills: dict[Op, int] = {}
+        """How many variables in a row start with the same value as this one."""
         for members in families.values():
-            first, *_, last = sorted([*members, *members], key=survey.numbers.__getitem__)
-            self._slots |= {x: (first, survey.numbers[x] - survey.numbers[first]) for x in members}
-            self._lengths[first] = self._slots[last][1] + 1
+            self._lay_out(sorted(members, key=survey.numbers.__getitem__), survey.numbers)
         self._arrays: dict[object, Op] = {}
+
+    def _lay_out(self, members: list[Op], numbers: dict[Op, int]) -> None:
+        first = members[0]
+        self._slots |= {x: (first, numbers[x] - numbers[first]) for x in members}
+        self._lengths[first] = self._slots[members[-1]][1] + 1
+        for _, group in groupby(enumerate(members), lambda x: (x[1].args[0], numbers[x[1]] - x[0])):
+            if len(run := [variable for _, variable in group]) >= _FEWEST_FILLED:
+                self._fills[run[0]] = len(run)
+                self._dropped.update(run[1:])
 
     def rewrite(self, op: Op) -> Op | None:
         for values in self._needed_by.get(op, ()):
@@ -208,12 +221,15 @@ class _Arranger(Rewriter):
         if op in self._choices:
             return self._choose(op, self._choices[op])
         variable = op.args[0] if op.code in ("get", "set") else op
+        if op in self._dropped:
+            return None
         if variable not in self._slots:
-            return None if op in self._dropped else self.copy(op)
+            return self.copy(op)
         first, slot = self._slots[variable]
         if op.code == "get":
             return _pick(self._arrays[first], int32(slot), op.type).op
-        _put(self._arrays[first], int32(slot), self.operand(op.args[-1]))
+        with serial(slot, slot + self._fills[op]) if op in self._fills else nullcontext(int32(slot)) as at:
+            _put(self._arrays[first], at, self.operand(op.args[-1]))
         return None
 
     def _copied(self, values: list[Op]) -> Op:

@@ -146,6 +146,23 @@ def test_a_vector_that_a_loop_only_reads_and_one_of_flags():
     assert out.to_numpy().tolist() == list(map(steps, given)) and is_in_memory(steps_before_a_repeat)
 
 
+def test_a_very_long_one_does_not_take_the_stack_of_every_lane(init):
+    init(arch=sn.cpu)
+    out = sn.field(sn.f64, shape=50)
+
+    @sn.kernel
+    def run():
+        for n in out:
+            kept = sn.Vector([sn.f64(1)] * 2100)
+            for j in range(9):
+                kept[n * 42 + j] = j
+            out[n] = kept[n * n]
+
+    run()
+    assert out.to_numpy().tolist() == [int(n not in (0, 42)) * (n * n < 2100) for n in range(50)]
+    assert "not widened, so" in run.explain()
+
+
 def test_threads_add_to_a_long_vector_that_they_share():
     @sn.kernel
     def count() -> sn.types.matrix(4, 4, sn.i32):

@@ -12,6 +12,8 @@ class Schedule(NamedTuple):
     """Whether a team is the lanes of one thread, so that its size is fixed and its atomics are free."""
     scratch_bytes: int
     """The memory that a team has for tiles."""
+    stack_bytes: int = 128 << 10
+    """In lockstep, the most that the lanes' variables may take. A caller's thread may have a small stack."""
     estimates: bool = False
     """Whether an f32 reciprocal or root that is off in the last place is much cheaper than the right one."""
     converts_halves: bool = True

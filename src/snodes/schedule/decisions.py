@@ -130,7 +130,8 @@ def team_size(task_body: Block, schedule: Schedule) -> int:
     if loop is None or not applies("lanes"):
         return 1
     if schedule.lockstep:
-        return 1 if applies("streaming", streams(loop)) else schedule.team
+        stack = schedule.team * sum(op.type.size for op in walk(loop.blocks[0]) if op.code == "var")
+        return 1 if stack > schedule.stack_bytes or applies("streaming", streams(loop)) else schedule.team
     if isinstance(loop.attr, Cells):  # A stencil waits on loads, so keep many blocks in flight.
         offsets = {tuple((d.low, d.high) for d in each) for each in _relative(loop).values()}
         is_stencil = len(offsets) > 2 and loop.attr.count <= schedule.stencil_block_cells

@@ -182,8 +182,16 @@ def _compare_and_store(size, operands, offset):
     return run
 
 
+def _permute(result, address, data, offset):
+    """Each lane reads the lane that its address names, and gets zero if that one rests."""
+    write, at, read = vector_writer(result, "b32"), vector_reader(address, "b32"), vector_reader(data, "b32")
+    return lambda wave: write(wave, (read(wave) * wave.active)[(at(wave) + offset) // 4 % wave.width])
+
+
 def _shared(instruction):
     operands, options = instruction.operands, instruction.options
+    if instruction.name == "ds_bpermute_b32":
+        return _permute(*operands, int(options.get("offset", 0)))
     if found := re.fullmatch(r"ds_(read|write)(2|2st64)?_([bui]\d+)(_d16(?:_hi)?|)", instruction.name):
         size, stride = _SIZES[found[3]], 64 if found[2] == "2st64" else 1
         offsets = (

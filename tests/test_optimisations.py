@@ -356,3 +356,26 @@ def test_a_cpu_does_without_lanes_only_for_light_work_along_rows(init):
         sum_rows(starts, values, is_heavy)
         assert np.array_equal(out.to_numpy(), np.diff(np.append(0, values.cumsum())[starts]))
         assert ("vector lanes" in sum_rows.explain(starts, values, is_heavy)) == is_heavy
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("dtype", [sn.f32, sn.f64, sn.i32, sn.u32, sn.i64])
+def test_neighbouring_iterations_update_the_cell_of_their_row(dtype):
+    sums, least, most = (sn.field(dtype, shape=5) for _ in range(3))
+    given = np.random.default_rng(0).integers(1, 1000, (5, 333)).astype(sums.to_numpy().dtype)
+    least.fill(2000)
+
+    @sn.kernel
+    def reduce_rows(given: sn.types.ndarray()):
+        for i, j in given:
+            if i % 2 == 0 or j % 50 > 0:
+                sums[i] += given[i, j]
+                sn.atomic_min(least[i], given[i, j])
+                sn.atomic_max(most[i], given[i, j])
+
+    reduce_rows(given)
+    kept = (np.arange(5)[:, None] % 2 == 0) | (np.arange(333) % 50 > 0)
+    assert np.array_equal(sums.to_numpy(), given.sum(1, where=kept))
+    assert np.array_equal(least.to_numpy(), given.min(1, where=kept, initial=2000))
+    assert np.array_equal(most.to_numpy(), given.max(1, where=kept, initial=0))
+    assert reduce_rows.source("hip").count("if (pool_operands(") == 3

@@ -32,6 +32,8 @@ INLINE i32 own_lane() { return __lane_id(); }
 INLINE u64 running_lanes() { return __ballot(1); }
 INLINE u64 lanes_where(u64, u1 condition) { return __ballot(condition); }
 INLINE i32 from_lane(u64, i32 x, i32 lane) { return __builtin_amdgcn_readlane(x, lane); }
+INLINE i32 lane_count() { return __builtin_amdgcn_wavefrontsize(); }
+INLINE i32 across(i32 x, i32 step) { return __builtin_amdgcn_ds_bpermute((own_lane() ^ step) * 4, x); }
 template <class T> INLINE T rounded_product(T a, T b) {
 #pragma clang fp contract(off)
   return a * b;
@@ -55,6 +57,8 @@ INLINE i32 own_lane() { return threadIdx.x % 32; }
 INLINE u64 running_lanes() { return __activemask(); }
 INLINE u64 lanes_where(u64 running, u1 condition) { return __ballot_sync(running, condition); }
 INLINE i32 from_lane(u64 running, i32 x, i32 lane) { return __shfl_sync(running, x, lane); }
+INLINE i32 lane_count() { return 32; }
+INLINE i32 across(i32 x, i32 step) { return __shfl_xor_sync(~0u, x, step); }
 INLINE f32 rounded_product(f32 a, f32 b) { return __fmul_rn(a, b); }
 INLINE f64 rounded_product(f64 a, f64 b) { return __dmul_rn(a, b); }
 INLINE f32 quick_sqrt(f32 x) { asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
@@ -114,13 +118,27 @@ INLINE i32 swap_together(i32* at, i32 expected, i32 wanted) {
   return crowd.follows ? now : old;
 }
 
+// Whether this thread must make its atomic. If all have one address, the leader makes one with their total.
+template <class T, class Combine> INLINE u1 pool_operands(T* at, T& x, Combine combine) {
+  Crowd crowd(at);
+  if (__popcll(lanes_where(crowd.running, crowd.has_me)) != lane_count()) return true;
+  for (i32 step = 1; step < lane_count(); step *= 2) {
+    auto words = bit_cast<Pack<i32, sizeof(T) / 4, 4>>(x);
+    for (i32& word : words.at) word = across(word, step);
+    x = combine(x, bit_cast<T>(words));
+  }
+  return !crowd.follows;
+}
+
 // An update that the hardware lacks, on the word that holds the value. No thread waits for another.
-template <class Word, class Bits, class T, class Change> INLINE T retry(T* at, Change change) {
+// With `Glances`, one that would change nothing is left out.
+template <class Word, class Bits, u1 Glances = false, class T, class Change> INLINE T retry(T* at, Change change) {
   u32 skipped = (u64)at % sizeof(Word), shift = 8 * skipped;
   Word* word = (Word*)((char*)at - skipped);
   for (Word seen = load_coherent(word);;) {
     Word expected = seen;
     Bits old = (Bits)(seen >> shift), wanted = bit_cast<Bits>((T)change(bit_cast<T>(old)));
+    if (Glances && wanted == old) return bit_cast<T>(old);
     seen = compare_and_swap(word, expected, expected ^ ((Word)(Bits)(old ^ wanted) << shift));
     if (seen == expected) return bit_cast<T>(old);
   }

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import math
-import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import resources
 
-from snodes.ir.intrinsics import INTRINSICS, spelling
 from snodes.ir.nodes import (
     Block,
     Function,
@@ -23,21 +20,15 @@ from snodes.ir.nodes import (
     parameters,
     root,
     subroutines,
+    used,
     walk,
 )
 from snodes.ir.optimisations import applies
-from snodes.ir.types import UNSIGNED, DType, Number, f32, i32, u32, u64
+from snodes.ir.types import i32
+from snodes_gpu.atomics import pooled, update, wide_add, worth_pooling
+from snodes_gpu.scalars import literal, spelt
 from snodes_gpu.wrapping import far_indices
 
-_NATIVE_ATOMICS = {
-    "add": "Add",
-    "min": "Min",
-    "max": "Max",
-    "and": "And",
-    "or": "Or",
-    "xor": "Xor",
-    "exchange": "Exch",
-}
 _UNROLLED_TURNS, _MOST_UNROLLED_OPS = 32, 100
 _REGISTERS = 1 << 16
 """That the teams on one NVIDIA processor share."""
@@ -56,21 +47,6 @@ def print_module(tasks: Sequence[Task], slots: Sequence[Parameter]) -> str:
     texts += [_Printer(slots, symbols, 1).subroutine(each) for each in subroutines(body)]
     texts += [_Printer(slots, symbols, task.team).task(task, f"task{n}") for n, task in enumerate(tasks)]
     return "\n\n".join(texts) + "\n"
-
-
-def _literal(dtype: DType, number: Number) -> str:
-    if not dtype.is_float:
-        return str(number) if dtype is i32 and number >= 0 else f"(({dtype}){number % 2**64}ull)"
-    if math.isfinite(number):
-        return f"({float(number)!r}{'f' * (dtype is f32)})"
-    bits = int.from_bytes(struct.pack("<" + dtype.code, number), "little")
-    return f"bit_cast<{dtype}>(({UNSIGNED[dtype.bits]}){bits}ull)"
-
-
-def _spelt(name: str, dtype: DType, *operands: str) -> str:
-    template = spelling(INTRINSICS[name].hip, dtype)
-    assert template is not None
-    return template.format(*operands, T=dtype, U=u64 if dtype.bits == 64 else u32, f="f" * (dtype is f32))
 
 
 def _worth_unrolling(body: Block) -> set[Op]:
@@ -119,6 +95,9 @@ class _Printer:
         """The `if`s that are printed with no branch, which would keep an unrolled loop's turns apart."""
         self._far: set[Op] = set()
         self._blocks: set[Op] = set()
+        self._pooled: set[Op] = set()
+        self._ignored: set[Op] = set()
+        """The ops of a task whose values nothing takes."""
 
     def function(self, function: Function) -> str:
         formals = [f"{each.type} {self._name(each)}" for each in function.arguments]
@@ -142,7 +121,8 @@ class _Printer:
 
     def task(self, task: Task, symbol: str) -> str:
         self._unrolled, self._far = _worth_unrolling(task.body), far_indices(task.body)
-        self._blocks = _blocks_found_in_loops(task.body)
+        self._blocks, self._pooled = _blocks_found_in_loops(task.body), worth_pooling(task.body)
+        self._ignored = set(walk(task.body)) - used(task.body)
         self._flattened = {op for loop in self._unrolled for op in loop.blocks[0] if _nearly_always_runs(op)}
         # Unless told that one team will do, the compiler spares registers and keeps few loads in flight.
         teams = _REGISTERS // (task.team * task.registers) if task.registers else int(bool(self._unrolled))
@@ -166,7 +146,7 @@ class _Printer:
 
     def _name(self, op: Op) -> str:
         if op.code == "const":
-            return _literal(op.type, op.attr)
+            return literal(op.type, op.attr)
         return (
             self._slots[op.attr] if op.code == "param" else self._names.setdefault(op, f"v{len(self._names)}")
         )
@@ -242,7 +222,7 @@ class _Printer:
             case "call":
                 passed = [*args, *(self._slots[each] for each in parameters(op.function.body))]
                 return f"{self._symbols[op.attr]}({', '.join(passed)})"
-        return _spelt(op.code, op.args[-1].type, *args)
+        return spelt(op.code, op.args[-1].type, *args)
 
     def _compound(self, op: Op, args: list[str]) -> None:
         name = self._name(op)
@@ -298,7 +278,9 @@ class _Printer:
         if op.code == "store":
             self._line(f"{guard}*({kind}*){address} = {{{', '.join(args[2:])}}};")
         elif op.code == "atomic" and access.width > 1:
-            self._line(f"{guard}{{ {' '.join(self._wide_add(op, args))} }}")
+            self._line(f"{guard}{{ {' '.join(wide_add(op, args))} }}")
+        elif op in self._pooled:
+            self._line(guard + pooled(op, f"({kind}*){address}", args[2]))
         else:
             at = f"({kind}*){address}"
             if op.code == "load":
@@ -308,36 +290,7 @@ class _Printer:
             elif op.code == "cas":
                 action = f"compare_and_swap({at}, {args[2]}, {args[3]})"
             else:
-                action = _atomic(access.operator, dtype, at, args[2])
+                action = update(access.operator, dtype, at, args[2], op not in self._ignored)
             self._line(
                 f"{kind} {name} = {{}}; {guard}{name} = {action};" if guard else f"{kind} {name} = {action};"
             )
-
-    def _wide_add(self, op: Op, args: list[str]) -> Iterator[str]:
-        values, offset = args[2:], op.access.offset
-        while values:
-            at = f"({op.type}*)({args[0]} + {offset})"
-            room = min(alignment(op.args[0], offset) // 4, len(values))
-            count = (
-                1 << (room.bit_length() - 1) if op.type is f32 and root(op.args[0]).code != "scratch" else 1
-            )
-            if count > 1:
-                yield f"atomic_add_floats({at}, {', '.join(values[:count])});"
-            else:
-                yield _atomic("add", op.type, at, values[0]) + ";"
-            values, offset = values[count:], offset + count * op.type.size
-
-
-def _atomic(operator: str, dtype: DType, at: str, operand: str) -> str:
-    if dtype.is_float and operator == "add":
-        return f"atomicAdd({at}, {operand})"
-    signless = operator not in ("min", "max")
-    if (
-        dtype.is_integer
-        and operator in _NATIVE_ATOMICS
-        and (dtype.bits == 32 or (dtype.bits == 64 and signless))
-    ):
-        word = UNSIGNED[dtype.bits] if signless else dtype
-        return f"({dtype})atomic{_NATIVE_ATOMICS[operator]}(({word}*){at}, ({word}){operand})"
-    change = f"[=]({dtype} old) {{ return {_spelt(operator, dtype, 'old', operand)}; }}"
-    return f"retry<{UNSIGNED[max(dtype.bits, 32)]}, {UNSIGNED[dtype.bits]}>({at}, {change})"

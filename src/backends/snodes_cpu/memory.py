@@ -15,7 +15,7 @@ SPARE_BYTES = 4096
 """Of `@zeros`, and of a task's sink."""
 LINE = 64
 """Of the cache, in bytes."""
-_LANES_AHEAD = 32
+_LANES_AHEAD = 256
 
 
 def running(out: Writer, op: Op) -> Mask:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -23,6 +24,10 @@ def _multiple(op: Op) -> int:
     if op.code == "const":
         return min(int(op.attr & -op.attr) or 64, 64)
     return max(map(_multiple, op.args)) if op.code == "mul" else 1
+
+
+def _reads(block: Block) -> Counter[Op]:
+    return Counter(op.args[0] for op in walk(block) if op.code == "get")
 
 
 class Uniformity:
@@ -47,10 +52,12 @@ class Uniformity:
         """
 
     def _unmasked(self, block: Block) -> Iterator[Op]:
-        for loop in (op for op in block if op.code == "loop" and op in self.divergent):
-            inside = set(walk(loop.blocks[0]))
-            own = {op for op in block if op.code == "var"}
-            own -= {op.args[0] for op in walk(block) if op.code == "get" and op not in inside}
+        loops = [op for op in block if op.code == "loop" and op in self.divergent]
+        reads, declared = _reads(block if loops else []), {op for op in block if op.code == "var"}
+        for loop in loops:
+            inside = _reads(loop.blocks[0])
+            changed = {op.args[0] for op in walk(loop.blocks[0]) if op.code == "set"}
+            own = {each for each in changed & declared if inside[each] == reads[each]}
             for op in loop.blocks[0]:
                 if op.code in ("if", "set") or (op.code == "load" and op.access.region is not None):
                     yield from [op] * all(

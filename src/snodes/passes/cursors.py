@@ -37,6 +37,8 @@ Path = tuple[tuple[int, Op], ...]
 """From the task's body down to an op: each block's identity, and the statement in it."""
 Corner = tuple[int, ...]
 """For each axis, 0 for the first block and 1 for the next."""
+_MOST_TRIED = 64
+"""Of the latest cursors, for each access. Trying all would take quadratic time."""
 
 
 def _are_powers_of_two(sizes: Sequence[int]) -> bool:
@@ -248,6 +250,6 @@ def plan_cursors(
             if fits and (indices_of(op)[-1] in irregular or place.level.path[0].relinks):
                 lanes = next((each for _, each in paths[op] if each.code == "lanes"), None)
                 key = lanes, cells.region, *cells.extents.items(), place.shift, *(x.anchor for x in indices)
-                if not any(cursor.takes(op, indices) for cursor in cursors[key]):
+                if not any(cursor.takes(op, indices) for cursor in cursors[key][-_MOST_TRIED:]):
                     cursors[key].append(Cursor(place, op, indices))
     return [x for each in cursors.values() for x in each if applies("cursors", x.settle(paths))]

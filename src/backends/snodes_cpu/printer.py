@@ -7,6 +7,7 @@ from the counter. That is two words, the claims so far and the number of groups,
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from snodes import host
@@ -24,7 +25,7 @@ from snodes.ir.nodes import (
     used,
     walk,
 )
-from snodes_cpu import arrays, locks, memory, shortcuts
+from snodes_cpu import arrays, calls, locks, memory, shortcuts
 from snodes_cpu.arithmetic import compute
 from snodes_cpu.atomics import atomic
 from snodes_cpu.deferred import Adder, RunAdder, adders_in
@@ -114,6 +115,7 @@ class _Printer:
         self._out = out = Writer(self._shapes, width, declarations)
         loads = sum(op.code == "load" and op.args[0] in self._shapes.varying for op in walk(body))
         out.shares_gathers = loads > _MOST_INLINE_GATHERS
+        self._calls = Counter(op.attr for op in walk(body) if op.code == "call")
         self._wide: dict[Op, list[str]] = {}
         self._declared_under: dict[Op, Mask] = {}
         self._targets: list[Op] = []
@@ -254,7 +256,7 @@ class _Printer:
             case "any":
                 out.names[op] = out.scalar(op.args[0])
             case "call":
-                self._call(op)
+                out.names[op] = calls.call(out, op, self._symbols[op.attr], self._calls[op.attr])
             case "invoke":
                 actuals = ", ".join([f"{out.mask_type} {out.spelt(out.mask)}", *map(self._passed, op.args)])
                 symbol = self._symbols[op.attr, out.width]
@@ -283,24 +285,6 @@ class _Printer:
             old = out.let(f"load {kind}, ptr {address}")
             new = out.let(f"select {out.mask_type} {out.mask}, {kind} {new}, {kind} {old}")
         out.do(f"store {kind} {new}, ptr {address}")
-
-    def _call(self, op: Op) -> None:
-        out, result = self._out, op.function.result
-
-        def call(operands: list[str]) -> str:
-            actuals = "".join(
-                f", {scalar_type(arg.type)} {x}" for arg, x in zip(op.args, operands, strict=True)
-            )
-            text = f"{self._symbols[op.attr]}(ptr %arguments{actuals})"
-            if result:
-                return out.let(f"call {scalar_type(op.type)} {text}")
-            out.do(f"call void {text}")
-            return ""
-
-        if op in self._shapes.varying:
-            out.names[op] = out.lane_by_lane(out.mask, op.args, op.type if result else None, call)
-        else:
-            out.names[op] = call([out.scalar(arg) for arg in op.args])
 
     def _if(self, op: Op) -> None:
         out = self._out

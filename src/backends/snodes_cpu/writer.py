@@ -9,7 +9,7 @@ from itertools import count
 
 from snodes import host
 from snodes.ir.nodes import Op
-from snodes.ir.types import DType, Number
+from snodes.ir.types import DType, Number, u1
 from snodes_cpu.uniformity import Uniformity
 
 _LONGEST_BLOCK = 1500
@@ -57,6 +57,10 @@ class Writer:
         self._numbers, self._last_break = count(), 0
         self._recent: dict[str, str] = {}
         self._slots: dict[str, str] = {}
+
+    def another(self, shapes: Uniformity) -> Writer:
+        """For a second function of the same module."""
+        return Writer(shapes, self.width, self._declarations)
 
     def text(self, heading: str) -> str:
         lines = [line if line.endswith(":") else f"  {line}" for line in self.entry + self.lines]
@@ -213,11 +217,15 @@ class Writer:
         self, mask: Mask, operands: Sequence[Op], result: DType | None, body: Callable[[list[str]], str]
     ) -> str:
         """Runs scalar code for each lane of `mask` in order, in a loop, and gathers what it gives."""
+        assert result is not u1
         width, spilt = self.width, {}
         for position, op in enumerate(operands):
             if not self.shapes.is_uniform(op):
                 spilt[op] = self.stack(f"[{width} x i64]", f"operand{position}")
-                self.do(f"store {vector_type(op.type, width)} {self.vector(op)}, ptr {spilt[op]}")
+                kind, vector = vector_type(op.type, width), self.vector(op)
+                if op.type is u1:  # In memory a vector of them is packed into bits.
+                    kind, vector = f"<{width} x i8>", self.let(f"zext {kind} {vector} to <{width} x i8>")
+                self.do(f"store {kind} {vector}, ptr {spilt[op]}")
         results = self.stack(f"[{width} x i64]", "results")
         if result:
             self.do(f"store {vector_type(result, width)} zeroinitializer, ptr {results}")

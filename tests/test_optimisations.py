@@ -379,3 +379,25 @@ def test_neighbouring_iterations_update_the_cell_of_their_row(dtype):
     assert np.array_equal(least.to_numpy(), given.min(1, where=kept, initial=2000))
     assert np.array_equal(most.to_numpy(), given.max(1, where=kept, initial=0))
     assert reduce_rows.source("hip").count("if (pool_operands(") == 3
+
+
+@pytest.mark.core
+def test_many_unrolled_accesses_to_a_hash_field_share_one_search():
+    source, target, rng = sn.field(sn.i32), sn.field(sn.i32), np.random.default_rng(0)
+    for field in (source, target):
+        sn.root.hash(sn.ij).dense(sn.ij, 2).place(field)
+    source.from_numpy(given := rng.integers(1, 9, (400, 6), np.int32), lo=[0, 0])
+
+    @sn.kernel
+    def spread(far: int):
+        for i, j in sn.ndrange(11, 5):
+            for n in sn.static(range(50)):
+                if (i + n) % 3:
+                    target[i - 9 * n, j] += source[i + 9 * n, j] + source[i + n, far]
+
+    spread(2**31 - 1)
+    expected, given = np.zeros((452, 5), int), np.pad(given, ((0, 52), (0, 0)))
+    for i, n in np.ndindex(11, 50):
+        expected[441 + i - 9 * n] += given[i + 9 * n, :5] * bool((i + n) % 3)
+    assert np.array_equal(target.to_numpy(lo=[-441, 0], hi=[11, 5]), expected)
+    assert spread.source("ir").count("with loop()") < 45

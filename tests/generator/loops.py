@@ -514,6 +514,13 @@ def with_long_vector(rng):
     return ["for n in range(27):", *indented([*start, *loop, end])]
 
 
+def with_many_searches(rng):
+    index = rng.choice(["n + 9 * k", "n * k - 50", "(a + k) * 7 + n % 2", "n % 3 * k * 30_000_000"])
+    read = rng.choice([f"total += atlas[{index}] * k", f"if (n + k) % 3: total += atlas[{index}] + k"])
+    fill = ["for n in range(99):", "    atlas[n * 4 - 60] = n + a"]
+    return [*fill, "for n in range(13):", "    for k in sn.static(range(40)):", f"        {read}"]
+
+
 def kernel(rng, scene, name, returns):
     """One that returns nothing can be captured, and adds its totals to a field."""
     names = (f"t{number}" for number in itertools.count())
@@ -523,7 +530,10 @@ def kernel(rng, scene, name, returns):
     loops += over_front(rng) if scene.has_front else []
     apart = random.Random("".join(loops))
     loops += [
-        line for extra in (along_rows, with_long_vector) if apart.random() < 0.1 for line in extra(apart)
+        line
+        for extra in (along_rows, with_long_vector, with_many_searches)
+        if apart.random() < 0.1
+        for line in extra(apart)
     ]
     end = "return total, most, real" if returns else "totals[None] += sn.Vector([total, most, int(real * 4)])"
     heading = f"def {name}(a: int, table: sn.types.ndarray()){' -> tuple[int, int, float]' * returns}:"

@@ -28,7 +28,8 @@ settings = types.SimpleNamespace(gain=3)
 table = np.arange(32, dtype=np.int32) ** 2 % 23
 totals, kept_table = sn.Vector.field(3, sn.i32, shape=()), sn.ndarray(sn.i32, 32)
 kept_table.from_numpy(table)
-ledger = sn.field(sn.i32, shape=(21, 24))
+ledger, atlas = sn.field(sn.i32, shape=(21, 24)), sn.field(sn.i32)
+sn.root.hash(sn.i).dense(sn.i, 2).place(atlas)
 BINNED = PARTICLES = None
 
 def renewed(entry):

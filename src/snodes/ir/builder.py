@@ -76,6 +76,10 @@ class Builder:
         owner = self._frames[1].owner if self.depth else None
         return owner is not None and owner.code == "each"
 
+    @property
+    def in_lanes(self) -> bool:
+        return any(frame.owner and frame.owner.code == "lanes" for frame in self._frames)
+
     def precedes_groups(self, op: Op) -> bool:
         """Whether the op runs before the `groups` that is open, and so only once for all its turns."""
         return any(frame.owner and frame.owner.code == "groups" for frame in self._frames[op.depth + 1 :])

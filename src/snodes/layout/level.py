@@ -72,6 +72,8 @@ class Level:
     """Whether `deactivate` tells the pools which blocks it unlinks. If not, all of theirs are examined."""
     relinks: ClassVar[bool] = False
     """Whether the container's size follows the pool's, so that growth rebuilds it through `link`."""
+    searches: ClassVar[bool] = False
+    """Whether `lookup` is a loop, which goes by the step's coordinates alone, in a child of the root."""
     takes_nodes: ClassVar[bool] = True
     """Whether the cells of the node that starts with this level can hold other nodes."""
     shared_word: DType | None = None

@@ -11,11 +11,13 @@ from snodes.ir.builder import current
 from snodes.ir.nodes import Function, alignment
 from snodes.ir.optimisations import applies
 from snodes.ir.statements import Pointer, Variable, block, call, int32, leave, outline, serial, when
-from snodes.ir.types import UNSIGNED, i32
+from snodes.ir.types import UNSIGNED, i32, u1
 from snodes.ir.values import Scalar, Value, constant, maximum, select, value
 from snodes.layout.level import Level, Load, Pool, Step
 from snodes.layout.pool import Coordinates
 from snodes.layout.status import Message, Reporter, record_error, record_warning
+
+_MOST_INLINE_SEARCHES = 32
 
 
 class Found(NamedTuple):
@@ -97,7 +99,7 @@ class Walker:
         self._changing, self._shrinking, self.passive = changing, shrinking, passive
         self.activations: dict[Function, Activation] = {}
         self._slow_paths: dict[object, Function] = {}
-        self._moment = 0
+        self._moment = self._searches = 0
 
     def something_changed(self) -> None:
         """Walks emitted so far may be out of date from here on."""
@@ -119,7 +121,11 @@ class Walker:
             cell, slot, slots = level.path[0].home.block(0), int32(0), {}
             for step in level.steps(goal):
                 container = cell + step.level.offset
-                found = step.level.lookup(container, step, load)
+                if step.level.searches and self._has_searched_often():
+                    search = self._search(step, unchanging)
+                    found = call(search, in_range, *step.coordinates.values())
+                else:
+                    found = step.level.lookup(container, step, load)
                 if step.level not in trusted:
                     active &= found != 0
                 if step.level.pooled:
@@ -129,6 +135,23 @@ class Walker:
 
         key = (self, level, *(x.op for x in goal.values()), *trusted, unchanging or self._moment + 2)
         return current().once(key, build)
+
+    def _has_searched_often(self) -> bool:
+        self._searches += 1
+        return applies("outlining", self._searches > _MOST_INLINE_SEARCHES and current().in_lanes)
+
+    def _search(self, step: Step, unchanging: bool) -> Function:
+        """One lookup for all the later walks to call, since many loops take long to compile."""
+        level = step.level
+
+        def search(in_range: Value, *coordinates: Value) -> Value:
+            (own,) = level.steps(dict(zip(step.coordinates, coordinates, strict=True)))
+            load = self.loader(level, in_range, unchanging)
+            return level.lookup(level.home.block(0) + level.offset, own, load)
+
+        if (key := (level, unchanging)) not in self._slow_paths:
+            self._slow_paths[key] = outline([u1, *(i32 for _ in step.coordinates)], search)
+        return self._slow_paths[key]
 
     def reach(
         self, level: Level, indices: Sequence[Value], shift: Sequence[int], trusted: Sequence[Level] = ()

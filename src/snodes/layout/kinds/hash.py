@@ -25,7 +25,7 @@ _PROBES = 128
 
 class Hash(Level):
     kind = "hash"
-    sparse = pooled = relinks = names_suspects = True
+    sparse = pooled = relinks = searches = names_suspects = True
 
     def __init__(self, layout: Lifetime, parent: Level, axes: Collection[int]) -> None:
         if parent.parent is not None:

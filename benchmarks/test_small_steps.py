@@ -5,15 +5,12 @@ Run as a script, it measures whichever snodes Python finds, once for each line o
 
 import contextlib
 import json
-import os
-import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
+from releases import RELEASE, ROOT, start, unpacked
 
-RELEASE, ROOT = "694549a", Path(__file__).parents[1]
 STEPS, ROUNDS = 100, 9
 
 
@@ -47,21 +44,10 @@ def serve(arch):
         print(json.dumps(found), flush=True)
 
 
-def start(root, arch):
-    environment = os.environ | {"PYTHONPATH": f"{root / 'src'}{os.pathsep}{root / 'src' / 'backends'}"}
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    return subprocess.Popen([sys.executable, __file__, arch], env=environment, text=True, **pipes)
-
-
 def test_a_step_of_four_particles(arch, tables, tmp_path):
-    archive = subprocess.run(["git", "archive", RELEASE, "src"], cwd=ROOT, capture_output=True, check=False)
-    if archive.returncode:
-        pytest.skip("the release is not in this copy's history")
-    subprocess.run(["tar", "-x", "-C", tmp_path], input=archive.stdout, check=True)
-
     rounds = [[], []]
     with contextlib.ExitStack() as stack:
-        workers = [stack.enter_context(start(root, arch)) for root in (ROOT, tmp_path)]
+        workers = [stack.enter_context(start(root, __file__, arch)) for root in (ROOT, unpacked(tmp_path))]
         for _ in range(ROUNDS):  # In turns, so that both meet the same load.
             for worker, found in zip(workers, rounds, strict=True):
                 print(file=worker.stdin, flush=True)

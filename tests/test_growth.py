@@ -317,3 +317,27 @@ def test_undoing_brings_nothing_back_from_an_earlier_backup(ways, live):
     expected[:80:2] = 2
     expected[: 2 * live] += 1
     assert Way.back_up in ways and np.array_equal(x.to_numpy(), expected)
+
+
+@pytest.mark.core
+def test_a_look_at_one_pool_may_set_off_a_recovery_that_forgets_the_others():
+    starving, roomy, tight = (sn.field(sn.i32) for _ in range(3))
+    for field in (starving, roomy, tight):
+        sn.root.hash(sn.i).place(field)
+
+    @sn.kernel
+    def outgrow(count: int):
+        for n in range(count):
+            starving[n] = 1
+
+    @sn.kernel
+    def add(count: int):
+        for n in range(count):
+            roomy[0] += 1
+            tight[n] += 1
+
+    add(3)
+    sn.sync()
+    outgrow(5000)
+    add(4200)
+    assert (roomy[0], tight[2], tight[4199], starving[4999]) == (4203, 2, 1, 1)

@@ -140,7 +140,7 @@ class Growth:
         would_copy = launch.rehearsal is None or not self._may_leave_traces
         if not (self._machine.backend.on_host or can_grow or (would_copy and not likely)):
             return needs
-        self._look(needs, forecast)
+        self._look(demand, forecast)  # At all of them, since a recovery meanwhile empties the forecast.
         for pool, need in self._needs(launch, demand, forecast.bound).items():
             if self._is_cheap(pool, need, demand[pool]):
                 self._pools.grow(pool, max(need / self._pools.capacity(pool), 2))

@@ -16,6 +16,7 @@ _NATIVE_ATOMICS = {
     "xor": "Xor",
     "exchange": "Exch",
 }
+_NARROWEST_WARP = 32
 _MOST_POOLED = 8
 """More are likely to be a scatter, which would only take longer to compile."""
 
@@ -23,9 +24,10 @@ _MOST_POOLED = 8
 def worth_pooling(body: Block) -> set[Op]:
     """The atomics on fields for which threads in lockstep look whether they all have one address."""
     needed, loops = used(body), (op for op in walk(body) if op.code == "lanes" and op.attr is None)
+    wide = [op for op in loops if op.args[0].high >= _NARROWEST_WARP]
     found = {
         op
-        for op in walk(list(loops))
+        for op in walk(wide)
         if op.code == "atomic" and op not in needed and op.access.operator in ("add", "min", "max")
         if op.access.region is not None and root(op.args[0]).code != "scratch"
         if op.access.width == 1 and op.type.size >= 4

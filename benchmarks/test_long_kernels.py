@@ -8,7 +8,7 @@ import time
 
 from releases import RELEASE, ROOT, start, unpacked
 
-READS = 400
+READS, ROUNDS = 400, 3
 
 
 def seconds_to_compile(arch):
@@ -34,7 +34,9 @@ def seconds_to_compile(arch):
 
 
 def test_compiling_unrolled_reads_of_a_hash_field(arch, tables, tmp_path):
-    now, before = (float(start(root, __file__, arch).communicate()[0]) for root in (ROOT, unpacked(tmp_path)))
+    roots = ROOT, unpacked(tmp_path)
+    rounds = [[float(start(root, __file__, arch).communicate()[0]) for root in roots] for _ in range(ROUNDS)]
+    now, before = map(min, *rounds)
     row = {"Case": f"{READS} unrolled reads of a hash field", "snodes, s": f"{now:.2f}"}
     row |= {f"{RELEASE}, s": f"{before:.2f}", "Time": f"{now / before:.2f}x"}
     tables["Compiling a long kernel"].append(row | {"At most": "0.2x" + " (missed)" * (now > before / 5)})

@@ -6,6 +6,7 @@ One position past the last takes what resting lanes put. A table of constants ha
 import hashlib
 
 from snodes.ir.nodes import Op, are_table
+from snodes_cpu.memory import load_each
 from snodes_cpu.writer import Mask, Writer, integers, scalar_type, vector_type
 
 
@@ -51,11 +52,7 @@ def pick(out: Writer, op: Op) -> str:
     if out.shapes.is_uniform(index):
         at = _position(out, array, out.names[array], out.scalar(index))
         return out.let(f"load {_kind(out, array)}, ptr {at}")
-    element, found = scalar_type(op.type), "poison"
-    for lane, address in enumerate(_lane_addresses(out, op, 0)):
-        x = out.let(f"load {element}, ptr {address}")
-        found = out.let(f"insertelement {vector_type(op.type, out.width)} {found}, {element} {x}, i32 {lane}")
-    return found
+    return load_each(out, op.type, _lane_addresses(out, op, 0))
 
 
 def put(out: Writer, op: Op, declared_under: Mask) -> None:

@@ -17,7 +17,7 @@ from snodes import host
 from snodes.ir.nodes import Op, alignment
 from snodes.ir.optimisations import applies
 from snodes.ir.types import DType
-from snodes_cpu.memory import addresses_of, is_private, moved, prefetch, running, store
+from snodes_cpu.memory import addresses_of, is_private, lanes_of, load_each, moved, prefetch, running, store
 from snodes_cpu.writer import Mask, Writer, integers, scalar_type, vector_type
 
 _CHANGES = {"min": "lt", "max": "gt"}
@@ -42,8 +42,7 @@ def atomic(out: Writer, op: Op, is_used: bool) -> str:
         if applies("glances", op.access.operator in _CHANGES and not is_used):
             return out.lane_by_lane(_would_change(out, op), operands, None, on_one_lane)
         if op.args[0] in out.shapes.varying:  # An atomic waits for its line, so ask for all the lines first.
-            for lane in range(out.width):
-                address = out.pure(f"extractelement <{out.width} x ptr> {out.vector(op.args[0])}, i32 {lane}")
+            for address in lanes_of(out, out.vector(op.args[0])):
                 prefetch(out, moved(out, address, op.access.offset), nearest=True, to_write=True)
         return out.lane_by_lane(running(out, op), operands, op.type if is_used else None, on_one_lane)
 
@@ -64,11 +63,7 @@ def _would_change(out: Writer, op: Op) -> Mask:
     """A load is far cheaper than an atomic, and few candidates beat the best so far."""
     mask, kind = running(out, op), vector_type(op.type, out.width)
     at = addresses_of(out, op, op.access.offset, mask, "@zeros")
-    element, seen = scalar_type(op.type), "poison"
-    for lane in range(out.width):
-        address = out.let(f"extractelement <{out.width} x ptr> {at}, i32 {lane}")
-        x = out.let(f"load atomic {element}, ptr {address} monotonic, align {op.type.size}")
-        seen = out.let(f"insertelement {kind} {seen}, {element} {x}, i32 {lane}")
+    seen = load_each(out, op.type, lanes_of(out, at), is_atomic=True)
     family = "fcmp u" if op.type.is_float else "icmp u" if op.type.kind == "uint" else "icmp s"
     return out.both(
         mask, out.let(f"{family}{_CHANGES[op.access.operator]} {kind} {out.vector(op.args[2])}, {seen}")

@@ -5,7 +5,7 @@ at once, and shuffles turn those rows into columns. A lane that is not running i
 memory, so nothing branches on a single lane.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from snodes.ir.nodes import PADDING, Op, alignment, is_true, root
 from snodes.ir.types import DType, i32
@@ -89,13 +89,26 @@ def addresses_of(out: Writer, op: Op, offset: int, mask: Mask, spare: str) -> st
 
 def _lane_addresses(out: Writer, op: Op, mask: Mask, spare: str) -> list[str]:
     """Accesses within the spare memory's reach share their lanes' bases."""
-    address, offset, kind = op.args[0], op.access.offset, f"<{out.width} x ptr>"
+    address, offset = op.args[0], op.access.offset
     pattern = out.shapes.patterns.get(address)
     if pattern and mask is None:
         return [moved(out, out.scalar(address), offset + n) for n in pattern.offsets]
     late = offset if 0 <= offset <= SPARE_BYTES - 16 else 0
-    vector = addresses_of(out, op, offset - late, mask, spare)
-    return [moved(out, out.pure(f"extractelement {kind} {vector}, i32 {n}"), late) for n in range(out.width)]
+    return [moved(out, at, late) for at in lanes_of(out, addresses_of(out, op, offset - late, mask, spare))]
+
+
+def lanes_of(out: Writer, addresses: str) -> list[str]:
+    return [out.pure(f"extractelement <{out.width} x ptr> {addresses}, i32 {n}") for n in range(out.width)]
+
+
+def load_each(out: Writer, dtype: DType, addresses: Iterable[str], is_atomic: bool = False) -> str:
+    """A vector of one value from each lane's address. Scalar loads beat a Xeon's gather instruction."""
+    element, kind, found = scalar_type(dtype), vector_type(dtype, out.width), "poison"
+    form = "load atomic {}, ptr {} monotonic, align {}" if is_atomic else "load {}, ptr {}, align {}"
+    for lane, address in enumerate(addresses):
+        x = out.let(form.format(element, address, dtype.size))
+        found = out.let(f"insertelement {kind} {found}, {element} {x}, i32 {lane}")
+    return found
 
 
 def _transposed(out: Writer, kind: str, four: Sequence[str]) -> list[str]:
@@ -134,14 +147,9 @@ def load(out: Writer, op: Op) -> list[str]:
 
 def _call_gather(out: Writer, op: Op, mask: Mask) -> str:
     """One function for all of a long task's loads, which would take long to compile one by one."""
-    kind, pointers, element = vector_type(op.type, out.width), f"<{out.width} x ptr>", scalar_type(op.type)
-    name = f"@gather_{suffix(op.type, out.width)}"
-    body, found = Writer(out.shapes, out.width, {}), "poison"
-    for lane in range(out.width):
-        address = body.let(f"extractelement {pointers} %at, i32 {lane}")
-        x = body.let(f"load {element}, ptr {address}, align {op.type.size}")
-        found = body.let(f"insertelement {kind} {found}, {element} {x}, i32 {lane}")
-    body.do(f"ret {kind} {found}")
+    kind, pointers = vector_type(op.type, out.width), f"<{out.width} x ptr>"
+    name, body = f"@gather_{suffix(op.type, out.width)}", Writer(out.shapes, out.width, {})
+    body.do(f"ret {kind} {load_each(body, op.type, lanes_of(body, '%at'))}")
     out.declare(body.text(f"internal {kind} {name}({pointers} %at) noinline"))
     at = addresses_of(out, op, op.access.offset, mask, "@zeros")
     return out.let(f"call {kind} {name}({pointers} {at})")
@@ -183,9 +191,8 @@ def _indexed_addresses(out: Writer, op: Op, mask: Mask) -> list[str] | None:
 
 
 def _gather(out: Writer, op: Op, count: int, mask: Mask) -> list[str]:
-    """`count` adjacent values for each lane. Scalar loads beat a Xeon's gather instruction."""
-    dtype = op.type
-    element, kind = scalar_type(dtype), vector_type(dtype, out.width)
+    """`count` adjacent values for each lane."""
+    dtype, kind = op.type, vector_type(op.type, out.width)
     indexed = _indexed_addresses(out, op, mask)
     addresses = indexed or _lane_addresses(out, op, mask, "@zeros")
     if count > 1 and dtype.size == 4:
@@ -198,11 +205,8 @@ def _gather(out: Writer, op: Op, count: int, mask: Mask) -> list[str]:
             out, kind, [out.shuffle(row_kind, loads[n], loads[n + 4], picks) for n in range(4)]
         )[:count]
     else:
-        columns = ["poison"] * count
-        for lane, address in enumerate(addresses):
-            for n in range(count):
-                x = out.let(f"load {element}, ptr {moved(out, address, n * dtype.size)}, align {dtype.size}")
-                columns[n] = out.let(f"insertelement {kind} {columns[n]}, {element} {x}, i32 {lane}")
+        steps = range(0, count * dtype.size, dtype.size)
+        columns = [load_each(out, dtype, [moved(out, at, step) for at in addresses]) for step in steps]
     if indexed and not is_true(op.args[1]):
         where = f"{out.mask_type} {out.vector(op.args[1])}"
         return [out.let(f"select {where}, {kind} {x}, {kind} zeroinitializer") for x in columns]

@@ -139,22 +139,15 @@ def _retrying(out: Writer, dtype: DType, operator: str, address: str, values: Se
     kind, operand = vector_type(dtype, len(values)), "poison"
     for position, x in enumerate(values):
         operand = out.let(f"insertelement {kind} {operand}, {scalar_type(dtype)} {x}, i32 {position}")
-    name = "f" * dtype.is_float + operator
-    old = retry(out, dtype, len(values), address, lambda old: out.let(f"{name} {kind} {old}, {operand}"))
-    return out.let(f"extractelement {kind} {old}, i32 0")
-
-
-def retry(out: Writer, dtype: DType, count: int, address: str, change: Callable[[str], str]) -> str:
-    """Changes an aligned vector atomically, and gives what it was."""
-    size, kind = dtype.size * count, vector_type(dtype, count)
+    size, name = dtype.size * len(values), "f" * dtype.is_float + operator
     word = f"i{8 * size}"
     guess, again = out.stack(word), out.label()
     out.do(f"store {word} {out.let(f'load volatile {word}, ptr {address}, align {size}')}, ptr {guess}")
     out.start(again)
     expected = out.let(f"load {word}, ptr {guess}")
     old = out.let(f"bitcast {word} {expected} to {kind}")
-    new = out.let(f"bitcast {kind} {change(old)} to {word}")
+    new = out.let(f"bitcast {kind} {out.let(f'{name} {kind} {old}, {operand}')} to {word}")
     seen, swapped = _swap(out, word, size, address, expected, new)
     out.do(f"store {word} {seen}, ptr {guess}")
     out.jump_unless(swapped, again)
-    return old
+    return out.let(f"extractelement {kind} {old}, i32 0")

@@ -72,7 +72,6 @@ def plan_kernel(
         launches += (Launch.of(upkeep.deactivate_noted(level, schedule)) for level in postponed)
     for launch in () if schedule.lockstep else launches:
         sink_writes(launch.task.body)
-        stop_early(launch)
         _checked(launch.task.body, lowered=True)
     return LaunchList(tuple(launches), tuple(reporter.messages))
 
@@ -105,8 +104,6 @@ def _plan_rehearsal(
 ) -> LaunchList:
     reporter, body = Reporter(), share_reads(_checked(rehearse(body, activations, kept)))
     launch = _finish(Task(body, team_size(body, schedule)), schedule, reporter, (), ())
-    if not schedule.lockstep:
-        stop_early(launch)
     launch.task.name = f"rehearsal of {launch.task.name}"
     return LaunchList((launch,), tuple(reporter.messages))
 
@@ -126,7 +123,7 @@ def _finish(
     merge_accesses(task.body)  # Last, because a wide access is opaque to the other passes.
     _checked(task.body, lowered=True)
     launch, region = Launch.of(task), loop.attr.region if loop and isinstance(loop.attr, Cells) else None
-    return replace(
+    launch = replace(
         launch,
         takes=MappingProxyType(find_demand(task.body, activations, unlinked)),
         extends=tuple(
@@ -134,3 +131,6 @@ def _finish(
         ),
         visits=region if isinstance(region, Pool) and region.order in launch.uses else None,
     )
+    if not schedule.lockstep:
+        stop_early(launch)
+    return launch

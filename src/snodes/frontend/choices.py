@@ -82,9 +82,9 @@ class Chosen(Reference):
 
     @property
     def _may_become_an_array(self) -> bool:
-        return len(self.entries) >= FEWEST_IN_ARRAY and all(
-            isinstance(x, Local) and not x.is_contended and x.dtype is self.dtype for x in self.entries
-        )
+        are_private = all(isinstance(x, Local) and not x.is_contended for x in self.entries)
+        is_long = len(self.entries) >= FEWEST_IN_ARRAY
+        return is_long and are_private and len({x.dtype for x in self.entries}) == 1
 
     def set(self, new: Scalar) -> None:
         if self._may_become_an_array:

@@ -7,6 +7,7 @@ import sys
 import time
 
 from releases import RELEASE, ROOT, start, unpacked
+from report import at_most
 
 READS, ROUNDS = 400, 3
 
@@ -39,7 +40,7 @@ def test_compiling_unrolled_reads_of_a_hash_field(arch, tables, tmp_path):
     now, before = map(min, *rounds)
     row = {"Case": f"{READS} unrolled reads of a hash field", "snodes, s": f"{now:.2f}"}
     row |= {f"{RELEASE}, s": f"{before:.2f}", "Time": f"{now / before:.2f}x"}
-    tables["Compiling a long kernel"].append(row | {"At most": "0.2x" + " (missed)" * (now > before / 5)})
+    tables["Compiling a long kernel"].append(row | {"At most": at_most(now / before, 0.2, "x")})
 
 
 if __name__ == "__main__":

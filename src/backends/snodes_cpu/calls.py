@@ -1,8 +1,9 @@
 """Calls to scalar functions, such as the one that activates a cell. Lanes take turns."""
 
+from collections import Counter
 from collections.abc import Sequence
 
-from snodes.ir.nodes import Function, Op
+from snodes.ir.nodes import Block, Function, Op, walk
 from snodes_cpu.uniformity import Uniformity
 from snodes_cpu.writer import Writer, scalar_type, vector_type
 
@@ -32,21 +33,33 @@ def _for_lanes(out: Writer, function: Function, symbol: str, operands: Sequence[
     return f"{returns} {symbol}_{out.width}(ptr %arguments, {out.mask_type} {out.spelt(out.mask)}{vectors})"
 
 
-def call(out: Writer, op: Op, symbol: str, count: int) -> str:
-    """`count` is how many calls of this function the task has."""
-    function = op.function
-    if op not in out.shapes.varying:
-        return _once(out, function, symbol, [out.scalar(arg) for arg in op.args])
-    if count <= _MOST_INLINE_LOOPS:
-        return _in_turn(out, function, symbol, op.args)
+def _define_for_lanes(out: Writer, function: Function, symbol: str) -> None:
     body = out.another(Uniformity([], out.width, function.arguments))
     body.names, body.mask = {x: f"%a{n}" for n, x in enumerate(function.arguments)}, "%mask"
     heading = _for_lanes(body, function, symbol, function.arguments)
-    found = _in_turn(body, function, symbol, function.arguments)
-    body.do(f"ret {vector_type(op.type, out.width)} {found}" if found else "ret void")
+    found, result = _in_turn(body, function, symbol, function.arguments), function.result
+    body.do(f"ret {vector_type(result.type, out.width)} {found}" if result else "ret void")
     out.declare(body.text(f"internal {heading} noinline"))
-    text = f"call {_for_lanes(out, function, symbol, op.args)}"
-    if function.result:
-        return out.let(text)
-    out.do(text)
-    return ""
+
+
+class Calls:
+    """Prints the calls in one body."""
+
+    def __init__(self, out: Writer, body: Block) -> None:
+        self._out, self._defined = out, set[Function]()
+        self._counts = Counter(op.function for op in walk(body) if op.code == "call")
+
+    def call(self, op: Op, symbol: str) -> str:
+        out, function = self._out, op.function
+        if op not in out.shapes.varying:
+            return _once(out, function, symbol, [out.scalar(arg) for arg in op.args])
+        if self._counts[function] <= _MOST_INLINE_LOOPS:
+            return _in_turn(out, function, symbol, op.args)
+        if function not in self._defined:
+            self._defined.add(function)
+            _define_for_lanes(out, function, symbol)
+        text = f"call {_for_lanes(out, function, symbol, op.args)}"
+        if function.result:
+            return out.let(text)
+        out.do(text)
+        return ""

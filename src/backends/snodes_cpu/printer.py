@@ -7,7 +7,6 @@ from the counter. That is two words, the claims so far and the number of groups,
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from snodes import host
@@ -115,7 +114,7 @@ class _Printer:
         self._out = out = Writer(self._shapes, width, declarations)
         loads = sum(op.code == "load" and op.args[0] in self._shapes.varying for op in walk(body))
         out.shares_gathers = loads > _MOST_INLINE_GATHERS
-        self._calls = Counter(op.attr for op in walk(body) if op.code == "call")
+        self._calls = calls.Calls(out, body)
         self._wide: dict[Op, list[str]] = {}
         self._declared_under: dict[Op, Mask] = {}
         self._targets: list[Op] = []
@@ -256,7 +255,7 @@ class _Printer:
             case "any":
                 out.names[op] = out.scalar(op.args[0])
             case "call":
-                out.names[op] = calls.call(out, op, self._symbols[op.attr], self._calls[op.attr])
+                out.names[op] = self._calls.call(op, self._symbols[op.attr])
             case "invoke":
                 actuals = ", ".join([f"{out.mask_type} {out.spelt(out.mask)}", *map(self._passed, op.args)])
                 symbol = self._symbols[op.attr, out.width]

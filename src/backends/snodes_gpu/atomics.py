@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from snodes.ir.nodes import Block, Op, alignment, root, used, walk
+from snodes.ir.nodes import Block, Op, alignment, root, walk
 from snodes.ir.optimisations import applies
 from snodes.ir.types import UNSIGNED, DType, f32
 from snodes_gpu.scalars import spelt
@@ -21,14 +21,14 @@ _MOST_POOLED = 8
 """More are likely to be a scatter, which would only take longer to compile."""
 
 
-def worth_pooling(body: Block) -> set[Op]:
+def worth_pooling(body: Block, ignored: set[Op]) -> set[Op]:
     """The atomics on fields for which threads in lockstep look whether they all have one address."""
-    needed, loops = used(body), (op for op in walk(body) if op.code == "lanes" and op.attr is None)
+    loops = (op for op in walk(body) if op.code == "lanes" and op.attr is None)
     wide = [op for op in loops if op.args[0].high >= _NARROWEST_WARP]
     found = {
         op
         for op in walk(wide)
-        if op.code == "atomic" and op not in needed and op.access.operator in ("add", "min", "max")
+        if op.code == "atomic" and op in ignored and op.access.operator in ("add", "min", "max")
         if op.access.region is not None and root(op.args[0]).code != "scratch"
         if op.access.width == 1 and op.type.size >= 4
     }

@@ -121,8 +121,11 @@ class _Printer:
 
     def task(self, task: Task, symbol: str) -> str:
         self._unrolled, self._far = _worth_unrolling(task.body), far_indices(task.body)
-        self._blocks, self._pooled = _blocks_found_in_loops(task.body), worth_pooling(task.body)
         self._ignored = set(walk(task.body)) - used(task.body)
+        self._blocks, self._pooled = (
+            _blocks_found_in_loops(task.body),
+            worth_pooling(task.body, self._ignored),
+        )
         self._flattened = {op for loop in self._unrolled for op in loop.blocks[0] if _nearly_always_runs(op)}
         # Unless told that one team will do, the compiler spares registers and keeps few loads in flight.
         teams = _REGISTERS // (task.team * task.registers) if task.registers else int(bool(self._unrolled))

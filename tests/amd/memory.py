@@ -203,11 +203,14 @@ def _shared(instruction):
         if found[1] == "write":
             return _store(size, 2 * bool(found[4]), *zip(map(register, operands[1:]), places, strict=True))
         return _load(register(operands[0]), size, found[3][0] == "i", *places, half=found[4])
-    if found := re.fullmatch(r"ds_cmpstore_rtn_b(32|64)", instruction.name):
-        return _compare_and_store(int(found[1]) // 8, operands, int(options.get("offset", 0)))
-    if found := re.fullmatch(r"ds_(add|wrxchg)(_rtn)?_([ufb])(32|64)", instruction.name):
+    if found := re.fullmatch(r"ds_cmpst(ore)?_rtn_b(32|64)", instruction.name):
+        operands = operands if found[1] else [*operands[:2], operands[3], operands[2]]  # CDNA's order.
+        return _compare_and_store(int(found[2]) // 8, operands, int(options.get("offset", 0)))
+    if found := re.fullmatch(
+        r"ds_(add|sub|and|or|xor|min|max|wrxchg)(_rtn)?_([iufb])(32|64)", instruction.name
+    ):
         result, (address, data) = operands[0] if found[2] else None, operands[-2:]
-        function = operator.add if found[1] == "add" else lambda _, new: new
+        function = ATOMICS[found[1].replace("wrxchg", "swap")][1]
         place = _addressing("ds", [address], int(options.get("offset", 0)))
         return _atomic(
             function, found[3].replace("b", "u"), int(found[4]) // 8, register(data), place, result

@@ -116,6 +116,9 @@ def test_instructions_agree_with_numpy(lines):
 
 RDNA_CASES = {
     "v_dual_mov_b32 v2, v4 :: v_dual_add_nc_u32 v3, v2, v4; v_sub_nc_u32_e32 v8, v3, v2": A,
+    "ds_write_b32 v1, v2; ds_cmpst_rtn_b32 v3, v1, v2, v4; ds_read_b32 v8, v1": B,
+    "ds_write_b32 v1, v2; ds_xor_b32 v1, v4; ds_read_b32 v8, v1": A ^ B,
+    "ds_write_b32 v1, v2; ds_max_u32 v1, v4; ds_read_b32 v8, v1": np.maximum(A, B),
     "v_xor_b32_e32 v3, 1, v0; v_lshlrev_b32_e32 v3, 2, v3; ds_bpermute_b32 v8, v3, v2": A[np.arange(64) ^ 1],
     "s_mov_b32 m0, 2; v_movrels_b32_e32 v9, v2; v_movreld_b32_e32 v6, v9": B,
     "v_mov_b32_e32 v8, 7; v_cmpx_lt_u32_e64 v2, v4; v_mov_b32_e32 v8, v2": np.where(A < B, A, 7),

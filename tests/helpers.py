@@ -14,7 +14,7 @@ from limits import limited
 
 import snodes as sn
 from snodes.ir import statements, values
-from snodes.passes import reductions
+from snodes.passes import histograms, reductions
 from snodes.runtime import growth, pools
 from snodes.runtime.session import session
 from snodes.schedule import chains, coalescing, tiles
@@ -67,7 +67,7 @@ def poison_scratch(monkeypatch):
         statements.barrier()
         return memory
 
-    for module in (tiles, chains, coalescing, reductions):
+    for module in (tiles, chains, coalescing, reductions, histograms):
         monkeypatch.setattr(module, "scratch", poisoned)
 
 

@@ -521,6 +521,20 @@ def with_many_searches(rng):
     return [*fill, "for n in range(13):", "    for k in sn.static(range(40)):", f"        {read}"]
 
 
+def into_histograms(rng):
+    operator = rng.choice(["add", "add", "min", "max", "or", "and", "xor"])
+    picks = ["n", "n // 50", "n * n + a", "table[n % 32]", "1"]
+    cell = f"({rng.choice(picks)}) % 3 - 1, ({rng.choice(picks)}) % 5 + 2"
+    body = [f"sn.atomic_{operator}(tally[{cell}], n * 37 % 101 - a)"]
+    body += [f"weights[({rng.choice(picks)}) % 7]{rng.choice(['', '[1]'])} += n % 5 / 4 - 0.5"]
+    body = rng.choice([body, [f"if (n + a) % 3: {line}" for line in body]])
+    read = [
+        "for n in range(105):",
+        "    total += (int(tally[n % 3 - 1, n % 5 + 2]) + int(weights[n % 7].sum() * 4)) * n",
+    ]
+    return [f"for n in range({rng.choice(['300', '1024', 'a * 20'])}):", *indented(body), *read]
+
+
 def kernel(rng, scene, name, returns):
     """One that returns nothing can be captured, and adds its totals to a field."""
     names = (f"t{number}" for number in itertools.count())
@@ -531,7 +545,7 @@ def kernel(rng, scene, name, returns):
     apart = random.Random("".join(loops))
     loops += [
         line
-        for extra in (along_rows, with_long_vector, with_many_searches)
+        for extra in (along_rows, with_long_vector, with_many_searches, into_histograms)
         if apart.random() < 0.1
         for line in extra(apart)
     ]

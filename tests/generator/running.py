@@ -30,6 +30,7 @@ totals, kept_table = sn.Vector.field(3, sn.i32, shape=()), sn.ndarray(sn.i32, 32
 kept_table.from_numpy(table)
 ledger, atlas = sn.field(sn.i32, shape=(21, 24)), sn.field(sn.i32)
 sn.root.hash(sn.i).dense(sn.i, 2).place(atlas)
+tally, weights = sn.field(sn.i64, shape=(3, 5), offset=(-1, 2)), sn.Vector.field(3, sn.f32, shape=7)
 BINNED = PARTICLES = None
 
 def renewed(entry):

@@ -21,12 +21,20 @@ from snodes_gpu.pinned import PIECE_BYTES, SMALL_BYTES, Copier
 from snodes_gpu.printer import print_module
 
 SCHEDULE = Schedule(
-    team=128, lockstep=False, scratch_bytes=44 << 10, estimates=True, enough_batches=256, scan_run=32
+    team=128,
+    lockstep=False,
+    scratch_bytes=44 << 10,
+    estimates=True,
+    histogram_bytes=32 << 10,
+    enough_batches=256,
+    scan_run=32,
 )
 _THREADS_A_PROCESSOR = 32768
 """Many times what fits at once, so that the hardware evens out the groups, and few teams end alone."""
 _THREADS_IF_COSTLY = 8192
 """For teams that end by adding up their totals, or that may have no group: even those take 0.7 ns each."""
+_THREADS_WITH_HISTOGRAMS = 4096
+"""For teams that each fill and flush a copy of a field."""
 _LOOSE_BOUND = 1 << 22
 """So many groups are likely to be only the most that the count's type allows."""
 _LONGEST_GRAPH = 256
@@ -89,11 +97,9 @@ class GpuBackend:
 
     def _kernel(self, step: Step) -> Kernel:
         team = step.task.team
-        threads = (
-            _THREADS_IF_COSTLY
-            if step.task.has_totals or step.groups >= _LOOSE_BOUND
-            else _THREADS_A_PROCESSOR
-        )
+        is_costly = step.task.has_totals or step.groups >= _LOOSE_BOUND
+        threads = _THREADS_IF_COSTLY if is_costly else _THREADS_A_PROCESSOR
+        threads = _THREADS_WITH_HISTOGRAMS if step.task.has_histograms else threads
         grid = max(min(step.groups, self._driver.processors * threads // max(team, 128)), 1)
         return Kernel(step.module.handle, f"task{step.number}", grid, team, step.arguments)
 

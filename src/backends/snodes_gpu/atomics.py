@@ -21,15 +21,20 @@ _MOST_POOLED = 8
 """More are likely to be a scatter, which would only take longer to compile."""
 
 
+def flushes_a_tile(body: Block) -> bool:
+    return any(op.code == "lanes" and op.attr is not None for op in walk(body))
+
+
 def worth_pooling(body: Block, ignored: set[Op]) -> set[Op]:
-    """The atomics on fields for which threads in lockstep look whether they all have one address."""
-    loops = (op for op in walk(body) if op.code == "lanes" and op.attr is None)
+    """The atomics outside tiles for which threads in lockstep look whether they all have one address."""
+    groups, is_tiled = [op for op in walk(body) if op.code == "groups"], flushes_a_tile(body)
+    loops = (op for op in walk(groups) if op.code == "lanes" and op.attr is None)
     wide = [op for op in loops if op.args[0].high >= _NARROWEST_WARP]
     found = {
         op
         for op in walk(wide)
         if op.code == "atomic" and op in ignored and op.access.operator in ("add", "min", "max")
-        if op.access.region is not None and root(op.args[0]).code != "scratch"
+        if op.access.region is not None and not (is_tiled and root(op.args[0]).code == "scratch")
         if op.access.width == 1 and op.type.size >= 4
     }
     return found if applies("crowds", 0 < len(found) <= _MOST_POOLED) else set()

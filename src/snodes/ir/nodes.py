@@ -148,6 +148,8 @@ class Task:
     """If not 0, a thread should make do with so many, so that more teams run at once."""
     has_totals: bool = False
     """Whether each team ends by adding up what its lanes found, so that few teams are better."""
+    has_histograms: bool = False
+    """Whether each has its own copy of a field, so that fewer still are."""
 
 
 class Update(NamedTuple):

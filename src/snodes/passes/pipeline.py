@@ -23,6 +23,7 @@ from snodes.passes.checks import hoist_range_checks
 from snodes.passes.chunks import split_chunk_loops
 from snodes.passes.demote import demote_atomics
 from snodes.passes.fast_math import loosen_arithmetic
+from snodes.passes.histograms import copy_histograms
 from snodes.passes.holding import hold_words
 from snodes.passes.launches import Launch, LaunchList
 from snodes.passes.lower import lower
@@ -113,6 +114,8 @@ def _finish(
 ) -> Launch:
     loop = parallel_loop(_checked(task.body))
     schedule_task(task, schedule, passive)  # Before lowering, while accesses still have indices.
+    _checked(task.body)
+    copy_histograms(task, schedule)  # After tiles, which have the first call on a team's memory.
     _checked(task.body)
     activations = lower(task, reporter, passive, schedule.lockstep).activations
     _checked(task.body, lowered=True)

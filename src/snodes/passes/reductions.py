@@ -24,7 +24,7 @@ from snodes.layout.level import Level
 _MOST_TOTALS = 256
 
 
-def _identity(operator: str, dtype: DType) -> Value:
+def identity(operator: str, dtype: DType) -> Value:
     if dtype.is_float:  # A float minimum or maximum passes over NaN.
         return constant(dtype, {"add": -0.0, "mul": 1.0}.get(operator, math.nan))
     return constant(dtype, {"mul": 1, "min": dtype.high, "max": dtype.low, "and": -1}.get(operator, 0))
@@ -73,7 +73,7 @@ class _Reducer(Rewriter):
         if op.code != "each":
             return self.copy(op)
         for update in self._updates:
-            start = _identity(update.update.operator, _total_type(update))
+            start = identity(update.update.operator, _total_type(update))
             self._totals[_key(update)] = Variable(start), Variable(False)
         memory = scratch(8 * self._team + 1)
         loop = self.copy(op)
@@ -97,7 +97,7 @@ class _Reducer(Rewriter):
             flag.store(constant(u8, 1), touched)
         barrier()
         with lanes(1), when(flag.load(u8)):
-            combined = Variable(_identity(operator, dtype))
+            combined = Variable(identity(operator, dtype))
             with serial(0, self._team) as lane:
                 combined.set(COMBINE[operator](combined, values.at(lane, dtype.size).load(dtype)))
             storage.update([Value(self.operand(x)) for x in indices_of(update)], operator, combined)

@@ -40,11 +40,11 @@ def worth_pooling(body: Block, ignored: set[Op]) -> set[Op]:
     return found if applies("crowds", 0 < len(found) <= _MOST_POOLED) else set()
 
 
-def pooled(op: Op, at: str, operand: str) -> str:
+def pooled(op: Op, at: str, operand: str, action: str) -> str:
+    """`action` is the statement that updates with `total`."""
     dtype, operator = op.type, op.access.operator
     combine = f"[]({dtype} a, {dtype} b) {{ return ({dtype})({spelt(operator, dtype, 'a', 'b')}); }}"
-    action = update(operator, dtype, at, "total", is_used=False)
-    return f"{{ {dtype} total = {operand}; if (pool_operands({at}, total, {combine})) {action}; }}"
+    return f"{{ {dtype} total = {operand}; if (pool_operands({at}, total, {combine})) {action} }}"
 
 
 def wide_add(op: Op, args: list[str]) -> Iterator[str]:

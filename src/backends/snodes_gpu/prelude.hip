@@ -169,3 +169,50 @@ INLINE void atomic_add_floats(f32* at, f32 a, f32 b, f32 c, f32 d) {
   atomic_add_floats(at + 2, c, d);
 #endif
 }
+
+// See trades.py. Nothing is added where there is no address.
+template <class T, int Width> struct Term {
+  T* at;
+  T x[Width];
+  __device__ void add() const {
+    if constexpr (Width == 4) atomic_add_floats(at, x[0], x[1], x[2], x[3]);
+    else if constexpr (Width == 2) atomic_add_floats(at, x[0], x[1]);
+    else atomicAdd(at, x[0]);
+  }
+};
+
+#ifdef __CUDA_ARCH__
+// Any two threads may swap any terms, so one whose partner is not running just keeps its own.
+template <class T, int Width> INLINE void swap_terms(Term<T, Width>& low, Term<T, Width>& high, u32 running, i32 step) {
+  u1 is_upper = own_lane() & step, has_partner = running >> (own_lane() ^ step) & 1;
+  Term<T, Width> sent = is_upper ? low : high;
+  sent.at = (T*)__shfl_xor_sync(running, (u64)sent.at, step);
+  for (T& x : sent.x) x = __shfl_xor_sync(running, x, step);
+  low = has_partner && is_upper ? sent : low;
+  high = has_partner && !is_upper ? sent : high;
+}
+// It is out of line because a copy for each trade takes seconds to compile.
+template <class Each, class... Others> OUTLINE void add_traded(Each first, Others... others) {
+  constexpr i32 count = 1 + sizeof...(others), all = count > 8 ? 16 : count > 4 ? 8 : count > 2 ? 4 : 2;
+  Each terms[all] = {first, others...};
+  u32 running = running_lanes(), start = (u64)first.at;
+  u1 is_beside_next = __shfl_down_sync(running, start, 1) - start == sizeof(first.x);
+  if (2 * __popc(lanes_where(running, is_beside_next)) <= __popc(running)) {
+#pragma unroll
+    for (i32 step = 1; step < all; step *= 2) {
+#pragma unroll
+      for (i32 n = 0; n < all; ++n) {
+        if (!(n & step)) swap_terms(terms[n], terms[n + step], running, step);
+      }
+    }
+  }
+#pragma unroll
+  for (auto& term : terms) {
+    if (!term.at) continue;
+    __builtin_assume(__isGlobal(term.at));
+    term.add();
+  }
+}
+#else
+template <class... Each> INLINE void add_traded(Each... terms) { ((terms.at ? terms.add() : void()), ...); }
+#endif

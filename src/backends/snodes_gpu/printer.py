@@ -27,6 +27,7 @@ from snodes.ir.optimisations import applies
 from snodes.ir.types import i32
 from snodes_gpu.atomics import pooled, update, wide_add, worth_pooling
 from snodes_gpu.scalars import literal, spelt
+from snodes_gpu.trades import Trade, find_trades
 from snodes_gpu.wrapping import far_indices
 
 _UNROLLED_TURNS, _MOST_UNROLLED_OPS = 32, 100
@@ -96,6 +97,7 @@ class _Printer:
         self._far: set[Op] = set()
         self._blocks: set[Op] = set()
         self._pooled: set[Op] = set()
+        self._trades: dict[Op, Trade] = {}
         self._ignored: set[Op] = set()
         """The ops of a task whose values nothing takes."""
 
@@ -126,6 +128,7 @@ class _Printer:
             _blocks_found_in_loops(task.body),
             worth_pooling(task.body, self._ignored),
         )
+        self._trades = find_trades(task.body) if task.team > 1 else {}
         self._flattened = {op for loop in self._unrolled for op in loop.blocks[0] if _nearly_always_runs(op)}
         # Unless told that one team will do, the compiler spares registers and keeps few loads in flight.
         teams = _REGISTERS // (task.team * task.registers) if task.registers else int(bool(self._unrolled))
@@ -271,6 +274,18 @@ class _Printer:
             count = "1"
         return f"for (i32 {name}_ = 0; {name}_ < {count}; {name}_ += {self._team})"
 
+    def _traded(self, op: Op, at: str, guard: str, values: list[str]) -> None:
+        trade = self._trades[op]
+        name = self._name(trade.ops[0])
+        if op is trade.ops[0]:
+            self._line(trade.declare(name))
+        if op in self._pooled:
+            self._line(guard + pooled(op, at, values[0], trade.put(name, op, at, ["total"])))
+        else:
+            self._line(f"{guard}{{ {trade.put(name, op, at, values)} }}")
+        if op is trade.ops[-1]:
+            self._line(trade.settle(name))
+
     def _memory(self, op: Op, args: list[str]) -> None:
         access, name = op.access, self._name(op)
         dtype = op.args[2].type if op.code == "store" else op.type
@@ -280,10 +295,13 @@ class _Printer:
         guard = "" if is_true(op.args[1]) else f"if ({args[1]}) "
         if op.code == "store":
             self._line(f"{guard}*({kind}*){address} = {{{', '.join(args[2:])}}};")
+        elif op in self._trades:
+            self._traded(op, f"({dtype}*){address}", guard, args[2:])
         elif op.code == "atomic" and access.width > 1:
             self._line(f"{guard}{{ {' '.join(wide_add(op, args))} }}")
         elif op in self._pooled:
-            self._line(guard + pooled(op, f"({kind}*){address}", args[2]))
+            action = update(access.operator, dtype, at := f"({kind}*){address}", "total", is_used=False)
+            self._line(guard + pooled(op, at, args[2], f"{action};"))
         else:
             at = f"({kind}*){address}"
             if op.code == "load":

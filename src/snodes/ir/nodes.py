@@ -107,6 +107,8 @@ class Access(NamedTuple):
     """Of an atomic: add, min, max, and, or, xor, mul or exchange."""
     unordered: bool = False
     """Of an addition: whether the task does nothing else to the region, so that it may wait until the end."""
+    run: int = 0
+    """Of such an addition: if not 0, others with this number are probably at neighbouring addresses."""
     beside: tuple[object, ...] = ()
     """Of a wide access: the regions of its other values."""
     crowded: bool = False

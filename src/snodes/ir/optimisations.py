@@ -12,7 +12,7 @@ NAMES = (
     "deferral", "chunks", "versions", "merging", "rehearsals", "crowds", "marks", "fast_math", "polynomials",
     "cursors", "guesses", "chains", "coalescing", "postponement", "unrolling", "patches", "halves",
     "held_words", "outlining", "sinking", "promotion", "graphs", "shortcuts", "rows", "recycling",
-    "columns", "pages", "addresses", "glances", "arrays", "streaming", "early_stops", "histograms",
+    "columns", "pages", "addresses", "glances", "arrays", "streaming", "early_stops", "histograms", "trades",
 )  # fmt: skip
 """`docs/doubting-a-result.md` says what each does."""
 

@@ -176,9 +176,11 @@ class Pointer:
         *,
         region: object = None,
         unordered: bool = False,
+        run: int = 0,
         crowded: bool = False,
     ) -> Value:
-        access = Access(region, operator=operator, unordered=unordered, crowded=applies("crowds", crowded))
+        crowded = applies("crowds", crowded)
+        access = Access(region, operator=operator, unordered=unordered, run=run, crowded=crowded)
         return Value(current().emit("atomic", operand.dtype, *self._operands(where, access, operand)))
 
     def prefetch(self) -> None:

@@ -105,12 +105,20 @@ class Storage(StorageBase):
             (cell + self.offset).store(new, where, region=region or self.alias)
 
     def atomic(
-        self, cell: Pointer, operator: str, operand: Value, where: Scalar = True, *, unordered: bool = False
+        self,
+        cell: Pointer,
+        operator: str,
+        operand: Value,
+        where: Scalar = True,
+        *,
+        unordered: bool = False,
+        run: int = 0,
     ) -> Value:
         """Gives the old value."""
         if self.codec:
             return self.in_word(cell, where).atomic(operator, operand)
-        return (cell + self.offset).atomic(operator, operand, where, region=self.alias, unordered=unordered)
+        at = cell + self.offset
+        return at.atomic(operator, operand, where, region=self.alias, unordered=unordered, run=run)
 
     def in_word(self, cell: Pointer, where: Scalar, region: object = None) -> WordAccess:
         assert self.codec

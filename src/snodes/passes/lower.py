@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from functools import partial
 
 from snodes.analysis.effects import TOUCH, Effects, action_of, storage_of
+from snodes.analysis.runs import Runs
 from snodes.ir.builder import Builder, current
 from snodes.ir.fold import split_constant
 from snodes.ir.nodes import LOOPS, Op, Task, walk
@@ -48,6 +49,7 @@ class _Lowerer(Rewriter):
     ) -> None:
         super().__init__()
         self._walker, self._effects, self._rows = walker, effects, rows
+        self._runs = Runs()
         self._cursor_of = {op: cursor for cursor in cursors for op in cursor.accesses}
         self._before: dict[Op | None, list[Callable[[], None]]] = defaultdict(list)
         for cursor in cursors:
@@ -103,7 +105,8 @@ class _Lowerer(Rewriter):
             storage.store(cell, operand, exists)
             return None
         unordered = applies("deferral", self._effects.only_accumulates(storage, "add"))
-        return storage.atomic(cell, op.update.operator, operand, exists, unordered=unordered)
+        run = self._runs.number(op) if unordered else 0
+        return storage.atomic(cell, op.update.operator, operand, exists, unordered=unordered, run=run)
 
     def _read_row(self, op: Op, row: Row) -> Value:
         result = row.place.background

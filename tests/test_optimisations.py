@@ -381,6 +381,39 @@ def test_neighbouring_iterations_update_the_cell_of_their_row(dtype):
     assert reduce_rows.source("hip").count("if (pool_operands(") == 3
 
 
+@pytest.mark.parametrize(("dtype", "mark"), [(sn.i32, 1), (sn.u1, True), (sn.f32, -0.0), (sn.f64, np.nan)])
+def test_a_flag_is_set_and_activated_if_any_iteration_sets_it(dtype, mark):
+    flags, top = sn.field(dtype), sn.root.pointer(sn.i, 4)
+    top.dense(sn.i, 2).place(flags)
+
+    @sn.kernel
+    def search(wanted: int) -> int:
+        found = 0
+        for i in range(5000):
+            if i % 700 == wanted:
+                flags[1], flags[4] = mark, 0
+                found = 1
+        return found
+
+    assert search(700) == 0 and not len(flags.to_coo()[0])
+    assert search(13) == search(13) == 1 and "glances" in Optimisations.current.applied
+    expected = np.array([0, mark, 0, 0, 0, 0, 0, 0], flags.to_numpy().dtype)
+    assert flags.to_numpy().tobytes() == expected.tobytes() and len(flags.to_coo()[0]) == 4
+
+
+def test_a_store_that_frees_a_lock_is_no_flag():
+    lock = sn.field(sn.i32, shape=())
+
+    @sn.kernel
+    def try_once():
+        for _ in range(100):
+            if sn.atomic_or(lock[None], 1) == 0:
+                lock[None] = 0
+
+    try_once()
+    assert "load(" not in try_once.source().partition("atomic(")[2]
+
+
 @pytest.mark.core
 def test_many_unrolled_accesses_to_a_hash_field_share_one_search():
     source, target, rng = sn.field(sn.i32), sn.field(sn.i32), np.random.default_rng(0)

@@ -31,6 +31,7 @@ kept_table.from_numpy(table)
 ledger, atlas = sn.field(sn.i32, shape=(21, 24)), sn.field(sn.i32)
 sn.root.hash(sn.i).dense(sn.i, 2).place(atlas)
 tally, weights = sn.field(sn.i64, shape=(3, 5), offset=(-1, 2)), sn.Vector.field(3, sn.f32, shape=7)
+flags = sn.field(sn.u8, shape=2)
 BINNED = PARTICLES = None
 
 def renewed(entry):

@@ -119,6 +119,18 @@ class Effects:
             )
         return self._accumulates[storage, operator]
 
+    def is_flag(self, write: Op) -> bool:
+        """Whether it puts one constant at a fixed index, and the task changes that cell in no other way."""
+        storage = storage_of(write)
+        if any(x.code != "const" for x in write.args) or self.may_vanish(storage):
+            return False
+        return all(
+            op.code == "read"
+            or _are_apart(op, write)
+            or (op.code, op.attr, op.args) == ("write", storage, write.args)
+            for op in self.accesses[storage.alias]
+        )
+
     def shows_activation(self, storage: Storage) -> bool:
         """Whether the task could tell that a write here had not yet activated its cell."""
         return (

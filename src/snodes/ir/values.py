@@ -104,6 +104,13 @@ def bit_cast(x: Scalar, dtype: DType) -> Value:
     return Value(current().pure("bitcast", dtype, (x.op,)))
 
 
+def differ_in_bits(a: Value, b: Value) -> Value:
+    """Unlike `!=`, it tells the two zeros apart, and finds a NaN equal to itself."""
+    if not a.dtype.is_float:
+        return a != b
+    return bit_cast(a, UNSIGNED[a.dtype.bits]) != bit_cast(b, UNSIGNED[b.dtype.bits])
+
+
 def unify(a: Scalar, b: Scalar, least: DType | None = None) -> tuple[Value, Value]:
     """Both operands in their common type. Two bools become `least`, if it is given."""
     x = value(a, b.dtype if isinstance(b, Value) else None)

@@ -24,8 +24,7 @@ from snodes.ir.optimisations import applies
 from snodes.ir.rewrite import Rewriter
 from snodes.ir.schedule import Schedule
 from snodes.ir.statements import Pointer, barrier, int32, lanes, scratch, when
-from snodes.ir.types import UNSIGNED
-from snodes.ir.values import Value, bit_cast
+from snodes.ir.values import Value, differ_in_bits
 from snodes.layout.domains import unravel
 from snodes.layout.storage import Place
 from snodes.passes.reductions import identity
@@ -115,8 +114,8 @@ class _Copy:
     def flush(self) -> None:
         place, current().span = self._place, self.updates[0].span
         with lanes(self._cells) as cell:
-            total, bits = self._at(cell).load(place.dtype, region=self), UNSIGNED[place.dtype.bits]
-            with when(bit_cast(total, bits) != bit_cast(identity(self._operator, place.dtype), bits)):
+            total = self._at(cell).load(place.dtype, region=self)
+            with when(differ_in_bits(total, identity(self._operator, place.dtype))):
                 coordinates = zip(unravel(cell, self._extents), place.shift, strict=True)
                 place.update([x + first for x, first in coordinates], self._operator, total)
 

@@ -12,7 +12,7 @@ from snodes.ir.nodes import LOOPS, Op, Task, walk
 from snodes.ir.optimisations import applies, enabled
 from snodes.ir.rewrite import Rewriter, prune
 from snodes.ir.statements import Pointer, when
-from snodes.ir.values import Value, select, value
+from snodes.ir.values import Value, differ_in_bits, select, value
 from snodes.layout.domains import Cells
 from snodes.layout.level import Level
 from snodes.layout.status import Reporter, halted_earlier
@@ -37,19 +37,31 @@ def lower(task: Task, reporter: Reporter, passive: Collection[Level], in_lockste
     task.notes += dict.fromkeys(cursor.describe() for cursor in cursors)
     task.notes += ["lanes that go along a row share their walks"] * bool(rows)
     with Builder() as builder, when(~halted_earlier()):
-        _Lowerer(walker, effects, cursors, rows).block(task.body)
+        _Lowerer(walker, effects, cursors, rows, _flags(task, effects)).block(task.body)
     task.body = builder.body
     prune(task.body)
     return walker
 
 
+def _flags(task: Task, effects: Effects) -> set[Op]:
+    """The writes, such as `changed[None] = 1`, that many iterations of a parallel loop may repeat."""
+    in_parallel = walk([op for op in task.body if op.code == "groups"])
+    writes = (op for op in in_parallel if op.code == "write" and not storage_of(op).codec)
+    return {op for op in writes if effects.is_flag(op)}
+
+
 class _Lowerer(Rewriter):
     def __init__(
-        self, walker: Walker, effects: Effects, cursors: Collection[Cursor], rows: dict[Op, Row]
+        self,
+        walker: Walker,
+        effects: Effects,
+        cursors: Collection[Cursor],
+        rows: dict[Op, Row],
+        flags: set[Op],
     ) -> None:
         super().__init__()
         self._walker, self._effects, self._rows = walker, effects, rows
-        self._runs = Runs()
+        self._runs, self._flags = Runs(), flags
         self._cursor_of = {op: cursor for cursor in cursors for op in cursor.accesses}
         self._before: dict[Op | None, list[Callable[[], None]]] = defaultdict(list)
         for cursor in cursors:
@@ -102,6 +114,8 @@ class _Lowerer(Rewriter):
     def _change(self, op: Op, cell: Pointer, exists: Value) -> Value | None:
         storage, operand = storage_of(op), self.operands(op)[-1]
         if op.code == "write":
+            if applies("glances", op in self._flags):  # Stores to one address queue, and loads do not.
+                exists &= differ_in_bits(storage.load(cell, exists), operand)
             storage.store(cell, operand, exists)
             return None
         unordered = applies("deferral", self._effects.only_accumulates(storage, "add"))

@@ -1,4 +1,4 @@
-"""Many atomics on a small field, of which a GPU's teams keep copies."""
+"""Many atomics on a small field, of which each team keeps a copy."""
 
 import numpy as np
 import pytest
@@ -75,6 +75,24 @@ def test_an_index_outside_is_an_error_and_lands_nowhere(stray):
     with raises_by_sync(sn.OutOfRangeError, rf"{stray[0]}, {stray[1]}.* is outside \[0:3, 0:4\]"):
         count(*stray)
     assert bins.to_numpy().sum() == bins[2, 3] and copies(count, *stray) == 1
+
+
+@pytest.mark.parametrize("start", [-3, 60, 10**9])
+def test_a_run_of_indices_that_leaves_the_field_harms_nothing_beside_it(start):
+    first, second = sn.field(sn.f32, shape=64), sn.field(sn.i32, shape=64)
+
+    @sn.kernel
+    def count(start: int, is_guarded: sn.template()):
+        for _, j in sn.ndrange(500, 32):
+            second[j] += 1
+            if sn.static(not is_guarded) or 0 <= start + j < 64:
+                first[start + j] += 1
+
+    count(start, True)
+    assert np.array_equal(first.to_numpy(), 500 * np.isin(np.arange(64) - start, range(32)))
+    assert np.array_equal(second.to_numpy(), 500 * (np.arange(64) < 32))
+    with raises_by_sync(sn.OutOfRangeError):
+        count(start, False)
 
 
 def test_only_what_fits_and_is_not_looked_at_gets_a_copy():

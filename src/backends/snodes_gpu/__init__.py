@@ -21,13 +21,7 @@ from snodes_gpu.pinned import PIECE_BYTES, SMALL_BYTES, Copier
 from snodes_gpu.printer import print_module
 
 SCHEDULE = Schedule(
-    team=128,
-    lockstep=False,
-    scratch_bytes=44 << 10,
-    estimates=True,
-    histogram_bytes=32 << 10,
-    enough_batches=256,
-    scan_run=32,
+    team=128, lockstep=False, scratch_bytes=44 << 10, estimates=True, enough_batches=256, scan_run=32
 )
 _THREADS_A_PROCESSOR = 32768
 """Many times what fits at once, so that the hardware evens out the groups, and few teams end alone."""

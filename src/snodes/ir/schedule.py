@@ -31,7 +31,7 @@ class Schedule(NamedTuple):
     search_ops: int = 200
     patch_width: int = 8
     """Of the piece of an image that a team takes, where its threads run `while` loops."""
-    histogram_bytes: int = 0
+    histogram_bytes: int = 32 << 10
     """The most scratch memory that goes to a team's own copies of small fields."""
 
     # Groups.

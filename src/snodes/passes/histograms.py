@@ -7,15 +7,15 @@
                                          for each k where the copy has changed:
                                              update(h[k], add, load(copy + k))
 
-All of a GPU's threads would otherwise queue at those few cells. It is legal because the task cannot tell when
-the atomics happen. A team takes many groups, so that the copy is filled and flushed seldom.
+All the threads would otherwise queue at those few cells. It is legal because the task cannot tell when the
+atomics happen. A team takes many groups, so that it fills and flushes its copy seldom.
 """
 
 from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from snodes.analysis.effects import Effects, storage_of
 from snodes.ir.builder import Builder, current
@@ -26,6 +26,7 @@ from snodes.ir.schedule import Schedule
 from snodes.ir.statements import Pointer, barrier, int32, lanes, scratch, when
 from snodes.ir.values import Value, differ_in_bits
 from snodes.layout.domains import unravel
+from snodes.layout.level import Level
 from snodes.layout.storage import Place
 from snodes.passes.reductions import identity
 
@@ -36,13 +37,13 @@ _LIKELY_TURNS = 256
 
 
 def copy_histograms(task: Task, schedule: Schedule) -> None:
-    if task.team == 1 or not schedule.histogram_bytes:
+    if task.team == 1:
         return
     taken = sum(op.attr for op in walk(task.body) if op.code == "scratch")
     room, chosen = min(schedule.histogram_bytes, schedule.scratch_bytes - taken), list[_Copy]()
-    for copy in sorted(_candidates(task.body), key=lambda copy: copy.size):
-        if (room := room - copy.size) >= 0:
-            chosen.append(copy)
+    for copies in sorted(_candidates(task.body, schedule), key=_size):
+        if (room := room - _size(copies)) >= 0:
+            chosen += copies
     if not applies("histograms", chosen):
         return
     with Builder() as builder:
@@ -55,6 +56,10 @@ def copy_histograms(task: Task, schedule: Schedule) -> None:
             copy.flush()
     task.body, task.has_histograms = builder.body, True
     task.notes.append(f"each team accumulates into its own copy of {len(chosen)} small scalar field(s)")
+
+
+def _size(copies: list[_Copy]) -> int:
+    return sum(copy.size for copy in copies)
 
 
 def _updates(block: Block, times: float) -> Iterator[tuple[Op, float]]:
@@ -72,17 +77,21 @@ def _turns(op: Op) -> float:
     return _LIKELY_TURNS if op.code == "loop" else 1
 
 
-def _candidates(body: Block) -> Iterator[_Copy]:
+def _candidates(body: Block, schedule: Schedule) -> Iterable[list[_Copy]]:
+    """The places of one level go together, as one wide atomic may serve them all."""
     effects, found = Effects(body), defaultdict[Place, dict[Op, float]](dict)
     for op, times in _updates([op for op in body if op.code == "groups"], 1):
         place = storage_of(op)
         if isinstance(place, Place) and place.always_there and place.is_plain and place.dtype.size >= 4:
             found[place][op] = times
+    copies = defaultdict[Level, list[_Copy]](list)
     for place, updates in found.items():
         operator = next(iter(updates)).update.operator
         is_crowded = sum(updates.values()) >= _UPDATES_A_CELL * place.level.most_cells
-        if is_crowded and effects.only_accumulates(place, operator):
-            yield _Copy(place, operator, list(updates))
+        is_offered = operator == "add" or not schedule.lockstep  # A CPU's lanes only add to scratch memory.
+        if is_crowded and is_offered and effects.only_accumulates(place, operator):
+            copies[place.level].append(_Copy(place, operator, list(updates)))
+    return copies.values()
 
 
 class _Copy:
@@ -109,7 +118,8 @@ class _Copy:
             current().emit("report", args=tuple(x.op for x in values), attr=message.of_stray_write())
         for x, first, extent in zip(indices, place.shift, self._extents, strict=True):
             cell = cell * extent + int32(x - first)
-        self._at(cell).atomic(self._operator, operand, is_inside, region=self)
+        with when(is_inside):  # A branch, since vector lanes that rest still add zero beside one that runs.
+            self._at(cell).atomic(self._operator, operand, region=self)
 
     def flush(self) -> None:
         place, current().span = self._place, self.updates[0].span

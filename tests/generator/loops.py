@@ -527,8 +527,8 @@ def into_histograms(rng):
     cell = f"({rng.choice(picks)}) % 3 - 1, ({rng.choice(picks)}) % 5 + 2"
     body = [f"sn.atomic_{operator}(tally[{cell}], n * 37 % 101 - a)"]
     body += [f"weights[({rng.choice(picks)}) % 7]{rng.choice(['', '[1]'])} += n % 5 / 4 - 0.5"]
-    body += [f"if n % 97 == a: flags[{n}] = {rng.choice([0, 1, 1])}" for n in range(2)]
     body = rng.choice([body, [f"if (n + a) % 3: {line}" for line in body]])
+    body += [f"if n % 97 == a: flags[{n}] = {rng.choice([0, 1, 1])}" for n in range(2)]
     read = [
         "for n in range(105):",
         "    total += (int(tally[n % 3 - 1, n % 5 + 2]) + int(weights[n % 7].sum() * 4) + flags[n % 2]) * n",

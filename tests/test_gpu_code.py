@@ -104,7 +104,7 @@ def test_the_same_source_compiles_to_sound_code_for(target):
                 if line.startswith(("scratch_", "buffer_load", "buffer_store"))
             ]
         text = "\n".join(line for name in code.kernels for line in code.functions[name])
-        if "atomic_add_floats(" in generated:
+        if "atomic_add_floats(" in generated or "Term<f32" in generated:
             float_additions += 1
             assert "global_atomic_add_f32" in text and "cmpswap" not in text
         if "any_in_lockstep(" in generated:

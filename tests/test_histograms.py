@@ -63,6 +63,19 @@ def test_cells_that_gain_nothing_keep_their_bits():
     assert np.array_equal(least.to_numpy(), [7, 3, np.nan, 3], equal_nan=True)
 
 
+def test_factors_meet_their_cell_before_they_can_overflow():
+    products = sn.field(sn.f32, shape=3)
+    products.from_numpy(np.array([0, 1e30, 1e-30]))
+
+    @sn.kernel
+    def multiply():
+        for i in range(96):
+            products[i % 3] *= 1 / 32 if i % 3 == 1 else 32.0
+
+    multiply()
+    assert np.allclose(products.to_numpy(), [0, 1e30 / 2**160, 1e-30 * 2**160], rtol=1e-6, atol=0)
+
+
 @pytest.mark.parametrize("stray", [(0, 4), (3, 0), (-1, 7), (2**32, 0)])
 def test_an_index_outside_is_an_error_and_lands_nowhere(stray):
     bins = sn.field(sn.i32, shape=(3, 4))

@@ -88,10 +88,14 @@ def _candidates(body: Block, schedule: Schedule) -> Iterable[list[_Copy]]:
     for place, updates in found.items():
         operator = next(iter(updates)).update.operator
         is_crowded = sum(updates.values()) >= _UPDATES_A_CELL * place.level.most_cells
-        is_offered = operator == "add" or not schedule.lockstep  # A CPU's lanes only add to scratch memory.
-        if is_crowded and is_offered and effects.only_accumulates(place, operator):
+        if is_crowded and _suits(operator, place, schedule) and effects.only_accumulates(place, operator):
             copies[place.level].append(_Copy(place, operator, list(updates)))
     return copies.values()
+
+
+def _suits(operator: str, place: Place, schedule: Schedule) -> bool:
+    """A CPU's lanes only add to scratch memory. A product of floats could overflow apart from its cell."""
+    return operator == "add" or not (schedule.lockstep or (operator == "mul" and place.dtype.is_float))
 
 
 class _Copy:

@@ -55,7 +55,8 @@ def copy_histograms(task: Task, schedule: Schedule) -> None:
         for copy in chosen:
             copy.flush()
     task.body, task.has_histograms = builder.body, True
-    task.notes.append(f"each team accumulates into its own copy of {len(chosen)} small scalar field(s)")
+    names = ", ".join(dict.fromkeys(f"`{op.span.text()}`" for x in chosen for op in x.updates if op.span))
+    task.notes.append(f"each team accumulates into its own copy of the field, for {names}")
 
 
 def _size(copies: list[_Copy]) -> int:

@@ -182,6 +182,7 @@ template <class T, int Width> struct Term {
 };
 
 #ifdef __CUDA_ARCH__
+template <class Each> INLINE void hold(Each& place, Each term) { place = term; }
 // Any two threads may swap any terms, so one whose partner is not running just keeps its own.
 template <class T, int Width> INLINE void swap_terms(Term<T, Width>& low, Term<T, Width>& high, u32 running, i32 step) {
   u1 is_upper = own_lane() & step, has_partner = running >> (own_lane() ^ step) & 1;
@@ -214,5 +215,6 @@ template <class Each, class... Others> OUTLINE void add_traded(Each first, Other
   }
 }
 #else
-template <class... Each> INLINE void add_traded(Each... terms) { ((terms.at ? terms.add() : void()), ...); }
+template <class Each> INLINE void hold(Each&, Each term) { term.add(); }
+template <class... Each> INLINE void add_traded(Each...) {}
 #endif

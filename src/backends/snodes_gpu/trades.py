@@ -51,7 +51,7 @@ class Trade:
         width, before = self.width, Trade(self.ops[: self.ops.index(op)]).values
         at, values = f"({self._dtype}*){at}", [f"({self._dtype}){x}" for x in values]
         return " ".join(
-            f"{name}[{(before + n) // width}] = {{{at} + {n}, {{{', '.join(values[n : n + width])}}}}};"
+            f"hold({name}[{(before + n) // width}], {{{at} + {n}, {{{', '.join(values[n : n + width])}}}}});"
             for n in range(0, len(values), width)
         )
 

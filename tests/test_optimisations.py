@@ -401,6 +401,28 @@ def test_a_flag_is_set_and_activated_if_any_iteration_sets_it(dtype, mark):
     assert flags.to_numpy().tobytes() == expected.tobytes() and len(flags.to_coo()[0]) == 4
 
 
+@pytest.mark.core
+@pytest.mark.parametrize("dtype", [sn.f32, sn.f64, sn.i32, sn.u64])
+def test_a_minimum_gives_what_was_there_whether_or_not_it_changes_it(dtype):
+    best, before = sn.field(dtype, shape=3), sn.field(dtype, shape=999)
+    offers = (np.random.default_rng(0).permutation(999) + 1).astype(best.to_numpy().dtype)
+    best.fill(2000)
+
+    @sn.kernel
+    def offer(offers: sn.types.ndarray()):
+        for n in offers:
+            if n % 7:
+                before[n] = sn.atomic_min(best[n % 3], offers[n])
+
+    offer(offers)
+    for cell in range(3):
+        made = [n for n in range(cell, 999, 3) if n % 7]
+        ours, seen = offers[made], before.to_numpy()[made]
+        history = [*np.sort(ours[ours < seen]), 2000]
+        assert best[cell] == ours.min() == history[0] and np.isin(seen, history).all()
+        assert np.array_equal(np.sort(seen[ours < seen]), history[1:])
+
+
 def test_a_store_that_frees_a_lock_is_no_flag():
     lock = sn.field(sn.i32, shape=())
 

@@ -529,6 +529,7 @@ def into_histograms(rng):
     body += [f"weights[({rng.choice(picks)}) % 7]{rng.choice(['', '[1]'])} += n % 5 / 4 - 0.5"]
     body = rng.choice([body, [f"if (n + a) % 3: {line}" for line in body]])
     body += [f"if n % 97 == a: flags[{n}] = {rng.choice([0, 1, 1])}" for n in range(2)]
+    body += ["if sn.atomic_max(ledger[20, 23], n % 9) < n % 9 == 8: total += 5"] * rng.randrange(2)
     read = [
         "for n in range(105):",
         "    total += (int(tally[n % 3 - 1, n % 5 + 2]) + int(weights[n % 7].sum() * 4) + flags[n % 2]) * n",

@@ -5,7 +5,8 @@ was zeroed by an earlier task, a header is read only by a later one, and `sharin
 things do, and for them x86's instructions are the same as without:
 
 - A program may build a lock or a ticket from an atomic's result. So one whose result is used, and every
-  compare-and-swap, both acquires and releases. A sum that nobody looks at orders nothing.
+  compare-and-swap, both acquires and releases. A sum that nobody looks at orders nothing, and a minimum or
+  maximum that changes nothing only acquires.
 - A deactivation zeroes its cell, releases, and clears the bit. Whoever sees the bit clear must store after
   those zeros, so a coherent load acquires.
 """
@@ -39,8 +40,11 @@ def atomic(out: Writer, op: Op, is_used: bool) -> str:
     operands = (op.args[0], *op.args[2:])
 
     def in_turn() -> str:
-        if applies("glances", op.access.operator in _CHANGES and not is_used):
-            return out.lane_by_lane(_would_change(out, op), operands, None, on_one_lane)
+        if applies("glances", op.access.operator in _CHANGES):
+            seen, changes = _glance(out, op, is_used)
+            old = out.lane_by_lane(changes, operands, op.type if is_used else None, on_one_lane)
+            kind = vector_type(op.type, out.width)
+            return old and out.let(f"select {out.mask_type} {changes}, {kind} {old}, {kind} {seen}")
         if op.args[0] in out.shapes.varying:  # An atomic waits for its line, so ask for all the lines first.
             for address in lanes_of(out, out.vector(op.args[0])):
                 prefetch(out, moved(out, address, op.access.offset), nearest=True, to_write=True)
@@ -59,15 +63,14 @@ def atomic(out: Writer, op: Op, is_used: bool) -> str:
     return out.let(f"load {element}, ptr {old}")
 
 
-def _would_change(out: Writer, op: Op) -> Mask:
-    """A load is far cheaper than an atomic, and few candidates beat the best so far."""
+def _glance(out: Writer, op: Op, is_used: bool) -> tuple[str, Mask]:
+    """What is there, and the lanes that would change it. Few candidates beat the best so far."""
     mask, kind = running(out, op), vector_type(op.type, out.width)
     at = addresses_of(out, op, op.access.offset, mask, "@zeros")
-    seen = load_each(out, op.type, lanes_of(out, at), is_atomic=True)
+    seen = load_each(out, op.type, lanes_of(out, at), "acquire" if is_used else "monotonic")
     family = "fcmp u" if op.type.is_float else "icmp u" if op.type.kind == "uint" else "icmp s"
-    return out.both(
-        mask, out.let(f"{family}{_CHANGES[op.access.operator]} {kind} {out.vector(op.args[2])}, {seen}")
-    )
+    beats = out.let(f"{family}{_CHANGES[op.access.operator]} {kind} {out.vector(op.args[2])}, {seen}")
+    return seen, out.both(mask, beats)
 
 
 def _together(out: Writer, op: Op, is_used: bool, in_turn: Callable[[], str]) -> str:

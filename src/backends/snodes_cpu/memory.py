@@ -101,12 +101,12 @@ def lanes_of(out: Writer, addresses: str) -> list[str]:
     return [out.pure(f"extractelement <{out.width} x ptr> {addresses}, i32 {n}") for n in range(out.width)]
 
 
-def load_each(out: Writer, dtype: DType, addresses: Iterable[str], is_atomic: bool = False) -> str:
+def load_each(out: Writer, dtype: DType, addresses: Iterable[str], ordering: str = "") -> str:
     """A vector of one value from each lane's address. Scalar loads beat a Xeon's gather instruction."""
     element, kind, found = scalar_type(dtype), vector_type(dtype, out.width), "poison"
-    form = "load atomic {}, ptr {} monotonic, align {}" if is_atomic else "load {}, ptr {}, align {}"
+    load = f"load atomic {element}" if ordering else f"load {element}"
     for lane, address in enumerate(addresses):
-        x = out.let(form.format(element, address, dtype.size))
+        x = out.let(f"{load}, ptr {address} {ordering}, align {dtype.size}")
         found = out.let(f"insertelement {kind} {found}, {element} {x}, i32 {lane}")
     return found
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from snodes.ir.nodes import Block, Op, alignment, root, walk
+from snodes.ir.nodes import Block, Op, alignment, root, used, walk
 from snodes.ir.optimisations import applies
 from snodes.ir.types import UNSIGNED, DType, f32
 from snodes_gpu.scalars import spelt
@@ -25,15 +25,15 @@ def flushes_a_tile(body: Block) -> bool:
     return any(op.code == "lanes" and op.attr is not None for op in walk(body))
 
 
-def worth_pooling(body: Block, ignored: set[Op]) -> set[Op]:
+def worth_pooling(body: Block) -> set[Op]:
     """The atomics outside tiles for which threads in lockstep look whether they all have one address."""
     groups, is_tiled = [op for op in walk(body) if op.code == "groups"], flushes_a_tile(body)
     loops = (op for op in walk(groups) if op.code == "lanes" and op.attr is None)
-    wide = [op for op in loops if op.args[0].high >= _NARROWEST_WARP]
+    needed, wide = used(body), [op for op in loops if op.args[0].high >= _NARROWEST_WARP]
     found = {
         op
         for op in walk(wide)
-        if op.code == "atomic" and op in ignored and op.access.operator in ("add", "min", "max")
+        if op.code == "atomic" and op not in needed and op.access.operator in ("add", "min", "max")
         if op.access.region is not None and not (is_tiled and root(op.args[0]).code == "scratch")
         if op.access.width == 1 and op.type.size >= 4
     }
@@ -60,7 +60,7 @@ def wide_add(op: Op, args: list[str]) -> Iterator[str]:
         values, offset = values[count:], offset + count * op.type.size
 
 
-def update(operator: str, dtype: DType, at: str, operand: str, is_used: bool = True) -> str:
+def update(operator: str, dtype: DType, at: str, operand: str) -> str:
     if dtype.is_float and operator == "add":
         return f"atomicAdd({at}, {operand})"
     signless = operator not in ("min", "max")
@@ -72,5 +72,5 @@ def update(operator: str, dtype: DType, at: str, operand: str, is_used: bool = T
         word = UNSIGNED[dtype.bits] if signless else dtype
         return f"({dtype})atomic{_NATIVE_ATOMICS[operator]}(({word}*){at}, ({word}){operand})"
     change = f"[=]({dtype} old) {{ return {spelt(operator, dtype, 'old', operand)}; }}"
-    glances = ", true" * applies("glances", not signless and not is_used)
+    glances = ", true" * applies("glances", not signless)
     return f"retry<{UNSIGNED[max(dtype.bits, 32)]}, {UNSIGNED[dtype.bits]}{glances}>({at}, {change})"

@@ -20,7 +20,6 @@ from snodes.ir.nodes import (
     parameters,
     root,
     subroutines,
-    used,
     walk,
 )
 from snodes.ir.optimisations import applies
@@ -98,8 +97,6 @@ class _Printer:
         self._blocks: set[Op] = set()
         self._pooled: set[Op] = set()
         self._trades: dict[Op, Trade] = {}
-        self._ignored: set[Op] = set()
-        """The ops of a task whose values nothing takes."""
 
     def function(self, function: Function) -> str:
         formals = [f"{each.type} {self._name(each)}" for each in function.arguments]
@@ -123,11 +120,7 @@ class _Printer:
 
     def task(self, task: Task, symbol: str) -> str:
         self._unrolled, self._far = _worth_unrolling(task.body), far_indices(task.body)
-        self._ignored = set(walk(task.body)) - used(task.body)
-        self._blocks, self._pooled = (
-            _blocks_found_in_loops(task.body),
-            worth_pooling(task.body, self._ignored),
-        )
+        self._blocks, self._pooled = _blocks_found_in_loops(task.body), worth_pooling(task.body)
         self._trades = find_trades(task.body) if task.team > 1 else {}
         self._flattened = {op for loop in self._unrolled for op in loop.blocks[0] if _nearly_always_runs(op)}
         # Unless told that one team will do, the compiler spares registers and keeps few loads in flight.
@@ -300,7 +293,7 @@ class _Printer:
         elif op.code == "atomic" and access.width > 1:
             self._line(f"{guard}{{ {' '.join(wide_add(op, args))} }}")
         elif op in self._pooled:
-            action = update(access.operator, dtype, at := f"({kind}*){address}", "total", is_used=False)
+            action = update(access.operator, dtype, at := f"({kind}*){address}", "total")
             self._line(guard + pooled(op, at, args[2], f"{action};"))
         else:
             at = f"({kind}*){address}"
@@ -311,7 +304,7 @@ class _Printer:
             elif op.code == "cas":
                 action = f"compare_and_swap({at}, {args[2]}, {args[3]})"
             else:
-                action = update(access.operator, dtype, at, args[2], op not in self._ignored)
+                action = update(access.operator, dtype, at, args[2])
             self._line(
                 f"{kind} {name} = {{}}; {guard}{name} = {action};" if guard else f"{kind} {name} = {action};"
             )

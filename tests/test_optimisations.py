@@ -423,6 +423,25 @@ def test_a_minimum_gives_what_was_there_whether_or_not_it_changes_it(dtype):
         assert np.array_equal(np.sort(seen[ours < seen]), history[1:])
 
 
+@pytest.mark.parametrize(("dtype", "width"), [(sn.f32, 1), (sn.f32, 4), (sn.i8, 3), (sn.u1, 1), (sn.u64, 2)])
+def test_a_running_total_down_each_column_sees_its_own_stores(dtype, width):
+    terms, sums = (
+        sn.Vector.field(width, dtype, shape=(300, 40)),
+        sn.Vector.field(width, sn.i32, shape=(301, 40)),
+    )
+    terms.from_numpy(given := np.random.default_rng(0).integers(0, 2, (300, 40, width)))
+
+    @sn.kernel
+    def add_up():
+        for j in range(40):
+            for i in range(300):
+                sums[i + 1, j] = sums[i, j] + sn.cast(terms[i, j], sn.i32)
+
+    add_up()
+    assert np.array_equal(sums.to_numpy()[1:], given.cumsum(0))
+    assert add_up.source("hip").count("= load_unchanging(") == 1
+
+
 def test_a_store_that_frees_a_lock_is_no_flag():
     lock = sn.field(sn.i32, shape=())
 

@@ -27,6 +27,7 @@ template <class T, int N, int Alignment> struct alignas(Alignment) Pack { T at[N
 template <class T> INLINE T load_coherent(T* from) {
   return __scoped_atomic_load_n(from, __ATOMIC_RELAXED, __MEMORY_SCOPE_DEVICE);
 }
+template <class T> INLINE T load_unchanging(T* from) { return *from; }
 INLINE u1 any_in_lockstep(u1 condition) { return __any(condition); }
 INLINE i32 own_lane() { return __lane_id(); }
 INLINE u64 running_lanes() { return __ballot(1); }
@@ -52,6 +53,12 @@ INLINE i32 saturate(f32 x) {
 #else
 #define RESIDENT(team, teams) __launch_bounds__(team, teams)
 template <class T> INLINE T load_coherent(T* from) { return *(volatile T*)from; }
+template <class T> INLINE T load_unchanging(T* from) { return __ldg(from); }
+template <class T, int N, int Alignment> INLINE auto load_unchanging(Pack<T, N, Alignment>* from) {
+  Pack<T, N, Alignment> found;
+  for (i32 n = 0; n < N; ++n) found.at[n] = __ldg(from->at + n);
+  return found;
+}
 INLINE u1 any_in_lockstep(u1 condition) { return __any_sync(__activemask(), condition); }
 INLINE i32 own_lane() { return threadIdx.x % 32; }
 INLINE u64 running_lanes() { return __activemask(); }

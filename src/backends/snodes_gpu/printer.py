@@ -27,9 +27,9 @@ from snodes.ir.types import i32
 from snodes_gpu.atomics import pooled, update, wide_add, worth_pooling
 from snodes_gpu.scalars import literal, spelt
 from snodes_gpu.trades import Trade, find_trades
+from snodes_gpu.unrolling import TURNS, loads_ahead_of_stores, nearly_always_runs, worth_unrolling
 from snodes_gpu.wrapping import far_indices
 
-_UNROLLED_TURNS, _MOST_UNROLLED_OPS = 32, 100
 _REGISTERS = 1 << 16
 """That the teams on one NVIDIA processor share."""
 
@@ -49,21 +49,6 @@ def print_module(tasks: Sequence[Task], slots: Sequence[Parameter]) -> str:
     return "\n\n".join(texts) + "\n"
 
 
-def _worth_unrolling(body: Block) -> set[Op]:
-    """The long loops that all threads go through together, and that only load and compute."""
-    found = set()
-    for lanes in (op for op in walk(body) if op.code == "lanes"):
-        inside = dict.fromkeys(walk([lanes]))
-        for loop in (op for op in inside if op.code == "for" and inside.keys().isdisjoint(op.args)):
-            ops = list(walk(loop.blocks[0]))
-            is_plain = all(op.pure or op.code in ("load", "var", "get", "set", "if") for op in ops)
-            waits = any(op.code == "load" and root(op.args[0]).code != "scratch" for op in ops)
-            is_long = waits and loop.high - loop.low >= 4 * _UNROLLED_TURNS
-            if applies("unrolling", is_plain and is_long and len(ops) <= _MOST_UNROLLED_OPS):
-                found.add(loop)
-    return found
-
-
 def _blocks_found_in_loops(body: Block) -> set[Op]:
     """The addresses of pools' blocks that a `while` loop works out, where each instruction counts."""
     found = set()
@@ -73,14 +58,6 @@ def _blocks_found_in_loops(body: Block) -> set[Op]:
             if applies("addresses", pool.has_many_blocks and op.attr == pool.block_bytes <= i32.high):
                 found.add(op)
     return found
-
-
-def _nearly_always_runs(op: Op) -> bool:
-    """Whether it is an `if` on two integers that differ, which only computes."""
-    if op.code != "if" or op.blocks[1] or op.args[0].code != "ne":
-        return False
-    is_harmless = all(each.pure or each.code in ("part", "get", "set") for each in op.blocks[0])
-    return is_harmless and all(x.type.is_integer and x.code != "const" for x in op.args[0].args)
 
 
 class _Printer:
@@ -93,6 +70,7 @@ class _Printer:
         self._unrolled: set[Op] = set()
         self._flattened: set[Op] = set()
         """The `if`s that are printed with no branch, which would keep an unrolled loop's turns apart."""
+        self._early: set[Op] = set()
         self._far: set[Op] = set()
         self._blocks: set[Op] = set()
         self._pooled: set[Op] = set()
@@ -119,10 +97,11 @@ class _Printer:
         return "\n".join(self._lines)
 
     def task(self, task: Task, symbol: str) -> str:
-        self._unrolled, self._far = _worth_unrolling(task.body), far_indices(task.body)
+        self._unrolled, self._far = worth_unrolling(task.body), far_indices(task.body)
         self._blocks, self._pooled = _blocks_found_in_loops(task.body), worth_pooling(task.body)
         self._trades = find_trades(task.body) if task.team > 1 else {}
-        self._flattened = {op for loop in self._unrolled for op in loop.blocks[0] if _nearly_always_runs(op)}
+        self._early = {op for loop in self._unrolled for op in loads_ahead_of_stores(loop)}
+        self._flattened = {op for loop in self._unrolled for op in loop.blocks[0] if nearly_always_runs(op)}
         # Unless told that one team will do, the compiler spares registers and keeps few loads in flight.
         teams = _REGISTERS // (task.team * task.registers) if task.registers else int(bool(self._unrolled))
         bounds = f"RESIDENT({task.team}, {teams})" if teams else f"__launch_bounds__({task.team})"
@@ -238,7 +217,7 @@ class _Printer:
                 heading = f"if ({args[0]})"
             case "for":
                 if op in self._unrolled:
-                    self._line(f"#pragma unroll {_UNROLLED_TURNS}")
+                    self._line(f"#pragma unroll {TURNS}")
                 heading = f"for ({op.type} {name} = {args[0]}; {name} < {args[1]}; ++{name})"
             case "groups":
                 heading = f"for (i64 {name}_ = blockIdx.x; {name}_ < {args[0]}; {name}_ += gridDim.x)"
@@ -297,7 +276,9 @@ class _Printer:
             self._line(guard + pooled(op, at, args[2], f"{action};"))
         else:
             at = f"({kind}*){address}"
-            if op.code == "load":
+            if op in self._early:
+                action = f"load_unchanging({at})"
+            elif op.code == "load":
                 action = f"load_coherent({at})" if access.coherent else f"*{at}"
             elif access.crowded and access.operator not in ("and", "or"):
                 action = f"{access.operator or 'swap'}_together({', '.join([at, *args[2:]])})"

@@ -151,6 +151,7 @@ def test_bodies_stack_slide_and_keep_to_their_locks():
 
 
 @large
+@pytest.mark.long
 def test_free_and_driven_walls_resume_from_a_checkpoint(tmp_path):
     def scene():
         solver = SPH(0.02, 2, sound_speed=15)

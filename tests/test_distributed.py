@@ -54,8 +54,11 @@ def script(folder, text):
 @pytest.mark.parametrize(
     ("name", "ranks"),
     [
-        *[("mpm", 1), ("mpm", 3), ("sph", 1), pytest.param("sph", 3, marks=pytest.mark.long)],
-        *(pytest.param(*case, marks=pytest.mark.long) for case in itertools.product(["mpm", "sph"], [2, 4])),
+        *[("mpm", 3), pytest.param("sph", 3, marks=pytest.mark.long)],
+        *(
+            pytest.param(*case, marks=pytest.mark.long)
+            for case in itertools.product(["mpm", "sph"], [1, 2, 4])
+        ),
         *(pytest.param(name, 2, marks=pytest.mark.long) for name in ("bodies", "soil", "openings")),
     ],
 )

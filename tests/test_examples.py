@@ -93,6 +93,7 @@ coarse = pytest.mark.usefixtures("_small_films")
 
 @coarse
 @pytest.mark.large
+@pytest.mark.long
 def test_sand_comes_to_rest_where_bui_and_others_found(arch, tmp_path, capsys):
     assert run("sand_collapse", arch, tmp_path, "--resolution", 32).n_frames > 10
     assert float(capsys.readouterr().out.split()[-2]) == pytest.approx(0.442, rel=0.1)
@@ -186,6 +187,7 @@ def test_poisson_converges_at_second_order_in_few_iterations(arch, tmp_path):
 
 
 @pytest.mark.large
+@pytest.mark.long
 def test_smoke_rises_on_a_grid_that_follows_it(arch, tmp_path):
     assert run("smoke", arch, tmp_path, "--resolution", 16, "--frames", 12).n_frames == 12
     (early, _), (late, velocity) = (volumes.read(tmp_path / f"smoke-{n:04}.vdb") for n in (2, 11))

@@ -24,6 +24,7 @@ def test_set_changes_the_rows_that_get_gives():
 
 @pytest.mark.large
 @pytest.mark.parametrize("method", [MPM, SPH])
+@pytest.mark.long
 def test_a_run_after_reset_repeats_the_first(method):
     tank, ball = Box((900, 0), (900.4, 0.4)), Sphere((900.2, 0.12), 0.06)
     if method is MPM:

@@ -106,6 +106,7 @@ def test_cycling_an_upper_cell_reuses_its_blocks(init, root):
     assert (blocks_taken(top), blocks_taken(low), session().memory.pool_bytes) == (0, 0, before)
 
 
+@pytest.mark.long
 def test_building_filling_and_destroying_leaves_nothing_behind(monkeypatch):
     backend, live = session().backend, set()
     allocate, free = backend.allocate, backend.free

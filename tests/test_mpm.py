@@ -150,6 +150,7 @@ def test_the_step_follows_the_stiffness_and_the_speed():
 
 @large
 @pytest.mark.parametrize("dimensions", [2, 3])
+@pytest.mark.long
 def test_an_emitter_pours_at_its_rate_and_strays_are_removed(dimensions):
     along = np.array([0.6, 0, 0.8] if dimensions == 3 else [0.6, 0.8])
     solver = MPM(0.02, dimensions, gravity=0 * along, within=Sphere(0 * along, 0.6))

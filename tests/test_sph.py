@@ -26,6 +26,7 @@ def test_a_taylor_green_vortex_decays_at_its_rate(reynolds):
 
 @large
 @pytest.mark.parametrize("dimensions", [2, 3])
+@pytest.mark.long
 def test_a_channel_with_a_belt_and_a_body_force_settles_to_its_parabola(dimensions):
     periodic, along = (0.625, None, 0.625)[:dimensions], np.eye(dimensions)[0]
     solver = SPH(

@@ -363,6 +363,7 @@ def test_a_mistake_is_named(words, mistake):
 
 
 @large
+@pytest.mark.long
 def test_the_command_lists_converts_and_draws(arch, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SNODES_ARCH", arch)

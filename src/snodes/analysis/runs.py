@@ -17,10 +17,8 @@ _WIDEST_GAP = 2
 def _memory(storage: Storage) -> tuple[object, int | None]:
     """What holds its cells, and the axis along which they are close, if there is one."""
     if isinstance(storage, Column):
-        array = storage.array
-        return array, len(
-            array.extents
-        ) - 1 if array.extents and array.element_bytes <= _LARGEST_CELL else None
+        array, rank = storage.array, len(storage.array.extents)
+        return array, rank - 1 if rank and array.element_bytes <= _LARGEST_CELL else None
     if not isinstance(storage, Place):
         return storage, None
     level = storage.level
